@@ -1,0 +1,18 @@
+"""Adaptive filters that learn as the samples arrive."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from livetaps.errors import Diverged, FilterWarning, Refused
+    from livetaps.filter import Filter
+
+__version__ = "0.1.0"
+__all__ = ["Diverged", "Filter", "FilterWarning", "Refused"]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing numba takes most of a second, which programs that only talk to a server need not pay.
+    if name in __all__:
+        return getattr(import_module("livetaps.filter" if name == "Filter" else "livetaps.errors"), name)
+    raise AttributeError(f"module 'livetaps' has no attribute {name!r}")

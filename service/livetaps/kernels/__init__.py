@@ -1,0 +1,1 @@
+"""Jitted code. It knows arrays and numbers only, allocates nothing, and runs without the GIL."""

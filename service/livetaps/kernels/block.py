@@ -1,0 +1,76 @@
+"""What a rule's kernel is given, and how it is called.
+
+Every rule has one kernel, `adapt(setup, learned, work, block)`:
+
+- `setup` is an array of records of the rule's own type: constants that follow from the spec.
+- `learned` holds all that the rule changes, so copying it copies the rule.
+- `work` is scratch, which holds anything at all when the call begins.
+
+For each sample in turn it writes y from the weights as they stand, and then updates them. The pipeline
+calls it by address, so that each is compiled once however many there are of the other.
+"""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+
+from livetaps.kernels.jit import Array
+from livetaps.kernels.simd import intrinsic
+
+ALIGNMENT = 64  # bytes, of `learned` and `work`
+SLACK = 64  # finite values of no meaning that may be read before the first regressor and after the last
+
+
+class Block(NamedTuple):
+    """A run of samples, at most one period long. All its values are finite."""
+
+    line: Array  # regressor i is line[first + i * hop :][:width]: oldest sample first, inputs side by side
+    first: int
+    hop: int
+    width: int
+    outputs: int
+    eps: float  # for normalised rules
+    mu: Array  # a step for each sample, of the real type. Where it is 0 nothing at all is learned
+    d: Array  # len(mu) rows of `outputs`, flat
+    y: Array  # likewise, to be filled. Unlike the line, these three have no slack
+
+
+def period_of(width: int) -> int:
+    """The samples between the pipeline's reviews. It shapes results, so it depends on the spec alone."""
+    return min(max(512, 1 << (width - 1).bit_length()), 4096)
+
+
+def aligned_zeros(size: int, dtype: np.dtype[Any]) -> Array:
+    raw = np.zeros(size * dtype.itemsize + ALIGNMENT, np.uint8)
+    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    return raw[start : start + size * dtype.itemsize].view(dtype)
+
+
+def array_type(dtype: Any, readonly: bool = False) -> Any:
+    return types.Array(numba.from_dtype(np.dtype(dtype)), 1, "C", readonly=readonly)
+
+
+def adapt_types(setup: np.dtype[Any], dtype: np.dtype[Any]) -> tuple[Any, ...]:
+    """The types of the arguments of `adapt`."""
+    samples, steps = array_type(dtype), array_type(np.finfo(dtype).dtype)
+    block = types.NamedTuple([samples, *[types.intp] * 4, types.float64, steps, samples, samples], Block)
+    return array_type(setup), samples, samples, block
+
+
+@intrinsic
+def call_rule(_: Any, address: Any, setup: Any, learned: Any, work: Any, block: Any) -> Any:
+    """Call the `adapt` at an address. Arrays are passed alike whatever they hold, so `setup` may be bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kinds = signature.args[1:]
+        pointer = builder.inttoptr(
+            args[0], context.call_conv.get_function_type(types.none, kinds).as_pointer()
+        )
+        status, result = context.call_conv.call_function(builder, pointer, types.none, kinds, args[1:])
+        with builder.if_then(status.is_error, likely=False):
+            context.call_conv.return_status_propagate(builder, status)
+        return result
+
+    return types.none(types.intp, setup, learned, work, block), emit

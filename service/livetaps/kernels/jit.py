@@ -1,0 +1,96 @@
+"""How kernels are compiled, and where their machine code is kept."""
+
+import functools
+import hashlib
+import logging
+import os
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+import platformdirs
+from numba.core import config, event
+from numba.core.compiler_lock import global_compiler_lock
+
+Array = np.ndarray[Any, Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+log = logging.getLogger("livetaps.compiler")
+
+# Without numba's runtime there is no reference counting, which makes calls and compiling much cheaper.
+# Full fastmath would delete the checks for NaN, so the most that any kernel gets is `reassoc`.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
+
+
+def _jit(**options: Any) -> Callable[[Function], Function]:
+    return cast("Callable[[Function], Function]", numba.njit(**_OPTIONS | options, no_cpython_wrapper=True))
+
+
+kernel = _jit()
+"""A function that only other kernels call."""
+
+inlined = _jit(forceinline=True)
+"""The same, always inlined: for small helpers, and those that take or return vectors."""
+
+summing = _jit(fastmath={"contract", "reassoc"})
+"""The same, with leave to reorder its sums so that LLVM can vectorise them."""
+
+
+class Compiled(NamedTuple):
+    call: Callable[..., Any]  # from Python. It checks nothing: the arguments must have the compiled types
+    address: int  # for other kernels
+
+
+@functools.cache
+def compiled(function: Callable[..., Any], *argument_types: Any) -> Compiled:
+    """The machine code of a plain function for these types, from the cache if it is there."""
+    with global_compiler_lock, event.install_listener("numba:compile", _Notice()):
+        dispatcher = numba.njit(**_OPTIONS, nogil=True)(function)
+        if folder := _cache_folder():
+            usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
+            try:
+                dispatcher.enable_caching()
+            finally:
+                config.CACHE_DIR = usual
+        try:
+            call = dispatcher.compile(argument_types)
+        except (EOFError, pickle.UnpicklingError):  # a cache file cut short by a crash or a full disk
+            dispatcher.recompile()
+            call = dispatcher.compile(argument_types)
+        except OSError:  # the cache cannot be written, which costs only time
+            dispatcher._cache.disable()
+            call = dispatcher.compile(argument_types)
+        result = dispatcher.overloads[argument_types]
+        return Compiled(call, result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: object) -> None:
+        _announce()
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@functools.cache
+def _announce() -> None:
+    log.info("Compiling the filter for this processor. That takes some seconds, and only the first time.")
+
+
+@functools.cache
+def _cache_folder() -> Path | None:
+    """A folder named for all the kernels' sources: numba alone misses a change in a callee's file."""
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256(repr((numba.__version__, config.BOUNDSCHECK)).encode())
+    for source in sorted([*package.glob("kernels/**/*.py"), *package.glob("rules/**/*.py")]):
+        digest.update(source.read_bytes())
+    root = Path(config.CACHE_DIR) if config.CACHE_DIR else platformdirs.user_cache_path("livetaps")
+    folder = root / f"kernels-{digest.hexdigest()[:16]}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
