@@ -1,0 +1,132 @@
+"""Step sizes for a block of samples, from a schedule.
+
+A schedule travels as a table of float64: its kind, then its numbers. A constant is one piece of `piecewise`.
+Every other schedule is a curve from `start` to `end`. To add one, give it keys in `spec.schedules` and a
+line in `CURVES`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from livetaps.kernels.elementary import Lanes, decay, log, quarter_sine, switch, where
+from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.simd import Vector, as_vector, intrinsic
+
+_STEPS = Vector(types.float64, 2)
+_AT_ONCE = _STEPS.lanes
+_PIECEWISE = -1
+
+
+def _cosine(t: Lanes) -> Lanes:
+    """(1 + cos πt) / 2, as a square, which keeps its precision as it nears 0."""
+    root = quarter_sine((1 - t).at_least(0))
+    return where(t > 0, (root * root).at_most(1), 1)
+
+
+def _phase(k: Lanes, scale: Lanes) -> Lanes:
+    """(k modulo scale) / scale. The fused product is exact, so no rounding moves a restart."""
+    t = (-(k / scale).call("floor")).call("fma", scale, k) / scale
+    return where(t < 0, t + 1, t)
+
+
+# The share of `start` in step k: 1 at first, and falling towards 0.
+CURVES: dict[str, Callable[[Lanes, Lanes, Lanes], Lanes]] = {
+    "inverse": lambda k, scale, _: scale / (scale + k),
+    "inverse to a power": lambda k, scale, power: decay(power * log((1 + k / scale).at_most(1e300))),
+    "exponential": lambda k, scale, _: decay(k / scale),
+    "linear": lambda k, scale, _: (scale - k).at_least(0) / scale,
+    "cosine": lambda k, scale, _: _cosine(k / scale),
+    "cosine repeated": lambda k, scale, _: _cosine(_phase(k, scale)),
+}
+
+
+def encode(mu: float | dict[str, Any]) -> Array:
+    """The table for a step size that the spec has resolved."""
+    if not isinstance(mu, dict):
+        return np.array([_PIECEWISE, 0, mu], np.float64)
+    if mu["schedule"] == "piecewise":
+        return np.append(_PIECEWISE, np.array(mu["points"], np.float64))
+    power = mu.get("power", 1)
+    curve = mu["schedule"] + (" repeated" if mu.get("repeat") else " to a power" if power != 1 else "")
+    return np.array([list(CURVES).index(curve), mu["start"], mu["end"], mu["scale"], power], np.float64)
+
+
+@kernel
+def fill_steps(table: Array, k: int, batch: int, out: Array) -> None:
+    """out[i] = mu((k + i) // batch)."""
+    if out.size == 0:
+        return
+    update, taken, updates = k, 0, out.size
+    if batch > 1:
+        update, taken = k // batch, k % batch
+        updates = (taken + out.size - 1) // batch + 1
+    if table[0] == _PIECEWISE:
+        _fill_pieces(table, update, updates, out)
+    else:
+        curve, start, end, scale, power = int(table[0]), table[1], table[2], table[3], table[4]
+        for i in range(0, updates, _AT_ONCE):
+            _put(out, i, updates - i, _curve_steps(curve, update + i, start, end, scale, power))
+    if batch > 1:  # spread each update's step over its samples, from the back so that none is overwritten
+        for j in range(updates - 1, -1, -1):
+            _fill(out, max(j * batch - taken, 0), min((j + 1) * batch - taken, out.size), out[j])
+
+
+@inlined
+def _fill(out: Array, start: int, stop: int, step: float) -> None:
+    for i in range(start, stop):
+        out[np.uintp(i)] = step
+
+
+@inlined
+def _fill_pieces(table: Array, update: int, updates: int, out: Array) -> None:
+    """Point p is k = table[2p + 1], mu = table[2p + 2]."""
+    points = table.size // 2
+    point, beyond = 0, points
+    while beyond - point > 1:
+        middle = (point + beyond) // 2
+        if int(table[2 * middle + 1]) <= update:
+            point = middle
+        else:
+            beyond = middle
+    done = 0
+    while done < updates:
+        stop = min(int(table[2 * point + 3]) - update, updates) if point + 1 < points else updates
+        _fill(out, done, stop, table[2 * point + 2])
+        done, point = stop, point + 1
+
+
+@intrinsic
+def _curve_steps(_: Any, curve: Any, k: Any, start: Any, end: Any, scale: Any, power: Any) -> Any:
+    """The steps from update k on, by the curve at that place in `CURVES`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args[1:], signature.args[1:], strict=True)
+        k, start, end, scale, power = (Lanes(builder, as_vector(context, builder, *p, _STEPS)) for p in pairs)
+        k += Lanes(builder, ir.Constant(k.value.type, [float(lane) for lane in range(_AT_ONCE)]))
+        share = switch(args[0], CURVES.values(), k, scale, power)
+        return (start * share + end * (1 - share)).value
+
+    return _STEPS(types.intp, k, start, end, scale, power), emit
+
+
+@intrinsic
+def _put(_: Any, out: Any, offset: Any, most: Any, steps: Any) -> Any:
+    """Store at most `most` of the steps at out[offset:], in the type of `out`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.VectorType(context.get_value_type(out.dtype), _AT_ONCE)
+        values = args[3] if out.dtype == types.float64 else builder.fptrunc(args[3], kind)
+        pointer = builder.gep(context.make_array(out)(context, builder, args[0]).data, [args[1]])
+        with builder.if_else(builder.icmp_signed(">=", args[2], args[2].type(_AT_ONCE))) as (whole, part):
+            with whole:
+                builder.store(values, builder.bitcast(pointer, kind.as_pointer()), align=1)
+            with part:
+                for lane in map(args[2].type, range(_AT_ONCE - 1)):
+                    with builder.if_then(builder.icmp_signed("<", lane, args[2])):
+                        builder.store(builder.extract_element(values, lane), builder.gep(pointer, [lane]))
+
+    return types.none(out, types.intp, types.intp, steps), emit
