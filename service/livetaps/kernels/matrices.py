@@ -1,0 +1,150 @@
+"""Products of small dense matrices that lie, row by row, inside flat arrays.
+
+Rows that are read as vectors are padded with zeros to whole registers.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.simd import (
+    REGISTER_BYTES,
+    REGISTERS,
+    fma,
+    intrinsic,
+    lanes,
+    load,
+    shuffled,
+    store,
+    total,
+    zeros,
+)
+
+ROWS = 4  # in a tile of a product
+TILE = REGISTERS // 8  # registers across that tile, so that its sums take half of them all
+WIDE = min(4, 128 // REGISTER_BYTES)  # registers in flight along a single row, to hide latency
+
+
+class Matrix(NamedTuple):
+    """Element (i, j) is values[start + i * stride + j]."""
+
+    values: Array
+    start: int
+    stride: int
+
+
+def _four_rows(registers: int) -> Callable[..., int]:
+    @inlined
+    def tiles(c: Matrix, a: Matrix, step: int, b: Matrix, depth: int, add: bool, j: int, columns: int) -> int:
+        """Four rows of `multiply` from column j on, as far as whole tiles reach. It returns that column."""
+        out, factors, across = c.values, a.values, registers * lanes(c.values)
+        while j + across <= columns:
+            to = c.start + j
+            c0 = c1 = c2 = c3 = zeros(out, registers)
+            if add:
+                c0, c1 = load(out, to, registers), load(out, to + c.stride, registers)
+                c2, c3 = load(out, to + 2 * c.stride, registers), load(out, to + 3 * c.stride, registers)
+            for k in range(depth):
+                row, at = load(b.values, b.start + j + k * b.stride, registers), a.start + k * step
+                c0 = fma(factors[np.uintp(at)], row, c0)
+                c1 = fma(factors[np.uintp(at + a.stride)], row, c1)
+                c2 = fma(factors[np.uintp(at + 2 * a.stride)], row, c2)
+                c3 = fma(factors[np.uintp(at + 3 * a.stride)], row, c3)
+            store(out, to, c0)
+            store(out, to + c.stride, c1)
+            store(out, to + 2 * c.stride, c2)
+            store(out, to + 3 * c.stride, c3)
+            j += across
+        return j
+
+    return tiles
+
+
+def _one_row(registers: int) -> Callable[..., int]:
+    @inlined
+    def tiles(c: Matrix, a: Matrix, step: int, b: Matrix, depth: int, add: bool, j: int, columns: int) -> int:
+        across = registers * lanes(c.values)
+        while j + across <= columns:
+            sums = load(c.values, c.start + j, registers) if add else zeros(c.values, registers)
+            for k in range(depth):
+                row = load(b.values, b.start + j + k * b.stride, registers)
+                sums = fma(a.values[np.uintp(a.start + k * step)], row, sums)
+            store(c.values, c.start + j, sums)
+            j += across
+        return j
+
+    return tiles
+
+
+_four_wide, _four_narrow, _one_wide, _one_narrow = _four_rows(TILE), _four_rows(1), _one_row(4), _one_row(1)
+
+
+@kernel
+def multiply(
+    c: Matrix, a: Matrix, step: int, b: Matrix, rows: int, depth: int, columns: int, add: bool
+) -> None:
+    """C = A B, or with `add`, C + A B. A's columns lie `step` apart, so that it may be a transpose."""
+    i = 0
+    while i < rows:
+        out = Matrix(c.values, c.start + i * c.stride, c.stride)
+        left = Matrix(a.values, a.start + i * a.stride, a.stride)
+        if i + ROWS <= rows:
+            done = _four_wide(out, left, step, b, depth, add, np.intp(0), columns)
+            _four_narrow(out, left, step, b, depth, add, done, columns)
+            i += ROWS
+        else:
+            done = _one_wide(out, left, step, b, depth, add, np.intp(0), columns)
+            _one_narrow(out, left, step, b, depth, add, done, columns)
+            i += 1
+
+
+@inlined
+def project(work: Array, to: int, a: Matrix, addend: int, vector: int, rows: int, columns: int) -> None:
+    """work[to + i] = a.values[addend + i] + (row i of A) · work[vector:], for each of the rows."""
+    values, across, i = a.values, lanes(work), 0
+    while i + ROWS <= rows:
+        s0 = s1 = s2 = s3 = zeros(work, 1)
+        for j in range(0, columns, across):
+            part, at = load(work, vector + j, 1), a.start + i * a.stride + j
+            s0 = fma(load(values, at, 1), part, s0)
+            s1 = fma(load(values, at + a.stride, 1), part, s1)
+            s2 = fma(load(values, at + 2 * a.stride, 1), part, s2)
+            s3 = fma(load(values, at + 3 * a.stride, 1), part, s3)
+        _store_totals(work, to + i, values, addend + i, (s0, s1, s2, s3))
+        i += ROWS
+    while i < rows:
+        at, j, pairs = a.start + i * a.stride, 0, zeros(work, 2)
+        while j + across < columns:
+            pairs = fma(load(values, at + j, 2), load(work, vector + j, 2), pairs)
+            j += 2 * across
+        dot = total(pairs)
+        if j < columns:
+            dot += total(load(values, at + j, 1) * load(work, vector + j, 1))
+        work[np.uintp(to + i)] = values[np.uintp(addend + i)] + dot
+        i += 1
+
+
+@intrinsic
+def _store_totals(_: Any, out: Any, to: Any, addends: Any, at: Any, vectors: Any) -> Any:
+    """out[to + i] = addends[at + i] + total(vectors[i]), with the sums sharing their shuffles."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def pointer(array: Any, offset: Any) -> Any:
+            data = context.make_array(out)(context, builder, array).data
+            return builder.bitcast(builder.gep(data, [offset]), sums.type.as_pointer())
+
+        parts = [builder.extract_value(args[4], i) for i in range(ROWS)]
+        while (half := parts[0].type.count // 2) > 1:
+            parts = [
+                builder.fadd(*(shuffled(builder, part, part, range(s, s + half)) for s in (0, half)))
+                for part in parts
+            ]
+        low, high = (shuffled(builder, *parts[s : s + 2], range(4)) for s in (0, 2))
+        sums = builder.fadd(*(shuffled(builder, low, high, range(s, 8, 2)) for s in (0, 1)))
+        addend = builder.load(pointer(args[2], args[3]), align=1, typ=sums.type)
+        builder.store(builder.fadd(sums, addend), pointer(args[0], args[1]), align=1)
+
+    return types.none(out, types.intp, addends, types.intp, vectors), emit
