@@ -1,0 +1,51 @@
+"""An output file, which appears whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+from livetaps.errors import Refused
+from livetaps_client.recordings.formats import WRITERS, handler
+from livetaps_client.recordings.results import Results, Writer
+
+
+def check_destination(path: Path, taken: Iterable[Path] = ()) -> None:
+    """Refuse, before any work is done, a path that cannot be written or that would replace one of `taken`."""
+    for other in taken:
+        if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
+            raise Refused(f"cannot write {path}: it would replace {other}, which this command also uses")
+    folder = path.resolve().parent
+    if path.exists() and not path.is_file():
+        raise Refused(f"cannot write {path}: it is not a regular file")
+    if not folder.is_dir():
+        raise Refused(f"cannot write {path}: there is no folder {folder}")
+    if not os.access(folder, os.W_OK):
+        raise Refused(f"cannot write {path}: permission denied in {folder}")
+
+
+class Output:
+    """Gathers `results` on disk. Nothing is at `path`, and what was there stays, until `write` succeeds."""
+
+    def __init__(self, path: Path, names: Sequence[str], rate: float | None) -> None:
+        writer: type[Writer] = handler(path, WRITERS, "write")
+        self._writer = writer(path, names, rate)
+        self._path = path.resolve()
+        self._scratch = tempfile.TemporaryDirectory(prefix=".livetaps-", dir=self._path.parent)
+        self.results = Results(Path(self._scratch.name), len(names))
+
+    def write(self) -> list[str]:
+        """Put the file in place. Returns notes on what its format could not hold as it was."""
+        partial = Path(self._scratch.name, "partial")
+        notes = self._writer.write(partial, self.results)
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(self._path)
+        return notes
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._scratch.cleanup()

@@ -1,0 +1,89 @@
+"""What every kind of recording offers: named columns, a rate, and its samples a block at a time."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livetaps.errors import Refused, shown
+
+Samples = NDArray[np.float64]  # one row for each instant, one column for each signal
+
+BLOCK_VALUES = 1 << 17
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user knows about a file that its bytes do not say."""
+
+    missing: tuple[str, ...] = ()  # values that stand for "no measurement"
+    header: bool | None = None  # whether a table's first row holds names; None leaves it to the reader
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        return [float(value) for value in self.missing if is_number(value)]
+
+
+def is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+class Recording(ABC):
+    """A reader's constructor looks at the start of the file only, and fills in the attributes."""
+
+    names: list[str]  # of all the columns; empty text where the file gives none
+    signals: list[int]  # the columns that hold measurements, unlike times and labels
+    rate: float | None
+
+    def __init__(self, path: Path, hints: Hints) -> None:
+        self.path = path
+        self.hints = hints
+        self.length = math.inf  # in rows; judged from what `blocks` has read so far
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
+        """Blocks of bounded size, each with the part of the file that has been read by its end."""
+
+    def blocks(self, columns: Sequence[int]) -> Iterator[Samples]:
+        """The samples of those columns, with NaN for each that is missing."""
+        markers, count = self.hints.missing_numbers, 0
+        for block, part in self._read(columns):
+            count += len(block)
+            self.length = count / part
+            yield np.where(np.isin(block, markers), np.nan, block) if markers else block
+
+    def label(self, column: int) -> str:
+        return self.names[column] or str(column + 1)
+
+    def listing(self) -> str:
+        """The columns, for a message."""
+        listed = [f"{n} {shown(name)}" if name else str(n) for n, name in enumerate(self.names, 1)]
+        return ", ".join(listed if len(listed) <= 20 else [*listed[:18], "...", listed[-1]])
+
+    def find(self, wanted: str) -> list[int]:
+        """The columns that a user means by a name in any case, a number from 1, a range, or a list."""
+        wanted = wanted.strip()
+        if span := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", wanted):
+            first, last = int(span[1]), int(span[2] or span[1])
+            if 1 <= first <= last <= len(self.names):
+                return list(range(first - 1, last))
+        named = [n for n, name in enumerate(self.names) if name and name.casefold() == wanted.casefold()]
+        named = [n for n in named if self.names[n] == wanted] or named
+        if len(named) > 1:
+            numbers = " or ".join(str(n + 1) for n in named)
+            raise Refused(f"{self.path} has several columns named {shown(wanted)}; give a number: {numbers}")
+        if named:
+            return named
+        if "," in wanted:
+            return [column for part in wanted.split(",") for column in self.find(part)]
+        raise Refused(f"{self.path} has no column {shown(wanted)}; its columns are {self.listing()}")

@@ -1,0 +1,52 @@
+"""How much of d a filter took away, over a whole recording."""
+
+import math
+
+import numpy as np
+
+from livetaps_client.recordings.recording import Samples
+
+
+class _Moments:
+    """Each column's mean and squared deviations, merged block by block so that an offset costs no digits."""
+
+    def __init__(self, columns: int) -> None:
+        self.count = 0
+        self.mean, self.deviations = np.zeros((2, columns))
+
+    def add(self, block: Samples) -> None:
+        share = len(block) / (self.count + len(block))
+        mean = block.mean(axis=0)
+        self.deviations += np.square(block - mean).sum(axis=0) + (mean - self.mean) ** 2 * self.count * share
+        self.mean += (mean - self.mean) * share
+        self.count += len(block)
+
+
+class Score:
+    """Counts every sample, and measures those that have an error. A measure is None where it has no value."""
+
+    def __init__(self, outputs: int) -> None:
+        self.samples = 0
+        self._d, self._e = _Moments(outputs), _Moments(outputs)
+
+    def add(self, d: Samples, e: Samples) -> None:
+        self.samples += len(e)
+        known = ~np.isnan(e).any(axis=1)
+        if known.any():
+            with np.errstate(all="ignore"):
+                self._d.add(d if known.all() else d[known])
+                self._e.add(e if known.all() else e[known])
+
+    @property
+    def mse(self) -> float | None:
+        with np.errstate(all="ignore"):
+            return _finite(np.mean(self._e.deviations / self._e.count + self._e.mean**2))
+
+    @property
+    def reduction_db(self) -> float | None:
+        with np.errstate(all="ignore"):
+            return _finite(10 * np.log10(self._d.deviations.sum() / self._e.deviations.sum()))
+
+
+def _finite(value: np.floating) -> float | None:
+    return float(value) if math.isfinite(value) else None

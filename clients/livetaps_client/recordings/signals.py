@@ -1,0 +1,118 @@
+"""Choosing x and d from one recording or two, and reading them side by side."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from livetaps.errors import Refused
+from livetaps_client.recordings.recording import Recording, Samples
+
+
+class SampleQueue:
+    """Rows go in and come out in order, in blocks of unrelated sizes."""
+
+    def __init__(self, columns: int) -> None:
+        self._rows: Samples = np.empty((0, columns))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def put(self, rows: Samples) -> None:
+        self._rows = np.concatenate([self._rows, rows]) if len(self) else rows
+
+    def take(self, count: int) -> Samples:
+        taken, self._rows = self._rows[:count], self._rows[count:]
+        return taken
+
+
+class Signals:
+    """x from the first recording and d from the last. To `predict`, there is only d."""
+
+    def __init__(
+        self,
+        recordings: Sequence[Recording],
+        x: Sequence[str] = (),
+        d: Sequence[str] = (),
+        predict: bool = False,
+    ) -> None:
+        self.x_file, self.d_file = recordings[0], recordings[-1]
+        self.x_columns = [column for wanted in x for column in self.x_file.find(wanted)]
+        self.d_columns = [column for wanted in d for column in self.d_file.find(wanted)]
+        self.notes = [note for recording in recordings for note in recording.notes]
+        self.rate = self._common_rate()
+        if predict and (x or len(recordings) > 1):
+            raise Refused("with predict the input is d itself, so give one file and no --x")
+        if len(recordings) > 1:
+            self.x_columns = self.x_columns or _all_signals(self.x_file, "--x")
+            self.d_columns = self.d_columns or _all_signals(self.d_file, "--d")
+        else:
+            self._fill_in([self.d_columns] if predict else [self.x_columns, self.d_columns])
+
+    def _common_rate(self) -> float | None:
+        x, d = self.x_file, self.d_file
+        if x.rate and d.rate and not math.isclose(x.rate, d.rate, rel_tol=1e-5):
+            raise Refused(
+                f"{x.path} has {x.rate:g} samples a second and {d.path} has {d.rate:g}; "
+                "resample one of them so that the rates agree"
+            )
+        return d.rate or x.rate
+
+    def _fill_in(self, roles: list[list[int]]) -> None:
+        """Give the signals that the user did not name to the roles left open, if there is one for each."""
+        file = self.d_file
+        vacant = [role for role in roles if not role]
+        spare = [column for column in file.signals if not any(column in role for role in roles)]
+        if vacant and len(spare) != len(vacant):
+            count = len(file.signals)
+            advice = "--x and --d" if len(roles) == 2 else "--d"
+            if count == 1 and len(roles) == 2:
+                advice += ", give d as a second file, or use --predict 1"
+            raise Refused(
+                f"{file.path} has {count} signal column{'' if count == 1 else 's'}: choose with {advice}. "
+                f"Its columns are {file.listing()}"
+            )
+        for role, column in zip(vacant, spare, strict=False):
+            role.append(column)
+
+    def blocks(self) -> Iterator[tuple[Samples, Samples]]:
+        """(x, d), for d's whole length. To predict, x has no columns."""
+        count = 0
+        for x, d in self._split() if self.x_file is self.d_file else self._paired():
+            count += len(d)
+            yield x, d
+        if not count:
+            raise Refused(f"{self.d_file.path} holds no samples")
+
+    def _split(self) -> Iterator[tuple[Samples, Samples]]:
+        inputs = len(self.x_columns)
+        for block in self.d_file.blocks(self.x_columns + self.d_columns):
+            yield block[:, :inputs], block[:, inputs:]
+
+    def _paired(self) -> Iterator[tuple[Samples, Samples]]:
+        x_blocks = self.x_file.blocks(self.x_columns)
+        waiting = SampleQueue(len(self.x_columns))
+        x_length = d_length = 0
+        for block in self.d_file.blocks(self.d_columns):
+            while len(block):
+                if not len(waiting) and (more := next(x_blocks, None)) is not None:
+                    waiting.put(more)
+                    x_length += len(more)
+                elif not x_length:
+                    raise Refused(f"{self.x_file.path} holds no samples")
+                x = waiting.take(len(block)) if len(waiting) else np.zeros((len(block), len(self.x_columns)))
+                d_length += len(x)
+                yield x, block[: len(x)]
+                block = block[len(x) :]
+        x_length += sum(map(len, x_blocks))
+        if x_length != d_length:
+            remedy = "x was padded with zeros" if x_length < d_length else "the rest of x was not used"
+            self.notes.append(f"x has {x_length:,} samples and d has {d_length:,}, so {remedy}")
+
+
+def _all_signals(file: Recording, flag: str) -> list[int]:
+    if not file.signals:
+        raise Refused(
+            f"{file.path} has no signal column: choose with {flag}. Its columns are {file.listing()}"
+        )
+    return file.signals

@@ -1,0 +1,1 @@
+"""Showing streams in a terminal."""

@@ -1,0 +1,53 @@
+"""Names, numbers and specs as a person reads them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from livetaps.spec import ALGORITHMS
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that it cannot drive a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def number(value: float | None) -> str:
+    return f"{value:.3g}" if value is not None and math.isfinite(value) else "-"
+
+
+def decibels(value: float | None) -> str:
+    return f"{value:z.1f} dB" if value is not None and math.isfinite(value) else "-"
+
+
+def power_in_db(power: float | None) -> float | None:
+    return 10 * math.log10(power) if power else None
+
+
+def setting(value: Any) -> str:
+    """A value of a spec as it is written on the command line."""
+    if isinstance(value, Mapping):
+        keys = ",".join(f"{key}={setting(each)}" for key, each in value.items() if key != "schedule")
+        return f"{value['schedule']}:{keys}"
+    if isinstance(value, list):
+        if value and isinstance(value[0], list):
+            return "/".join(":".join(map(setting, pair)) for pair in value)
+        return ",".join(map(setting, value))
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()
+
+
+def describe(spec: Mapping[str, Any]) -> str:
+    """The algorithm, its step, and whatever else differs from the defaults."""
+    algorithm = ALGORITHMS.get(spec["algorithm"])  # a newer service may know more of them
+    defaults = {name: key.default for name, key in algorithm.keys.items()} if algorithm else {}
+    chosen = [
+        f"{name} {setting(value)}"
+        for name, value in spec.items()
+        if name != "algorithm" and (name == "mu" or value != defaults.get(name))
+    ]
+    return ", ".join([spec["algorithm"], *chosen])
+
+
+def labelled(rows: Iterable[tuple[str, str]]) -> str:
+    """A short report: one fact a line."""
+    return "\n".join(f"{label:<10} {printable(fact)}" for label, fact in rows)

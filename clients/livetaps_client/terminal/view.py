@@ -1,0 +1,133 @@
+"""What is known of one stream from its publications, drawn to fit a terminal or told in a line."""
+
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from livetaps_client.terminal.curve import LearningCurve
+from livetaps_client.terminal.plots import MARGIN, Plot
+from livetaps_client.terminal.text import decibels, describe, number, power_in_db, printable
+
+_EVENTS_KEPT = 1000
+_IDLE_SECONDS = 3
+_LEAST_PLOT = 5  # lines: a title, two rows, the axis and its scale
+
+
+class StreamView:
+    def __init__(self, name: str, caption: str = "Ctrl-C stops watching") -> None:
+        self.name = name
+        self.caption = caption
+        self._events: deque[tuple[int, str]] = deque(maxlen=_EVENTS_KEPT)
+        self._unread: deque[str] = deque(maxlen=_EVENTS_KEPT)
+        self._clear()
+
+    def _clear(self) -> None:
+        self.spec: Mapping[str, Any] | None = None
+        self.stats: dict[str, Any] = {}
+        self.weights = np.empty(0)
+        self.curve = LearningCurve()
+        self._advanced = time.monotonic()
+        self._events.clear()
+
+    def take(self, kind: str, fields: Mapping[str, Any]) -> None:
+        """Take in one publication."""
+        if kind == "errors":
+            self.curve.add(fields["at"], fields["e"])
+            self._advanced = time.monotonic()
+        elif kind == "weights":
+            self.weights = fields["weights"]
+        elif kind == "stats":
+            self.stats = dict(fields)
+        elif kind == "events":
+            if fields["event"] == "deleted":
+                self._clear()
+            elif fields["event"] == "opened":  # perhaps in place of another filter
+                self.spec = None
+            self.announce(fields["at"], f"{fields['event']}: {fields['message']}")
+
+    def announce(self, at: int, event: str) -> None:
+        """Mark a sample on the curve, and say what happened there. Any thread may call this."""
+        self._events.append((at, f"at sample {at:,}, {printable(event)}"))
+        self._unread.append(self._events[-1][1])
+
+    def unread_events(self) -> Iterator[str]:
+        while self._unread:
+            yield self._unread.popleft()
+
+    def status(self) -> str:
+        stats = self.stats
+        if not stats:
+            return "there is no such stream yet; waiting for it"
+        facts = [
+            f"{stats['count']:,} samples",
+            f"error {decibels(power_in_db(stats['mse']))}",
+            f"reduction {decibels(stats['reduction_db'])}",
+            "frozen" if stats["frozen"] else f"mu {number(stats['mu'])}",
+        ]
+        if stats["skipped"]:
+            facts.append(f"{stats['skipped']:,} skipped")
+        return "   ".join(facts)
+
+    def line(self) -> str:
+        return f"{printable(self.name)}: {self.status()}"
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        height = options.height or options.size.height
+        lines = self.frame(options.max_width, height, options.ascii_only)
+        yield Text("\n", no_wrap=True, overflow="crop").join(lines)
+
+    def frame(self, width: int, height: int, ascii_only: bool = False) -> list[Text]:
+        """At most `height` lines. The taps give way first, and then the curve."""
+        spec = printable(describe(self.spec)) if self.spec else ""
+        lines = [Text.assemble((printable(self.name), "bold"), "   ", spec), Text(self.status())]
+        footer = [Text(self._events[-1][1] if self._events else "", "yellow"), Text(self._footnote(), "dim")]
+        room = height - len(lines) - len(footer)
+        if self.stats and width >= 2 * MARGIN and room >= _LEAST_PLOT:
+            spacer = [Text()] if room >= 18 else []
+            room -= 2 * len(spacer)
+            for_taps = room // 2 if room >= 2 * _LEAST_PLOT else 0
+            lines += spacer + self._learning_curve(Plot(width, room - for_taps - 1, ascii_only))
+            if for_taps:
+                lines += spacer + self._taps(Plot(width, for_taps - 1, ascii_only))
+        return (lines + footer)[:height]
+
+    def _footnote(self) -> str:
+        idle = time.monotonic() - self._advanced
+        remarks = [f"no samples for {idle:,.0f} s"] if self.stats and idle > _IDLE_SECONDS else []
+        if self.curve.missed:
+            remarks.append(f"{self.curve.missed:,} errors came too fast to draw")
+        return "   ".join([*remarks, self.caption])
+
+    def _learning_curve(self, plot: Plot) -> list[Text]:
+        title = _title("Learning curve", "the power of the error e; it falls as the filter learns")
+        levels = self.curve.levels(plot.dots)
+        if np.isnan(levels).all():
+            return _empty(
+                title, plot, "the error is zero or missing" if len(levels) else "waiting for samples"
+            )
+        return [
+            title,
+            *plot.curve(levels, self.curve.start, self.curve.end, [at for at, _ in self._events.copy()]),
+        ]
+
+    def _taps(self, plot: Plot) -> list[Text]:
+        if self.spec and self.weights.size == self.spec.get("taps"):
+            title, unit = _title("Taps", "the response that the filter has learned"), "delay in samples"
+        else:
+            title, unit = _title("Weights", "all that the filter has learned, end to end"), "weight"
+        if not self.weights.size:
+            return _empty(title, plot, "waiting for weights")
+        return [title, *plot.stems(self.weights.ravel(), unit)]
+
+
+def _title(name: str, meaning: str) -> Text:
+    return Text.assemble((name, "bold"), (f"   {meaning}", "dim"))
+
+
+def _empty(title: Text, plot: Plot, reason: str) -> list[Text]:
+    return [title, Text(" " * MARGIN + reason), *[Text()] * (plot.rows + 1)]
