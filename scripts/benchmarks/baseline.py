@@ -27,7 +27,7 @@ def _library() -> ctypes.CDLL:
 
 
 def loop(name: str, x: Array, d: Array, taps: int, weights: Array, first: float, second: float) -> Run:
-    """A run of one of the C loops, which adapts `weights`. `first` and `second` are its last two arguments."""
+    """A run of one of the C loops, which adapts `weights`. `first` and `second` end its arguments."""
     history = np.concatenate([np.zeros(taps - 1), x])
     arrays = (array.ctypes.data_as(ctypes.c_void_p) for array in (history, d, np.empty_like(d), weights))
     sizes, settings = map(ctypes.c_long, (len(d), taps)), map(ctypes.c_double, (first, second))

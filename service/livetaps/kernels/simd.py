@@ -23,17 +23,20 @@ def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Vector(types.Type):  # type: ignore[misc]
+    """A complex lane is two neighbouring floats, real part first. Complex vectors do not divide."""
+
     def __init__(self, dtype: Any, registers: int) -> None:
         self.dtype, self.registers = dtype, registers
         self.lanes: int = registers * REGISTER_BYTES * 8 // dtype.bitwidth
+        self.parts = 2 if isinstance(dtype, types.Complex) else 1  # floats in a lane
         super().__init__(f"Vector({dtype}, {registers})")
 
 
 @extending.register_model(Vector)
 class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: Vector) -> None:
-        element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+        element = manager.lookup(getattr(vector.dtype, "underlying_float", vector.dtype)).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes * vector.parts))
 
 
 def shuffled(builder: Any, left: Any, right: Any, picks: Iterable[int]) -> Any:
@@ -46,15 +49,22 @@ def as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector)
     if isinstance(kind, Vector):
         return value
     scalar = context.cast(builder, value, kind, vector.dtype)
-    one = builder.insert_element(ir.Constant(context.get_value_type(vector), None), scalar, INDEX(0))
-    return shuffled(builder, one, one, [0] * vector.lanes)
+    one = ir.Constant(context.get_value_type(vector), None)
+    for index, part in enumerate(cgutils.unpack_tuple(builder, scalar, 2) if vector.parts == 2 else [scalar]):
+        one = builder.insert_element(one, part, INDEX(index))
+    return shuffled(builder, one, one, [*range(vector.parts)] * vector.lanes)
 
 
 def call_llvm(builder: Any, name: str, *vectors: Any) -> Any:
     """One of LLVM's lanewise intrinsics, such as `fmuladd` or `sqrt`."""
     kind = vectors[0].type
     signature = ir.FunctionType(kind, [kind] * len(vectors))
-    full_name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    suffix = (
+        f"v{kind.count}{kind.element.intrinsic_name}"
+        if isinstance(kind, ir.VectorType)
+        else kind.intrinsic_name
+    )
+    full_name = f"llvm.{name}.{suffix}"
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), vectors)
 
 
@@ -70,6 +80,33 @@ def lanewise(emit_lanes: Callable[..., Any], *operands: Any) -> Any:
         return emit_lanes(builder, *(as_vector(context, builder, *pair, vector) for pair in pairs))
 
     return vector(*operands), emit
+
+
+def _is_complex(*operands: Any) -> bool:
+    return any(isinstance(operand, Vector) and operand.parts == 2 for operand in operands)
+
+
+def _complex_fma(builder: Any, left: Any, right: Any, addend: Any = None) -> Any:
+    """(a + bi)(c + di) = a (c, d) + (−b, b) (d, c), in pairs of floats."""
+    floats = range(left.type.count)
+    real = shuffled(builder, left, left, (i & ~1 for i in floats))
+    imaginary = shuffled(
+        builder, builder.fneg(left), left, (i + len(floats) if i % 2 else i + 1 for i in floats)
+    )
+    swapped = shuffled(builder, right, right, (i ^ 1 for i in floats))
+    partial = (
+        builder.fmul(real, right) if addend is None else call_llvm(builder, "fmuladd", real, right, addend)
+    )
+    return call_llvm(builder, "fmuladd", imaginary, swapped, partial)
+
+
+def _scalar_fma(kind: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if isinstance(kind, types.Float):
+            return call_llvm(builder, "fmuladd", *args)
+        return context.compile_internal(builder, lambda a, b, c: a * b + c, signature, args)
+
+    return kind(kind, kind, kind), emit
 
 
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Vector) -> Any:
@@ -115,9 +152,41 @@ def zeros(_: Any, array: Any, registers: Any) -> Any:
 
 
 @intrinsic
-def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    """left * right + addend."""
+def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    """left * right + addend, of vectors or scalars. Where there are other products, it says which to fuse."""
+    if not any(isinstance(operand, Vector) for operand in (left, right, addend)):
+        return _scalar_fma(typing.unify_types(left, right, addend))
+    if _is_complex(left, right, addend):
+        return lanewise(_complex_fma, left, right, addend)
     return lanewise(lambda builder, *vectors: call_llvm(builder, "fmuladd", *vectors), left, right, addend)
+
+
+@intrinsic
+def advance(_: Any, vector: Any, fresh: Any) -> Any:
+    """Drop the vector's first register, and bring in the one register of `fresh` after its last."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole, one = (value.type.count for value in args)
+        widened = shuffled(builder, args[1], args[1], (i % one for i in range(whole)))
+        return shuffled(builder, args[0], widened, range(one, one + whole))
+
+    return vector(vector, fresh), emit
+
+
+def _lane(context: Any, builder: Any, vector: Vector, value: Any, index: Any) -> Any:
+    if vector.parts == 1:
+        return builder.extract_element(value, index)
+    real = builder.add(index, index)
+    parts = [builder.extract_element(value, at) for at in (real, builder.add(real, real.type(1)))]
+    return cgutils.make_anonymous_struct(builder, parts, context.get_value_type(vector.dtype))
+
+
+@intrinsic
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    """One lane. It is quick where the index is a constant once loops are unrolled."""
+    return vector.dtype(vector, types.intp), lambda context, builder, _, args: _lane(
+        context, builder, vector, *args
+    )
 
 
 @intrinsic
@@ -126,10 +195,10 @@ def total(_: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = args[0]
-        while half := value.type.count // 2:
+        while (half := value.type.count // 2) >= vector.parts:
             low, high = (shuffled(builder, value, value, range(start, start + half)) for start in (0, half))
             value = builder.fadd(low, high)
-        return builder.extract_element(value, INDEX(0))
+        return _lane(context, builder, vector, value, INDEX(0))
 
     return vector.dtype(vector), emit
 
@@ -137,14 +206,16 @@ def total(_: Any, vector: Any) -> Any:
 def _define_operator(python_operator: Callable[..., Any], instruction: str) -> None:
     def typing(_: Any) -> Any:
         def result(left: Any, right: Any) -> Any:
+            if instruction == "fdiv" and _is_complex(left, right):
+                return None
             return next((operand for operand in (left, right) if isinstance(operand, Vector)), None)
 
         return result
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        _, apply = lanewise(
-            lambda builder, *vectors: getattr(builder, instruction)(*vectors), *signature.args
-        )
+        complex_product = instruction == "fmul" and _is_complex(*signature.args)
+        emit_lanes = _complex_fma if complex_product else getattr(ir.IRBuilder, instruction)
+        _, apply = lanewise(emit_lanes, *signature.args)
         return apply(context, builder, signature, args)
 
     extending.type_callable(python_operator)(typing)

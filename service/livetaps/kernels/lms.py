@@ -1,0 +1,85 @@
+"""The LMS update as the textbook has it, a sample at a time. `lookahead` gives the same, faster.
+
+`learned` holds each output's weights, laid out like a regressor, and then each output's offset.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from livetaps.kernels.block import Block
+from livetaps.kernels.jit import Array, inlined, kernel, summing
+from livetaps.kernels.simd import fma
+
+
+def settings_for(leak: float, bias: bool, normalised: bool, dtype: np.dtype[Any]) -> dict[str, float]:
+    """The fields that these kernels need in their record."""
+    limits = np.finfo(dtype)
+    tiny = float(limits.tiny / limits.eps)  # a power, or a leaky weight, below this counts as zero
+    return {"leak": float(leak), "bias": float(bias), "normalised": normalised, "tiny": tiny}
+
+
+@inlined
+def gain_of(step: Any, d: Any, y: Any, scale: Any) -> Any:
+    """step · e, where e = d − scale · y. It is multiplied out so that just one operation waits for y."""
+    return fma(-step * scale, y, step * d)
+
+
+@inlined
+def divisor_of(power: float, normalised: bool, tiny: float) -> float:
+    """step = mu / this. It is infinite where there is to be no update."""
+    if not normalised:
+        return 1.0
+    return power if power > tiny else math.inf
+
+
+@summing
+def output_and_power(w: Array, u: Array) -> tuple[Any, Any]:
+    y, power = w.dtype.type(0), w.dtype.type(0).real
+    for j in range(len(w)):
+        y += w[j] * u[j]
+        power += (u[j] * u[j].conjugate()).real
+    return y, power
+
+
+@kernel
+def one_by_one(settings: Any, learned: Array, block: Block, start: int, stop: int) -> None:
+    width, outputs, number, real = block.width, block.outputs, learned.dtype.type, block.mu.dtype.type
+    for i in range(start, stop):
+        u, mu = block.line[block.first + i * block.hop :], block.mu[i]
+        for output in range(outputs):
+            w, offset = learned[output * width : (output + 1) * width], outputs * width + output
+            y, power = output_and_power(w, u)
+            y += learned[offset]
+            block.y[i * outputs + output] = y
+            divisor = divisor_of(block.eps + settings.bias + power, settings.normalised, settings.tiny)
+            if mu and divisor < math.inf:
+                gain = number(gain_of(mu / divisor, block.d[i * outputs + output], y, 1.0))
+                keep = real(1 - mu * settings.leak)
+                learned[offset] = keep * learned[offset] + settings.bias * gain
+                for j in range(len(w)):
+                    w[j] = keep * w[j] + gain * u[j].conjugate()
+
+
+@kernel
+def learns(mu: Array) -> bool:
+    for step in mu:  # noqa: SIM110, as numba has no generator expressions
+        if step:
+            return True
+    return False
+
+
+@kernel
+def flush_leaked(settings: Any, learned: Array, block: Block) -> None:
+    """Zero the weights that have all but leaked away, or they would stick among the slow denormals."""
+    if settings.leak and learns(block.mu):
+        tiny = settings.tiny
+        for j in range(len(learned)):
+            w = learned[j]
+            learned[j] = 0 if abs(w.real) + abs(w.imag) < tiny else w
+
+
+def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
+    one_by_one(setup[0], learned, block, 0, len(block.mu))
+    flush_leaked(setup[0], learned, block)

@@ -1,0 +1,300 @@
+"""The LMS update for a stride of samples at a time, with the sample-by-sample result.
+
+With gains g[i] = step[i] e[i], and w the weights at the stride's start,
+
+    y[i] = w·u[i] + Σ g[j] conj(u[j])·u[i]   over j < i.
+
+So a stride costs two correlations, for w·u and for the change in w, which run near the processor's peak, and
+a forward substitution whose products of regressors slide along at two multiplications for each lag.
+
+Sliding sums keep the rounding error of the loudest samples that they have met. So they are made afresh for
+each run: a stretch over which the regressor's power stays within a set range. Leak stays out of the inner
+loops: within a run the true weights are those in `work` times a scale, which shrinks.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uintp
+
+from livetaps.kernels.block import Block
+from livetaps.kernels.correlation import (
+    MOST_LEVELS,
+    TILE,
+    add_correlation,
+    fill,
+    merge,
+    multiply,
+    split,
+    sum_lines,
+)
+from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of, learns, one_by_one, output_and_power
+from livetaps.kernels.simd import REGISTER_BYTES, advance, fma, lane, lanes, load, store, total, zeros
+
+_MOST_LINES = 1 << 23  # elements of scratch beyond which no more is spent on saving multiplications
+
+
+class Run(NamedTuple):
+    start: int  # in the block
+    samples: int
+    levels: int  # of the correlations' split
+    stride: int  # 2^levels tiles
+    padded: int  # the taps, made up with zero weights to a whole number of strides
+
+
+def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[Any]) -> dict[str, Any]:
+    """The fields that `adapt` needs in its record: sizes, and where each array starts in `work`.
+
+    There are none if the plain loop is cheaper.
+    """
+    register = REGISTER_BYTES // dtype.itemsize
+    tile = TILE * register
+
+    def padded(levels: int) -> int:
+        return taps + -taps % (tile << levels)
+
+    def cost(levels: int) -> float:
+        """Of a sample, in multiply-adds of one lane. The factors are measured."""
+        correlations = 2 * padded(levels) * (1.25 * 0.75**levels if levels else 1)
+        return (inputs * 3.5 + outputs) * (tile << levels) + inputs * outputs * correlations
+
+    allowed = [n for n in range(MOST_LEVELS + 1) if not n or inputs * (taps + period) << n <= _MOST_LINES]
+    levels = min(allowed, key=cost)
+    if cost(levels) > outputs * (40 * register + 6 * taps * inputs):
+        return {}
+    stride, terms = tile << levels, tile * 3**levels
+    row = padded(levels) + tile
+    span = ((row + period + 3 * stride) // tile | 1) * tile  # odd, so that lines do not share cache sets
+    sizes = {
+        "products": stride,  # conj(u[j])·u[j + lag] from lag 1, for the next sample j
+        "table": tile * stride,  # a row of those for each sample of one tile
+        "divisors": period,
+        "scales": period + tile,
+        "pending": outputs * stride,  # y so far, which gives way to the gains
+        "differences": terms,
+        "shared": terms,
+        "weights": outputs * inputs * row,  # conjugated, in a row for each input
+        "lines": inputs * span << levels,  # each input, and the sums of it that the correlations need
+    }
+    starts = dict(zip([*sizes, "end"], np.cumsum([0, *sizes.values()]).tolist(), strict=True))
+    spread = float(np.finfo(dtype).eps) ** (-1 / 3)  # of the power in a run: a third of the digits may go
+    shape = {"taps": taps, "inputs": inputs, "levels": levels, "row": row, "span": span, "spread": spread}
+    return starts | shape
+
+
+@kernel
+def _scan(plan: Any, work: Array, block: Block, start: int) -> int:
+    """The length of the run that begins at `start`. Writes its divisors and scales."""
+    line, width, hop, spread = block.line, block.width, block.hop, plan.spread
+    leak, normalised, tiny, divisors, scales = (
+        plan.leak,
+        plan.normalised,
+        plan.tiny,
+        plan.divisors,
+        plan.scales,
+    )
+    at, last = block.first + start * hop, len(block.mu) - start - 1
+    u = line[at : at + width]
+    power = least = most = output_and_power(u, u)[1] + plan.bias
+    scale, i = 1.0, 0
+    work[uintp(scales)] = scale
+    while True:
+        divisor = divisor_of(block.eps + power, normalised, tiny)
+        if leak and divisor < math.inf:
+            scale *= 1 - block.mu[uintp(start + i)] * leak
+            divisor *= scale
+            if scale * spread < 1:
+                return i
+        work[uintp(divisors + i)], work[uintp(scales + i + 1)] = divisor, scale
+        if i == last:
+            return i + 1
+        i += 1
+        for j in range(at, at + hop):
+            leaving, entering = line[uintp(j)], line[uintp(j + width)]
+            power += (entering * entering.conjugate() - leaving * leaving.conjugate()).real
+        at += hop
+        least, most = (least if least < power else power), (most if most > power else power)
+        if most > spread * least:
+            return i
+
+
+@kernel
+def _gather(
+    work: Array, to: int, room: int, source: Array, first: int, hop: int, count: int, conjugate: Any
+) -> None:
+    """Copy one input's values, and follow them with zeros until they fill `room`."""
+    for j in range(count):
+        value = source[uintp(first + j * hop)]
+        work[uintp(to + j)] = value.conjugate() if conjugate else value
+    fill(work, to + count, to + room, 0.0)
+
+
+@kernel
+def _begin(plan: Any, learned: Array, work: Array, block: Block, run: Run) -> None:
+    """Copy in the run's inputs and the weights, and make the first regressor's products."""
+    taps, inputs, first = plan.taps, plan.inputs, block.first + run.start * block.hop
+    length = run.padded + run.samples + run.stride
+    fill(work, plan.shared, plan.weights, 0.0)
+    fill(work, plan.products, plan.products + run.stride, plan.bias)
+    for column in range(inputs):
+        x, w = plan.lines + (column * plan.span << plan.levels), plan.weights + column * plan.row
+        _gather(
+            work,
+            x,
+            length + run.stride,
+            block.line,
+            first + column,
+            inputs,
+            taps + run.samples - 1,
+            np.False_,
+        )
+        sum_lines(work, x, length, plan.span, run.levels)
+        _gather(
+            work, w, run.padded, block.line, first + column, inputs, taps, np.False_
+        )  # the weights' row is free until now
+        add_correlation(work, plan.products, run.stride, w, run.padded, x + 1)
+        for output in range(block.outputs):
+            row = w + output * inputs * plan.row
+            _gather(work, row, run.padded, learned, output * block.width + column, inputs, taps, np.True_)
+
+
+@inlined
+def _predict(plan: Any, work: Array, run: Run, at: int, output: int, offset: Any) -> None:
+    """Start the stride's y as w·u."""
+    y = plan.pending + output * run.stride
+    fill(work, y, y + run.stride, offset)
+    for column in range(plan.inputs):
+        x = plan.lines + (column * plan.span << plan.levels) + at
+        w = plan.weights + (output * plan.inputs + column) * plan.row
+        if run.levels:
+            for j in range(0, run.padded, run.stride):
+                split(work, w + j, plan.differences, run.levels)
+                multiply(work, y, plan.shared, w + j, plan.differences, x + j, plan.span, run.levels)
+        else:
+            add_correlation(work, y, run.stride, w, run.padded, x)
+    if run.levels:
+        merge(work, y, plan.shared, run.levels)
+
+
+@inlined
+def _slide(plan: Any, work: Array, run: Run, at: int) -> None:
+    """Fill the table for the tile of samples from `at`."""
+    tile, taps, table, inputs = TILE * lanes(work), plan.taps, plan.table, plan.inputs
+    x, apart = plan.lines + at, plan.span << plan.levels
+    for lag in range(0, run.stride, tile):
+        products = load(work, plan.products + lag, TILE)
+        for j in range(tile):
+            store(work, table + j * run.stride + lag, products)
+            old, columns = x + j, inputs
+            while True:  # the first column needs no test
+                new = old + taps
+                lost = -work[uintp(old)].conjugate() * load(work, old + lag + 1, TILE)
+                products += fma(work[uintp(new)].conjugate(), load(work, new + lag + 1, TILE), lost)
+                old, columns = old + apart, columns - 1
+                if not columns:
+                    break
+        store(work, plan.products + lag, products)
+
+
+@inlined
+def _substitute(plan: Any, work: Array, block: Block, run: Run, at: int, output: int, pending: int) -> None:
+    """Finish y for the tile of samples from `at`, and leave their gains in its place."""
+    register, table, divisors, scales = lanes(work), plan.table, plan.divisors + at, plan.scales + at
+    y = load(work, pending, TILE)
+    store(work, pending, zeros(work, TILE))
+    now = lane(y, 0)
+    for first in range(0, TILE * register, register):
+        for k in range(register):
+            j = first + k
+            if at + j >= run.samples:
+                return
+            sample, row = run.start + at + j, table + j * run.stride
+            step, scale = (
+                block.mu[uintp(sample)] / work[uintp(divisors + j)].real,
+                work[uintp(scales + j)].real,
+            )
+            gain = gain_of(step, block.d[uintp(sample * block.outputs + output)], now, scale)
+            block.y[uintp(sample * block.outputs + output)], work[uintp(pending + j)] = scale * now, gain
+            # The next y is also made as a scalar, which is ready sooner. Spent lanes take in rubbish.
+            now = fma(gain, work[uintp(row)], lane(y, k + 1))
+            y = fma(gain, load(work, row - k - 1, TILE), y)
+        y = advance(y, zeros(work, 1))
+
+
+@inlined
+def _pass_on(plan: Any, work: Array, run: Run, gains: int, ahead: int) -> None:
+    """Add the effect of one tile's gains to the y that follow them in the stride."""
+    tile = TILE * lanes(work)
+    for lag in range(tile, ahead, tile):
+        y, table = load(work, gains + lag, TILE), plan.table + lag - 1
+        for j in range(tile):
+            y = fma(work[uintp(gains + j)], load(work, table + j * (run.stride - 1), TILE), y)
+        store(work, gains + lag, y)
+
+
+@inlined
+def _update(plan: Any, work: Array, run: Run, at: int, output: int) -> None:
+    gains = plan.pending + output * run.stride
+    if run.levels:
+        split(work, gains, plan.differences, run.levels)
+    for column in range(plan.inputs):
+        x = plan.lines + (column * plan.span << plan.levels) + at
+        w = plan.weights + (output * plan.inputs + column) * plan.row
+        if run.levels:
+            for j in range(0, run.padded, run.stride):
+                multiply(work, w + j, plan.shared, gains, plan.differences, x + j, plan.span, run.levels)
+                merge(work, w + j, plan.shared, run.levels)
+        else:
+            add_correlation(work, w, run.padded, gains, run.stride, x)
+        fill(work, w + plan.taps, w + run.padded, 0.0)
+
+
+@kernel
+def _end(plan: Any, learned: Array, work: Array, block: Block, run: Run) -> None:
+    """Copy the weights back."""
+    scale, inputs = work[uintp(plan.scales + run.samples)].real, plan.inputs
+    for output in range(block.outputs):
+        learned[uintp(block.outputs * block.width + output)] *= scale
+        for column in range(inputs):
+            w, to = plan.weights + (output * inputs + column) * plan.row, output * block.width + column
+            for j in range(plan.taps):
+                learned[uintp(to + j * inputs)] = scale * work[uintp(w + j)].conjugate()
+
+
+def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
+    plan, tile, offsets = setup[0], TILE * lanes(work), block.outputs * block.width
+    shortest = 3 * tile // 4  # of the runs that repay their setting up
+    end = len(block.mu)
+    start: Any = np.intp(0)  # a literal 0 would compile the callees twice
+    while start < end:
+        count = _scan(plan, work, block, start) if end - start >= shortest and block.hop == plan.inputs else 0
+        if count < shortest:
+            stop = min(start + shortest, end)
+            one_by_one(plan, learned, block, start, stop)
+            start = stop
+            continue
+        levels = plan.levels
+        while levels and 4 * tile << levels > count:
+            levels -= 1
+        stride = tile << levels
+        run = Run(start, count, levels, stride, (plan.taps + stride - 1) & -stride)
+        learning = learns(block.mu[start : start + count])
+        _begin(plan, learned, work, block, run)
+        for at in range(0, count, stride):
+            for output in range(block.outputs):
+                _predict(plan, work, run, at, output, learned[uintp(offsets + output)])
+            for done in range(0, stride, tile):
+                _slide(plan, work, run, at + done)
+                for output in range(block.outputs):
+                    gains = plan.pending + output * stride + done
+                    _substitute(plan, work, block, run, at + done, output, gains)
+                    _pass_on(plan, work, run, gains, stride - done)
+                    if plan.bias:
+                        learned[uintp(offsets + output)] += total(load(work, gains, TILE))
+            for output in range(block.outputs if learning else 0):
+                _update(plan, work, run, at, output)
+        _end(plan, learned, work, block, run)
+        start += count
+    flush_leaked(plan, learned, block)
