@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from livetaps.kernels.standardise import CLIP, FULL_POWER, GROWTH, INTERVAL, MEMORY, OPENING
+from livetaps.kernels.network.standardise import CLIP, FULL_POWER, GROWTH, INTERVAL, MEMORY, OPENING
 
 ACTIVATIONS = {  # f(a) and f′(a)
     "linear": (lambda a: a, np.ones_like),

@@ -127,11 +127,11 @@ def polynomial(x: Lanes, coefficients: Sequence[Operand]) -> Lanes:
     return polynomial(x * x, [*pairs, *coefficients[2 * len(pairs) :]])
 
 
-def _reduced(x: Lanes, factor: float) -> tuple[Lanes, Lanes]:
-    """2ⁿ and r, where factor·x = n + r and |r| ≤ 1/2. Adding `magic` rounds n into the lowest bits."""
-    magic = 1.5 * 2.0**x.format.nmant + x.format.maxexp - 1
-    rounded = x * factor + magic
-    return rounded.bitwise("shl", x.format.nmant), x * factor - (rounded - magic)
+def _reduced(x: Lanes, factor: float, shift: int = 0) -> tuple[Lanes, Lanes]:
+    """2^(n + shift) and r, where factor·x = n + r and |r| ≤ 1/2."""
+    magic = 1.5 * 2.0**x.format.nmant + x.format.maxexp - 1 + shift  # rounds the exponent into the last bits
+    rounded = x.call("fmuladd", factor, magic)
+    return rounded.bitwise("shl", x.format.nmant), x.call("fmuladd", factor, magic - rounded)
 
 
 def decay(x: Lanes) -> Lanes:
@@ -158,10 +158,13 @@ def quarter_sine(x: Lanes) -> Lanes:
 
 
 def tanh(x: Lanes) -> Lanes:
-    """(e²ˣ − 1) / (e²ˣ + 1), with e²ˣ = 2ⁿ (even + odd) / (even − odd) by Padé: one division in all."""
-    power, r = _reduced(x.at_most(20).at_least(-20), 2 / LN2)
-    pade = (30240, 15120, 3360, 420, 30, 1) if x.format.bits == 64 else (120, 60, 12, 1)
-    terms = [term * LN2**n for n, term in enumerate(pade)]
-    even, odd = polynomial(r * r, terms[::2]), r * polynomial(r * r, terms[1::2])
-    below, above = power - 1, power + 1
-    return (below * even + above * odd) / (above * even + below * odd)
+    """(e²ˣ − 1) / (e²ˣ + 1), with e²ˣ = 2ⁿ (even + odd) / (even − odd): one division, and good to 1e-13.
+
+    odd / even equals tanh(r ln 2 / 2) where r² is one of the four Chebyshev nodes of [0, 1/4].
+    """
+    half_power, r = _reduced(x.at_most(20).at_least(-20), 2 / LN2, -1)
+    square = r * r
+    even = (square + 374.9798591051726) * square + 7284.863473578437
+    odd = (28.873152611950772 * square + 2524.7412887373503) * r
+    excess, both = half_power - 0.5, even + odd
+    return excess.call("fmuladd", both, odd) / excess.call("fmuladd", both, even)

@@ -21,26 +21,26 @@ _AT_ONCE = _STEPS.lanes
 _PIECEWISE = -1
 
 
-def _cosine(t: Lanes) -> Lanes:
-    """(1 + cos πt) / 2, as a square, which keeps its precision as it nears 0."""
-    root = quarter_sine((1 - t).at_least(0))
-    return where(t > 0, (root * root).at_most(1), 1)
+def _cosine(k: Lanes, scale: Lanes) -> Lanes:
+    """(1 + cos(πk / scale)) / 2, as a square, which keeps its precision as it nears 0."""
+    root = quarter_sine((scale - k).at_least(0) * (1 / scale))
+    return where(k > 0, (root * root).at_most(1), 1)
 
 
-def _phase(k: Lanes, scale: Lanes) -> Lanes:
-    """(k modulo scale) / scale. The fused product is exact, so no rounding moves a restart."""
-    t = (-(k / scale).call("floor")).call("fma", scale, k) / scale
-    return where(t < 0, t + 1, t)
+def _modulo(k: Lanes, scale: Lanes) -> Lanes:
+    """The fused product is exact, so no rounding moves a restart."""
+    rest = (-(k / scale).call("floor")).call("fma", scale, k)
+    return where(rest < 0, rest + scale, rest)
 
 
 # The share of `start` in step k: 1 at first, and falling towards 0.
 CURVES: dict[str, Callable[[Lanes, Lanes, Lanes], Lanes]] = {
     "inverse": lambda k, scale, _: scale / (scale + k),
-    "inverse to a power": lambda k, scale, power: decay(power * log((1 + k / scale).at_most(1e300))),
-    "exponential": lambda k, scale, _: decay(k / scale),
+    "inverse to a power": lambda k, scale, power: decay(power * log(1 + k * (1 / scale))),
+    "exponential": lambda k, scale, _: decay(k * (1 / scale)),
     "linear": lambda k, scale, _: (scale - k).at_least(0) / scale,
-    "cosine": lambda k, scale, _: _cosine(k / scale),
-    "cosine repeated": lambda k, scale, _: _cosine(_phase(k, scale)),
+    "cosine": lambda k, scale, _: _cosine(k, scale),
+    "cosine repeated": lambda k, scale, _: _cosine(_modulo(k, scale), scale),
 }
 
 
@@ -52,7 +52,8 @@ def encode(mu: float | dict[str, Any]) -> Array:
         return np.append(_PIECEWISE, np.array(mu["points"], np.float64))
     power = mu.get("power", 1)
     curve = mu["schedule"] + (" repeated" if mu.get("repeat") else " to a power" if power != 1 else "")
-    return np.array([list(CURVES).index(curve), mu["start"], mu["end"], mu["scale"], power], np.float64)
+    scale = max(mu["scale"], 1e-290)  # so that k / scale is finite
+    return np.array([list(CURVES).index(curve), mu["start"], mu["end"], scale, power], np.float64)
 
 
 @kernel

@@ -1,18 +1,20 @@
 """A multilayer perceptron, trained by backpropagation: where its numbers lie, and how they start."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from livetaps.kernels import network, standardise
-from livetaps.kernels.activations import ACTIVATIONS
 from livetaps.kernels.jit import Array
-from livetaps.kernels.matrices import ROWS, WIDE
+from livetaps.kernels.network import grouped, layout, standardise, swept
+from livetaps.kernels.network.activations import ACTIVATIONS
+from livetaps.kernels.network.matrices import ROWS, WIDE
 from livetaps.kernels.simd import REGISTER_BYTES
 from livetaps.rules import Rule
 from livetaps.spec import Spec
 
 CACHE_LINE = 64  # bytes
+SMALL_LAYER = 24 << 10  # bytes that stay in the nearest cache
 
 
 def _rounded_up(size: int, multiple: int) -> int:
@@ -34,34 +36,40 @@ class _Space:
 class Mlp(Rule):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.adapt = network.adapt
         self.batch = spec["batch"]
         self._lanes = REGISTER_BYTES // self.dtype.itemsize
         units = [*spec["hidden"], self.outputs]
         self._shapes = list(zip([self.width, *units], units, strict=False))  # fan-in and units
         self.weights_shape = (sum((fan_in + 1) * units for fan_in, units in self._shapes),)
 
-        self.setup = np.zeros(len(units), network.SETUP)
+        self.setup = np.zeros(len(units), layout.SETUP)
         self.setup["units"] = units
         self.setup["padded"] = [_rounded_up(count, self._lanes) for count in units]
         self.setup["activation"] = [list(ACTIVATIONS).index(name) for name in spec["activation"]]
         self._net = net = self.setup[0]
         net["leak"], net["batch"], net["direct"] = spec["leak"], self.batch, self.batch == 1
-        net["group"] = self._group()
+        self.adapt, net["group"] = self._kernel()
         self._choose_statistics()
         self._lay_out_learned()
         self._lay_out_work()
 
-    def _group(self) -> int:
-        """Longer groups pass over the first layer less often, but have more to look ahead over."""
-        if self._net["direct"]:
-            return 2 * ROWS if self.width >= 32 and self._shapes[0][1] >= 32 else ROWS
-        return 8 * ROWS if self.width <= 1024 else ROWS
+    def _kernel(self) -> tuple[Callable[..., None], int]:
+        """The quicker kernel, and how many samples it holds at once.
+
+        Longer groups pass over the first layer less often, but have more updates to look ahead over.
+        """
+        if not self._net["direct"]:
+            return grouped.adapt, 8 * ROWS if self.width <= 1024 else ROWS
+        small = self.width * self._net["padded"] * self.dtype.itemsize <= SMALL_LAYER
+        if small and self.spec["activation"][1:] == ["linear"]:
+            return swept.adapt, swept.SAMPLES
+        return grouped.adapt, ROWS if small else 2 * ROWS
 
     def _choose_statistics(self) -> None:
         """tanh and sigmoid outputs fix the units of d, and relu fixes its zero."""
         net, last, numbers = self._net, self.spec["activation"][-1], np.finfo(self.dtype)
-        net["inputs"], net["least_variance"] = self.inputs, numbers.tiny / numbers.eps
+        net["inputs"], net["tiny"] = self.inputs, numbers.tiny / numbers.eps
+        net["clip"] = standardise.CLIP if self.spec["normalize"] else np.inf
         if self.spec["normalize"]:
             net["columns"] = self.inputs + self.outputs * (last in ("linear", "relu"))
             net["centred"] = self.inputs + self.outputs * (last == "linear")
@@ -90,15 +98,18 @@ class Mlp(Rule):
         space, net, wide = _Space(self._lanes), self._net, WIDE * self._lanes
         group = net["group"]
         for layer in self.setup:
-            layer["outputs"], layer["deltas"] = (space.take(_rounded_up(layer["units"], wide)) for _ in "od")
+            for name in ("outputs", "deltas", "live"):
+                layer[name] = space.take(_rounded_up(layer["units"], wide))
         net["centres"], net["gains"] = space.take(self.width), space.take(self.width)
         net["span"] = self._stride(_rounded_up(net["units"], wide))
         net["sums"], net["pending"] = space.take(group * net["span"]), space.take(group * net["span"])
         net["cleared"] = space.used
-        net["regressor_stride"] = self._stride(self.width + self._lanes)
+        net["regressor_stride"] = self._stride(
+            self._lanes + self.width + swept.SLIDE * (self.adapt is swept.adapt)
+        )
         net["regressors"] = space.take(group * net["regressor_stride"]) + self._lanes
         net["targets"], net["scales"] = space.take(group * self.outputs), space.take(group * self.outputs)
-        net["shares"], net["ones"], net["products"] = (space.take(group) for _ in range(3))
+        net["rates"], net["ones"], net["products"] = (space.take(group) for _ in range(3))
         self.work = int(space.used)
 
     def _layers(self, values: Array) -> list[tuple[Array, Array]]:

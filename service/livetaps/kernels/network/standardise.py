@@ -21,15 +21,29 @@ from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.simd import fma, lanes, load, store, total, zeros
 
 MEMORY = 65536  # samples. Up to here all count alike; from then on the old ones fade
-INTERVAL = 32  # the most samples between revisions
+INTERVAL = 128  # the most samples between revisions
 CLIP = 10.0  # standard deviations
 GROWTH = 4.0  # the reach, as a multiple of the furthest deviation
 OPENING = 3  # changes
 FULL_POWER = 32.0  # a regressor with more power than this has its gradient scaled down by the excess
 
 # The state is these two numbers, and then the fields of each column in turn.
-FRESH, WAIT, HEADER = range(3)  # samples since the last revision, and until the next
-MEAN, VARIANCE, COUNT, REACH, SUM, SQUARES, CHANGES, ANCHOR, CENTRE, SCALE, GAIN, FIELDS = range(12)
+FRESH, WAIT, HEADER = range(3)  # samples since the last revision, and between it and the next
+(
+    MEAN,
+    VARIANCE,
+    COUNT,  # samples behind them, which is 0 while the column is opening
+    REACH,
+    USUAL,  # a smaller deviation neither extends the reach nor is clipped
+    SUM,  # of the deviations since the last revision
+    SQUARES,
+    CHANGES,  # so far in the opening
+    ANCHOR,  # the value after the least of them
+    CENTRE,  # a standard value is (value − centre) / scale
+    SCALE,
+    GAIN,  # 1 / scale, or 0
+    FIELDS,
+) = range(13)
 
 SETUP = [
     ("inputs", np.intp),
@@ -38,7 +52,8 @@ SETUP = [
     ("statistics", np.intp),  # where the state starts in `learned`
     ("centres", np.intp),  # where in `work` each element of the regressor has its centre,
     ("gains", np.intp),  # and 1 / its scale
-    ("least_variance", np.float64),  # smaller changes are silence
+    ("clip", np.float64),
+    ("tiny", np.float64),  # just above the denormals. A smaller variance is silence
 ]
 
 
@@ -49,19 +64,44 @@ def _clipped(value: Lanes, limit: Lanes) -> Lanes:
 
 @inlined
 def standard_regressor(net: Any, work: Array, to: int, block: Block, i: int) -> float:
-    """Write regressor i to work[to:] in standard units, and return the weight of its gradient.
-
-    A safe step is inversely proportional to the regressor's power. So the weight lets one step size
-    serve for any number of taps, and through a burst.
-    """
-    start, power = block.first + i * block.hop, zeros(work, 1)
-    limit = CLIP if net.columns else np.inf
+    """Write regressor i to work[to:] in standard units, padded with zeros, and return its power."""
+    start, centres, gains, limit = block.first + i * block.hop, net.centres, net.gains, net.clip
+    squares = zeros(work, 1)
     for j in range(0, block.width, lanes(work)):
-        deviation = load(block.line, start + j, 1) - load(work, net.centres + j, 1)
-        value = _clipped(deviation * load(work, net.gains + j, 1), limit)
+        deviation = load(block.line, start + j, 1) - load(work, centres + j, 1)
+        value = _clipped(deviation * load(work, gains + j, 1), limit)
         store(work, to + j, value)
-        power = fma(value, value, power)
-    return FULL_POWER / max(FULL_POWER, float(total(power))) if net.columns else 1.0
+        squares = fma(value, value, squares)
+    return float(total(squares))
+
+
+@inlined
+def can_slide(net: Any, work: Array, block: Block) -> bool:
+    """Whether, until the next revision, each standard regressor is the last one moved along by a sample."""
+    if block.hop != net.inputs or block.width < lanes(work) * net.inputs:  # with few taps it gains nothing
+        return False
+    oldest, newest, same = net.gains, net.gains + block.width - net.inputs, True
+    for c in range(net.inputs):
+        same &= work[np.uintp(oldest + c)] == work[np.uintp(newest + c)]
+    return same
+
+
+@inlined
+def slide(net: Any, work: Array, row: int, block: Block, i: int) -> float:
+    """Append sample i to standard regressor i − 1, at work[row:], and return the change in power."""
+    newest, change = block.first + i * block.hop + block.width - net.inputs, 0.0
+    for c in range(net.inputs):
+        deviation = block.line[np.uintp(newest + c)] - work[np.uintp(net.centres + c)]
+        entering = min(max(deviation * work[np.uintp(net.gains + c)], -net.clip), net.clip)
+        work[np.uintp(row + block.width + c)], leaving = entering, work[np.uintp(row + c)]
+        change += entering * entering - leaving * leaving
+    return change
+
+
+@inlined
+def gradient_weight(net: Any, power: float) -> float:
+    """A safe step falls with the regressor's power, so this lets one mu serve any taps, and bursts too."""
+    return FULL_POWER / power if net.columns and power > FULL_POWER else 1.0
 
 
 @inlined
@@ -75,34 +115,47 @@ def standard_target(net: Any, learned: Array, output: int, d: float) -> tuple[fl
 
 
 @inlined
-def observe(net: Any, learned: Array, work: Array, block: Block, i: int) -> None:
-    """Let sample i move the statistics."""
-    state = learned[net.statistics :]
-    newest, due = block.first + i * block.hop + block.width - net.inputs, state[WAIT] <= 1
+def observe(net: Any, learned: Array, work: Array, block: Block, i: int) -> bool:
+    """Let sample i move the statistics, and return whether they were revised."""
+    state = net.statistics
+    newest, fresh = (
+        block.first + i * block.hop + block.width - net.inputs,
+        learned[np.uintp(state + FRESH)] + 1,
+    )
+    learned[np.uintp(state + FRESH)], due = fresh, fresh >= learned[np.uintp(state + WAIT)]
     for c in range(net.columns):
         if c < net.inputs:
             value = block.line[np.uintp(newest + c)]
         else:
             value = block.d[np.uintp(i * block.outputs + c - net.inputs)]
-        at = HEADER + c * FIELDS
-        deviation, reach = value - state[np.uintp(at + MEAN)], state[np.uintp(at + REACH)]
-        if state[np.uintp(at + COUNT)]:
-            deviation = min(max(deviation, -reach), reach)
-            state[np.uintp(at + SUM)] += deviation
-            state[np.uintp(at + SQUARES)] += deviation * deviation
-            state[np.uintp(at + REACH)] = max(reach, GROWTH * abs(deviation))
-            due |= abs(deviation) > CLIP * state[np.uintp(at + SCALE)]
-        elif deviation * deviation > net.least_variance:
-            if not reach or abs(deviation) < reach:  # neither end of the least change is a spike
-                state[np.uintp(at + REACH)], state[np.uintp(at + ANCHOR)] = abs(deviation), value
-            state[np.uintp(at + MEAN)] = value
-            state[np.uintp(at + CHANGES)] += 1
-            due = True
-    state[FRESH] += 1
-    state[WAIT] -= 1
+        at = state + HEADER + c * FIELDS
+        deviation = value - learned[np.uintp(at + MEAN)]
+        if abs(deviation) >= learned[np.uintp(at + USUAL)]:
+            deviation, urgent = _unusual(learned[at:], value, net.tiny)
+            due |= urgent
+        learned[np.uintp(at + SUM)] += deviation
+        learned[np.uintp(at + SQUARES)] += deviation * deviation
     if due:
-        _revise(net, state)
+        _revise(net, learned[state:])
         spread(net, learned, work, block.width)
+    return bool(due)
+
+
+@inlined
+def _unusual(column: Array, value: float, tiny: float) -> tuple[float, bool]:
+    """The deviation that this value counts as, and whether it calls for a revision at once."""
+    deviation, reach = value - column[MEAN], column[REACH]
+    if column[COUNT]:
+        deviation = min(max(deviation, -reach), reach)
+        column[REACH] = max(reach, GROWTH * abs(deviation))
+        return deviation, abs(deviation) > CLIP * column[SCALE]
+    changed = deviation * deviation > tiny
+    if changed:
+        if not reach or abs(deviation) < reach:  # neither end of the least change is a spike
+            column[REACH], column[ANCHOR] = abs(deviation), value
+        column[MEAN] = value
+        column[CHANGES] += 1
+    return column.dtype.type(0), changed
 
 
 @kernel
@@ -112,7 +165,7 @@ def _revise(net: Any, state: Array) -> None:
         column = state[HEADER + c * FIELDS :]
         if column[COUNT]:
             column[COUNT] += fresh
-            if column[SQUARES] > net.least_variance:
+            if column[SQUARES] > net.tiny:
                 share = 1 / min(column[COUNT], MEMORY)
                 shift, kept = share * column[SUM], 1 - share * fresh
                 column[MEAN] += shift
@@ -127,6 +180,7 @@ def _revise(net: Any, state: Array) -> None:
             column[SCALE] = math.sqrt(column[VARIANCE] + offset * offset)
             column[GAIN] = 1 / column[SCALE]
             column[REACH] = max(column[REACH], GROWTH * column[SCALE])
+            column[USUAL] = min(column[REACH] / GROWTH, CLIP * column[SCALE])
             wait = min(wait, column[COUNT] / 4)
     state[FRESH], state[WAIT] = 0, wait
 

@@ -116,15 +116,22 @@ def project(work: Array, to: int, a: Matrix, addend: int, vector: int, rows: int
         _store_totals(work, to + i, values, addend + i, (s0, s1, s2, s3))
         i += ROWS
     while i < rows:
-        at, j, pairs = a.start + i * a.stride, 0, zeros(work, 2)
-        while j + across < columns:
-            pairs = fma(load(values, at + j, 2), load(work, vector + j, 2), pairs)
-            j += 2 * across
-        dot = total(pairs)
-        if j < columns:
-            dot += total(load(values, at + j, 1) * load(work, vector + j, 1))
-        work[np.uintp(to + i)] = values[np.uintp(addend + i)] + dot
+        product = dot(values, a.start + i * a.stride, work, vector, columns)
+        work[np.uintp(to + i)] = values[np.uintp(addend + i)] + product
         i += 1
+
+
+@inlined
+def dot(left: Array, left_start: int, right: Array, right_start: int, size: int) -> float:
+    j, across, even, odd = 0, lanes(left), zeros(left, 1), zeros(left, 1)
+    while j + across < size:
+        even = fma(load(left, left_start + j, 1), load(right, right_start + j, 1), even)
+        odd = fma(load(left, left_start + j + across, 1), load(right, right_start + j + across, 1), odd)
+        j += 2 * across
+    if j < size:
+        even = fma(load(left, left_start + j, 1), load(right, right_start + j, 1), even)
+    product: float = total(even + odd)
+    return product
 
 
 @intrinsic
@@ -148,3 +155,15 @@ def _store_totals(_: Any, out: Any, to: Any, addends: Any, at: Any, vectors: Any
         builder.store(builder.fadd(sums, addend), pointer(args[0], args[1]), align=1)
 
     return types.none(out, types.intp, addends, types.intp, vectors), emit
+
+
+@inlined
+def clear(values: Array, start: int, size: int) -> None:
+    for j in range(start, start + size, lanes(values)):
+        store(values, j, zeros(values, 1))
+
+
+@inlined
+def shrink(values: Array, start: int, size: int, keep: float) -> None:
+    for j in range(start, start + size, lanes(values)):
+        store(values, j, keep * load(values, j, 1))

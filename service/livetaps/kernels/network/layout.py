@@ -1,0 +1,99 @@
+"""Where a network's numbers lie, and how samples enter and leave it.
+
+The first layer's weights have a row for the biases and then one for each element of the regressor. The
+later layers' have a row for each unit, so that a layer with a single output wastes no lanes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from livetaps.kernels.block import Block
+from livetaps.kernels.elementary import Lanes, formula, where
+from livetaps.kernels.jit import Array, inlined
+from livetaps.kernels.network import standardise
+from livetaps.kernels.network.matrices import clear
+from livetaps.kernels.network.standardise import gradient_weight, observe, spread, standard_target
+from livetaps.kernels.simd import lanes, load, store
+
+_LAYER = [
+    ("units", np.intp),
+    ("padded", np.intp),  # the units, in whole registers
+    ("activation", np.intp),
+    # In `learned`:
+    ("biases", np.intp),
+    ("weights", np.intp),
+    ("stride", np.intp),
+    # In `work`, padded to WIDE registers:
+    ("outputs", np.intp),
+    ("deltas", np.intp),
+    ("live", np.intp),  # 1 for each unit: it masks the padding, which would otherwise learn
+]
+_NETWORK = [
+    ("leak", np.float64),
+    ("batch", np.intp),
+    ("direct", np.bool_),  # each sample's gradient goes straight into the weights, as plain descent
+    ("group", np.intp),
+    # In `learned`, which starts with all the weights:
+    ("size", np.intp),  # of those. Unless `direct`, the batch's summed descent follows, laid out alike
+    ("filled", np.intp),  # how many samples are in that sum
+    # In `work`, with a row for each sample of the group:
+    ("regressors", np.intp),
+    ("regressor_stride", np.intp),
+    ("sums", np.intp),  # the first layer's a
+    ("pending", np.intp),  # and its δ
+    ("span", np.intp),  # the stride of those two
+    ("targets", np.intp),
+    ("scales", np.intp),
+    ("rates", np.intp),  # the weight of each gradient, times mu if `direct`
+    ("ones", np.intp),
+    ("products", np.intp),
+    ("cleared", np.intp),  # `work` must start as zeros up to here
+]
+# A record for each layer. What concerns the whole network is read from the first.
+SETUP = np.dtype(_LAYER + _NETWORK + standardise.SETUP, align=True)
+
+
+@formula
+def _flushed(w: Lanes, least: Lanes) -> Lanes:
+    return where(w.call("fabs") < least, w.like(0), w)
+
+
+@inlined
+def prepare(setup: Array, learned: Array, work: Array, block: Block) -> None:
+    net = setup[0]
+    if net.leak:  # weights that decay into denormals would stick there, which is slow
+        for j in range(0, net.size, lanes(learned)):
+            store(learned, j, _flushed(load(learned, j, 1), net.tiny))
+    clear(work, np.intp(0), net.cleared)
+    spread(net, learned, work, block.width)
+    for depth in range(setup.size):
+        live = setup[np.uintp(depth)].live
+        for j in range(live, live + setup[np.uintp(depth)].units):
+            work[np.uintp(j)] = 1
+
+
+@inlined
+def admit(net: Any, learned: Array, work: Array, block: Block, i: int, s: int, power: float) -> bool:
+    """Lay out in row s all of sample i but its regressor, which has this power. y starts as the centre.
+
+    It returns whether the standard units have changed for the samples after it.
+    """
+    share = gradient_weight(net, power)
+    mu = block.mu[np.uintp(i)]
+    work[np.uintp(net.rates + s)] = share * mu if net.direct else share
+    for o in range(block.outputs):
+        at, sample = s * block.outputs + o, np.uintp(i * block.outputs + o)
+        target, centre, scale = standard_target(net, learned, o, block.d[sample])
+        work[np.uintp(net.targets + at)], work[np.uintp(net.scales + at)] = target, scale
+        block.y[sample] = centre
+    return observe(net, learned, work, block, i) if net.columns and mu else False
+
+
+@inlined
+def answer(net: Any, work: Array, block: Block, i: int, s: int, o: int, output: float) -> float:
+    """Finish y for output o of the sample that `admit` laid out, and return its error times its rate."""
+    at = s * block.outputs + o
+    block.y[np.uintp(i * block.outputs + o)] += work[np.uintp(net.scales + at)] * output
+    error: float = work[np.uintp(net.targets + at)] - output
+    return error * work[np.uintp(net.rates + s)]
