@@ -41,7 +41,11 @@ class Expired(Refused):
 
 
 class Diverged(Refused):
+    """With `on_divergence="stop"`. `y` and `e` hold the results of the samples that the call did take."""
+
     code = "diverged"
+    y: Any = None
+    e: Any = None
 
 
 class FilterWarning(UserWarning):

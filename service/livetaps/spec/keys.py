@@ -29,6 +29,9 @@ KEYS: dict[str, Key] = {
     "delay": Key(Integer(-MOST_DELAY, MOST_DELAY), 0, "samples by which x is held back; negative holds d"),
     "predict": Key(Integer(1, MOST_DELAY), None, "there is no x: the input is d, this many samples earlier"),
     "rate": Key(Number(above=True), None, "samples a second"),
+    "on_divergence": Key(
+        Choice(("recover", "stop", "ignore")), "recover", "what to do if the filter blows up"
+    ),
     "hidden": Key(Several(Integer(1, MOST_COLUMNS), 256), [16], "the widths of the hidden layers"),
     "activation": Key(
         Several(Choice(ACTIVATIONS), 257), None, "tanh by default; for all hidden layers, or for each layer"
@@ -38,7 +41,7 @@ KEYS: dict[str, Key] = {
     "normalize": Key(Flag(), True, "standardise the inputs and d by running statistics"),
     "seed": Key(Integer(0, 2**63 - 1), 0, "draws the first weights"),
 }
-_COMMON = ("taps", "inputs", "outputs", "dtype", "delay", "predict", "rate")
+_COMMON = ("taps", "inputs", "outputs", "dtype", "delay", "predict", "rate", "on_divergence")
 
 
 def limit_weights(count: int) -> None:

@@ -1,0 +1,280 @@
+"""`Filter`: an adaptive filter in this process."""
+
+import copy
+import os
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from livetaps import saved
+from livetaps.errors import Diverged, FilterWarning, Refused
+from livetaps.files import replacing
+from livetaps.filter import snapshot
+from livetaps.filter.design import design_for
+from livetaps.filter.stats import read_stats
+from livetaps.kernels import pipeline, schedules
+from livetaps.kernels.state import Scratch, State
+from livetaps.samples import Array, numbers
+from livetaps.spec import KEYS, Spec, resolve
+from livetaps.spec.kinds import Flag, Integer
+
+MOST_FORECAST = 100_000
+_ONE_NUMBER = frozenset((float, np.float64, np.float32))
+_empty = np.empty
+_CHANGING = ("progress", "held", "line", "sums", "learned", "candidate", "good")
+
+
+def _warn(event: str, at: int, message: str) -> None:
+    warnings.warn(message, FilterWarning, stacklevel=4)
+
+
+class Filter:
+    """An adaptive filter, defined by the keys of a spec.
+
+    >>> f = Filter("lms", taps=2, mu=0.1)
+    >>> y, e = f.process([1, 2, 3], [1, 0, 2])
+    >>> f.weights.round(3)
+    array([0.618, 0.352])
+    """
+
+    def __init__(self, algorithm: str | None = None, **keys: Any) -> None:
+        self._spec = resolve({"algorithm": algorithm} | keys)
+        self._design = design_for(self._spec)
+        self._lock = threading.RLock()  # kernels run without the GIL
+        self._state = self._first_state()
+        self._run = self._run_or_stop if self._spec["on_divergence"] == "stop" else self._design.process
+        self.on_event: Callable[[str, int, str], None] = _warn
+        """Called with an event's name, its sample and a sentence. By default it gives a `FilterWarning`."""
+
+    def process(self, x: Any = None, d: Any = None) -> tuple[Any, Any]:
+        """Filter x, and adapt towards d. Gives the output y, and e = d − y from before each update.
+
+        Without d nothing adapts, and e is NaN.
+        """
+        design = self._design
+        shapes = design.shapes
+        if type(x) in _ONE_NUMBER and type(d) in _ONE_NUMBER and shapes.plain:
+            values, scratch, one_x, one_d, y, e = design.per_thread.one
+            values[0], values[1] = x, d
+            with self._lock:
+                if news := self._run(self._state, scratch, one_x, one_d, y, e):
+                    results = values[2], values[3]
+                    self._tell(news)
+                    return results
+            return values[2], values[3]
+        x, d, shape = shapes.flatten(x, d)
+        y, e = self.process_flat(x, d)
+        return (y, e) if len(shape) == 1 else (y.reshape(shape)[()], e.reshape(shape)[()])
+
+    def process_flat(self, x: Array, d: Array) -> tuple[Array, Array]:
+        """`process` for arrays as `Shapes.flatten` gives them. It checks nothing."""
+        design = self._design
+        shapes = design.shapes
+        if shapes.plain:
+            size = len(x)
+        else:
+            x = d if shapes.predicts else x
+            size = len(x) // shapes.inputs * shapes.outputs
+        y, e = _empty(size, shapes.dtype), _empty(size, shapes.dtype)
+        with self._lock:
+            if news := self._run(self._state, design.per_thread.scratch, x, d, y, e):
+                self._tell(news)
+        return y, e
+
+    def forecast(self, steps: int = 1) -> Array:
+        """With `predict`: the next values of d. Beyond `predict` steps, it builds on its own forecasts."""
+        if not self._spec["predict"]:
+            raise Refused("forecast needs a filter with predict, such as predict=1")
+        steps = Integer(1, MOST_FORECAST).check("steps", steps)
+        design, shapes = self._design, self._design.shapes
+        state = self._copy_of_state()
+        y = np.empty((steps, shapes.outputs), shapes.dtype)
+        unknown, e = np.zeros_like(y[0]), np.empty_like(y[0])
+        for row in y:
+            place = state.progress["cursor"][0]
+            design.process(state, design.per_thread.scratch, unknown, shapes.nothing, row, e)
+            state.held[place : place + row.size] = row
+        return y.reshape(steps, *shapes.d_row)
+
+    def set(self, **changes: Any) -> None:
+        """Change any of `mu` (its schedule starts afresh), `frozen`, `weights` and `offset`."""
+        self.apply(self.checked(changes))
+
+    def checked(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The changes in the form that `apply` takes, or a refusal."""
+        parts = self._design.rule.parts(self._state.learned)
+        allowed = ["mu", "frozen", "weights", *(["offset"] if "offset" in parts else [])]
+        checked: dict[str, Any] = {}
+        for name, value in changes.items():
+            if name not in allowed:
+                raise Refused(f"{name} cannot be set on this filter; what can: {', '.join(allowed)}")
+            if value is None:
+                continue
+            if name in parts:
+                checked[name] = self._checked_part(name, value)
+            else:
+                checked[name] = (KEYS[name].kind if name == "mu" else Flag()).check(name, value)
+        return checked
+
+    def apply(self, changes: Mapping[str, Any]) -> None:
+        with self._lock:
+            state, rule = self._state, self._design.rule
+            now = state.progress[0]
+            state.learned[:] = self._sound_weights()
+            if "mu" in changes:
+                self._spec = self._spec | {"mu": changes["mu"]}
+                self._state = state._replace(schedule=schedules.encode(changes["mu"]))
+                now["adapted"] %= rule.batch
+                now["caution"], now["patience"], now["ceiling"] = 0, 0, np.inf
+            if "frozen" in changes:
+                now["frozen"] = changes["frozen"]
+            for name in changes.keys() & {"weights", "offset"}:
+                for target in (state.learned, state.candidate, state.good):
+                    snapshot.scatter(changes[name].ravel(), rule.parts(target)[name])
+                now["given"] = True
+            now["stopped"] &= not changes
+
+    def reset(self) -> None:
+        """Forget the weights and the signals, and start the schedule again. The counters and `frozen` stay."""
+        with self._lock:
+            before, self._state = self._state, self._first_state()
+            for name in ("count", "skipped", "divergences", "frozen"):
+                self._state.progress[name] = before.progress[name]
+
+    @property
+    def weights(self) -> Array:
+        return self._part("weights")
+
+    @property
+    def offset(self) -> Any:
+        """The constant that a linear filter with `bias` has learned, for each output. Otherwise None."""
+        return self._part("offset")[()] if "offset" in self._design.rule.parts(self._state.learned) else None
+
+    @property
+    def count(self) -> int:
+        """The samples taken so far."""
+        return int(self._state.progress["count"][0])
+
+    @property
+    def spec(self) -> Spec:
+        """With the defaults filled in."""
+        return copy.deepcopy(self._spec)
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        design, nothing = self._design, self._design.shapes.nothing
+        with self._lock:
+            scratch = design.per_thread.scratch
+            design.process(self._state, scratch, nothing, nothing, nothing, nothing)
+            return read_stats(self._state) | {"mu": float(scratch.mu[0])}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all that is needed to carry on exactly."""
+        with replacing(path) as draft:
+            draft.write_bytes(self.to_bytes())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        try:
+            return cls.from_bytes(Path(path).read_bytes())
+        except Refused as error:
+            raise Refused(f"cannot load {path}: {error}") from None
+
+    def to_bytes(self) -> bytes:
+        """What `save` writes."""
+        with self._lock:
+            return saved.pack(
+                {"spec": self._spec} | snapshot.export(self._design, self._state, self._sound_weights())
+            )
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        contents = saved.unpack(data)
+        try:
+            loaded = cls(**contents["spec"])
+            snapshot.restore(loaded._design, loaded._state, contents)
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            raise Refused(f"its contents do not make a filter ({error})") from None
+        return loaded
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that `copy` and process pools get a filter of their own, with no address from this process."""
+        return self.from_bytes, (self.to_bytes(),)
+
+    def __repr__(self) -> str:
+        keys = (f"{k}={v!r}" for k, v in self._spec.items() if k in KEYS and v != KEYS[k].default)
+        return f"Filter({self._spec['algorithm']!r}, {', '.join(keys)})"
+
+    def _first_state(self) -> State:
+        state = self._design.new_state(schedules.encode(self._spec["mu"]))
+        self._design.rule.start(state.learned)
+        state.candidate[:] = state.good[:] = state.learned
+        return state
+
+    def _copy_of_state(self) -> State:
+        with self._lock:
+            state = self._design.new_state(self._state.schedule)
+            for name in _CHANGING:
+                getattr(state, name)[:] = getattr(self._state, name)
+            return state
+
+    def _sound_weights(self) -> Array:
+        """The last update may have overflowed, which the guard learns only from the next sample."""
+        state = self._state
+        sound = self._spec["on_divergence"] == "ignore" or np.isfinite(state.learned).all()
+        return state.learned if sound else state.good
+
+    def _shape_of(self, part: str) -> tuple[int, ...]:
+        return self._design.rule.weights_shape if part == "weights" else self._design.shapes.d_row
+
+    def _part(self, name: str) -> Array:
+        with self._lock:
+            views = self._design.rule.parts(self._sound_weights())[name]
+            return snapshot.gathered(views).reshape(self._shape_of(name))
+
+    def _checked_part(self, name: str, value: Any) -> Array:
+        array, shape = numbers(name, value, self._design.shapes.dtype), self._shape_of(name)
+        if array.shape != shape and array.shape != (int(np.prod(shape)),):
+            raise Refused(f"{name} has shape {array.shape}, but this filter's has shape {shape}")
+        if not np.isfinite(array).all():
+            raise Refused(f"{name} must be finite, but holds NaN or infinity")
+        return array
+
+    def _run_or_stop(self, state: State, scratch: Scratch, x: Array, d: Array, y: Array, e: Array) -> int:
+        """The kernel cannot take samples back, so after a divergence the call is run again up to it."""
+        design, shapes, taken = self._design, self._design.shapes, 0
+        if not state.progress["stopped"][0]:
+            trial, start = self._copy_of_state(), self.count
+            news: int = design.process(trial, scratch, x, d, y, e)
+            if not news & pipeline.DIVERGED:
+                self._state = trial
+                return news
+            at = int(trial.progress["diverged_at"][0])
+            taken = (at - start) * shapes.outputs
+            design.process(state, scratch, x, d, y[:taken], e[:taken])
+            state.learned[:] = state.candidate[:] = state.good
+            now = state.progress[0]
+            now["stopped"], now["diverged_at"], now["strikes"] = True, at, 0
+            now["divergences"] += 1
+        error = Diverged(
+            f"the filter diverged at sample {self.count:,} and has stopped, with its last good weights; "
+            "set a smaller mu, or reset it, to carry on",
+            count=self.count,
+        )
+        error.y, error.e = (results[:taken].reshape(-1, *shapes.d_row).copy() for results in (y, e))
+        raise error
+
+    def _tell(self, news: int) -> None:
+        if news & pipeline.DIVERGED:
+            at = int(self._state.progress["diverged_at"][0])
+            message = f"the filter diverged at sample {at:,} and went back to its last good weights"
+            self.on_event("diverged", at, f"{message}; its step is now {self.stats['mu']:.3g}")
+        if news & pipeline.MOSTLY_SKIPPED:
+            message = "most recent samples were skipped, because x or d was NaN or infinite"
+            self.on_event(
+                "skipped", self.count, f"{message} ({self.stats['skipped']:,} of {self.count:,} in all)"
+            )

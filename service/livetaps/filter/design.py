@@ -1,0 +1,103 @@
+"""All that follows from a spec and can be shared by the filters that have it: kernels, sizes, scratch."""
+
+import threading
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from livetaps.filter.compiling import kernels_for
+from livetaps.kernels import guard, levels
+from livetaps.kernels.block import SLACK, aligned_zeros
+from livetaps.kernels.jit import Array
+from livetaps.kernels.state import PLAN, PROGRESS, Scratch, State
+from livetaps.rules import rule_for
+from livetaps.samples import Shapes
+from livetaps.spec import KEYS, Spec
+
+_MOST_AT_ONCE = 1 << 18  # values of x or d in one block
+
+
+class PerThread(threading.local):
+    def __init__(self, dtype: np.dtype[Any], rows: int, targets: int, work: int) -> None:
+        steps = aligned_zeros(rows, np.finfo(dtype).dtype)
+        self.scratch = Scratch(
+            np.zeros(rows, bool), steps, aligned_zeros(targets, dtype), aligned_zeros(work, dtype)
+        )
+        # A single x, d, y and e, for calls that would otherwise be mostly allocation.
+        values = np.zeros(4, dtype)
+        self.one: tuple[Any, ...] = (
+            values.data if dtype.kind == "f" else values,
+            self.scratch,
+            *np.split(values, 4),
+        )
+
+
+_per_thread: WeakValueDictionary[tuple[Any, ...], PerThread] = WeakValueDictionary()
+
+
+class Design:
+    def __init__(self, spec: Spec) -> None:
+        self.rule = rule = rule_for(spec)
+        self.shapes = Shapes(spec)
+        dtype = rule.dtype
+        self.wide = np.result_type(dtype, np.float64)
+        rows = min(rule.period, max(1, _MOST_AT_ONCE // max(rule.inputs, rule.outputs)))
+        self.history = slice(SLACK, SLACK + rule.width)
+        self.line_size = 2 * SLACK + rule.width + max(rows, rule.taps) * rule.inputs
+        lag = spec["predict"] or spec["delay"]
+        self.held_size = abs(lag) * (rule.outputs if lag < 0 else rule.inputs)
+
+        process, adapt = kernels_for(rule)
+        self.process = process.call
+        self.setup = rule.setup.view(np.uint8)
+        self.plan = np.zeros(1, PLAN)
+        plan = {
+            "adapt": adapt.address,
+            "taps": rule.taps,
+            "inputs": rule.inputs,
+            "outputs": rule.outputs,
+            "batch": rule.batch,
+            "period": rule.period,
+            "rows": rows,
+            "on_divergence": KEYS["on_divergence"].kind.options.index(spec["on_divergence"]),  # type: ignore[attr-defined]
+            "largest": 1e140 if np.finfo(dtype).bits == 64 else 1e15,
+            "eps": spec.get("eps") or 0.0,
+            "follows": rule.normalised and spec["eps"] is None,
+            "holds_d": lag < 0,
+            "stability": guard.ABSOLUTE
+            if rule.normalised
+            else guard.BY_POWER
+            if "hidden" not in spec
+            else guard.UNKNOWN,
+            "constant_power": spec.get("leak", 0) + (spec.get("bias", False) and not rule.normalised),
+        }
+        self.plan[0] = tuple(plan[name] for name in PLAN.names or ())
+
+        # One more row of d is where the guard tries the good weights.
+        sizes = (1 << (size - 1).bit_length() for size in (rows, (rows + 1) * rule.outputs, rule.work + 1))
+        needs = (dtype, *sizes)
+        self.per_thread = _per_thread.get(needs) or _per_thread.setdefault(needs, PerThread(*needs))
+
+    def new_state(self, schedule: Array) -> State:
+        """The state before the first sample, but for the rule's `start`."""
+        dtype, size = self.rule.dtype, self.rule.size
+        progress = np.zeros(1, PROGRESS)
+        progress["end"], progress["period_end"], progress["ceiling"] = (
+            self.history.stop,
+            levels.FIRST_PERIOD,
+            np.inf,
+        )
+        held, line = np.zeros(self.held_size, dtype), np.zeros(self.line_size, dtype)
+        sums = np.zeros(3 * self.rule.outputs, self.wide)
+        learned, candidate, good = (aligned_zeros(size, dtype) for _ in range(3))
+        return State(self.plan, progress, self.setup, schedule, held, line, sums, learned, candidate, good)
+
+
+_designs: WeakValueDictionary[str, Design] = WeakValueDictionary()
+
+
+def design_for(spec: Spec) -> Design:
+    """It compiles the kernels that it needs, unless they are in the cache."""
+    key = repr(spec | {"mu": None})
+    return _designs.get(key) or _designs.setdefault(key, Design(spec))

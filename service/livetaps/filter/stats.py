@@ -1,0 +1,31 @@
+"""A filter's recent performance, read from its state."""
+
+import math
+from typing import Any
+
+from livetaps.kernels.state import D_SUM, E_SUM, PROGRESS, State
+
+
+def read_stats(state: State) -> dict[str, Any]:
+    """Errors are over the last whole period and the present one. What is not known is None."""
+    now = dict(zip(PROGRESS.names or (), state.progress[0].item(), strict=True))
+    outputs = state.sums.size // 3
+
+    def spread(squares: float, row: int) -> float:
+        sums = state.sums[row * outputs : (row + 1) * outputs].tolist()
+        return float(squares - sum(abs(total) * abs(total) for total in sums) / max(now["measured"], 1))
+
+    values = (now["measured"] + now["last_measured"]) * outputs
+    mse = (now["e_energy"] + now["last_e_energy"]) / values if values else math.nan
+    d_spread = now["last_d_spread"] + spread(now["d_spread"], D_SUM)
+    e_spread = now["last_e_spread"] + spread(now["e_energy"], E_SUM)
+    known = d_spread > 0 and math.isfinite(e_spread)
+    return {
+        "count": now["count"],
+        "mse": mse if math.isfinite(mse) else None,
+        # Rounding leaves nothing to measure beyond 320 dB.
+        "reduction_db": -10 * math.log10(max(e_spread / d_spread, 1e-32)) if known else None,
+        "skipped": now["skipped"],
+        "frozen": now["frozen"],
+        "divergences": now["divergences"],
+    }

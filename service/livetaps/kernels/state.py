@@ -1,0 +1,140 @@
+"""All that the pipeline is given: a filter's state, and scratch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from livetaps.kernels.jit import Array, inlined, kernel, summing
+
+RECOVER, STOP, IGNORE = range(3)
+
+PLAN = np.dtype(
+    [
+        ("adapt", "i8"),  # the address of the rule's kernel
+        ("taps", "i8"),
+        ("inputs", "i8"),
+        ("outputs", "i8"),
+        ("batch", "i8"),
+        ("period", "i8"),
+        ("rows", "i8"),  # the most samples that go to the rule at once
+        ("on_divergence", "i8"),
+        ("largest", "f8"),  # samples beyond this size count as infinite, so that sums of squares stay finite
+        ("eps", "f8"),  # unless it follows the signal
+        ("follows", "?"),
+        ("holds_d", "?"),  # the delay is negative
+        ("stability", "i8"),  # see `guard`
+        ("constant_power", "f8"),  # what bias and leak add to ‖u‖² in the limit on the step
+    ],
+    align=True,
+)
+"""Constants that follow from the spec."""
+
+PROGRESS = np.dtype(
+    [
+        ("count", "i8"),
+        ("skipped", "i8"),
+        ("divergences", "i8"),
+        ("frozen", "?"),
+        ("adapted", "i8"),  # samples learned from since the schedule was set
+        # The intake
+        ("end", "i8"),  # where the next sample goes in the line
+        ("cursor", "i8"),  # and in the delay
+        ("missing_run", "i8"),  # missing x in a row
+        ("tainted", "i8"),  # samples still to skip because of them
+        # The present period
+        ("age", "i8"),  # samples since the last reset, from which periods are counted
+        ("period_start", "i8"),
+        ("period_end", "i8"),
+        ("period_skipped", "i8"),
+        ("x_energy", "f8"),
+        ("d_energy", "f8"),
+        ("d_spread", "f8"),  # the sum of squares about the last period's mean
+        ("e_energy", "f8"),
+        ("measured", "i8"),  # samples in the three sums above
+        # The last period with a measurement, likewise
+        ("last_d_energy", "f8"),
+        ("last_d_spread", "f8"),
+        ("last_e_energy", "f8"),
+        ("last_e_spread", "f8"),
+        ("last_measured", "i8"),
+        ("told_of_skips", "?"),
+        # Powers of the last two periods, and the levels that have lasted for three
+        ("x_power_1", "f8"),
+        ("x_power_2", "f8"),
+        ("x_lasting", "f8"),
+        ("x_level", "f8"),
+        ("d_power_1", "f8"),
+        ("d_power_2", "f8"),
+        ("d_level", "f8"),
+        ("given", "?"),  # the user set the weights, and they have not yet been judged over a period
+        ("excused", "f8"),  # e's energy in this period when the weights were last discarded
+        # The guard
+        ("peak", "f8"),
+        ("strikes", "i8"),
+        ("suspected", "?"),
+        ("diverged_at", "i8"),
+        ("stopped", "?"),
+        ("caution", "i8"),  # calm periods to wait before the step is free again
+        ("patience", "i8"),  # what `caution` starts from
+        ("restrained", "?"),
+        ("ceiling", "f8"),
+    ],
+    align=True,
+)
+"""The scalars that change."""
+
+D_CENTRE, D_SUM, E_SUM = range(3)  # the rows of `sums`
+
+
+class State(NamedTuple):
+    """Every array is flat."""
+
+    plan: Array
+    progress: Array
+    setup: Array  # the rule's, as bytes
+    schedule: Array
+    held: Array  # the delay: a ring of samples as they came
+    line: Array  # the recent inputs
+    sums: Array  # for each output
+    learned: Array
+    candidate: Array  # `learned` when this period began
+    good: Array  # the last candidate that went through a period unharmed
+
+
+class Scratch(NamedTuple):
+    live: Array  # whether each sample can be learned from
+    mu: Array
+    d: Array
+    work: Array
+
+
+@inlined
+def power(value: complex) -> float:
+    return (value * value.conjugate()).real
+
+
+@inlined
+def at(index: int) -> np.uintp:
+    """An index known not to be negative, which spares the wrap-around that would stop vectorising."""
+    return np.uintp(index)
+
+
+@kernel
+def copy(source: Array, start: int, target: Array, to: int, count: int) -> None:
+    """Forwards, so the two may overlap if `to` is the lower."""
+    for i in range(count):
+        target[at(to + i)] = source[at(start + i)]
+
+
+@kernel
+def fill(target: Array, start: int, count: int, value: float) -> None:
+    for i in range(count):
+        target[at(start + i)] = value
+
+
+@summing
+def energy(values: Array, start: int, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += power(values[at(start + i)])
+    return total

@@ -1,0 +1,86 @@
+"""The shapes of x, d, y and e: from what users pass to the flat arrays that filters and messages hold."""
+
+from typing import Any
+
+import numpy as np
+
+from livetaps.errors import Refused
+from livetaps.spec import Spec
+
+Array = np.ndarray[Any, Any]
+Shape = tuple[int, ...]
+
+
+def numbers(name: str, values: Any, dtype: np.dtype[Any]) -> Array:
+    """`values` as a contiguous array of the dtype, copied only if need be."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise Refused(f"{name} must be an array of numbers, but its rows differ in length") from None
+    if array.dtype.kind not in "biufc":
+        held = "text" if array.dtype.kind in "SUT" else "other things"
+        raise Refused(f"{name} must hold numbers (NaN for a missing one), but it holds {held}")
+    if array.dtype.kind == "c" and dtype.kind != "c":
+        raise Refused(f"{name} is complex, but the filter's dtype is {dtype.name}")
+    if type(values) is not np.ndarray and hasattr(values, "filled"):  # a masked array
+        array = values.astype(dtype).filled(np.nan)
+    if array.dtype.itemsize > dtype.itemsize:
+        with np.errstate(over="ignore"):  # what overflows is infinite, and so missing
+            return array.astype(dtype, order="C")
+    return np.asarray(array, dtype, order="C")
+
+
+class Shapes:
+    """The shapes that one spec takes and gives."""
+
+    __slots__ = ("d_row", "dtype", "inputs", "nothing", "outputs", "plain", "predicts", "x_row")
+
+    def __init__(self, spec: Spec) -> None:
+        self.dtype: np.dtype[Any] = np.dtype(spec["dtype"])
+        self.inputs: int = spec["inputs"]  # values in one sample of x
+        self.outputs: int = spec["outputs"]
+        self.x_row: Shape = (self.inputs,) if self.inputs > 1 else ()
+        self.d_row: Shape = (self.outputs,) if self.outputs > 1 else ()
+        self.predicts = bool(spec["predict"])
+        self.plain = not (self.x_row or self.d_row or self.predicts)
+        self.nothing: Array = np.empty(0, self.dtype)
+
+    def flatten(self, x: Any, d: Any) -> tuple[Array, Array, Shape]:
+        """x and d as flat, contiguous arrays (empty if left out), and the shape that y and e will have."""
+        if (
+            self.plain
+            and type(x) is type(d) is np.ndarray
+            and x.dtype is d.dtype is self.dtype
+            and len(shape := x.shape) == 1
+            and shape == d.shape
+        ):
+            return x.ravel(), d.ravel(), shape
+        self.require(x is not None, d is not None)
+        x_flat, x_time = self._flat("x", x, self.x_row, "inputs")
+        d_flat, d_time = self._flat("d", d, self.d_row, "outputs")
+        if x is not None and d is not None and x_time != d_time:
+            x_count, d_count = (f"{t[0]:,}" if t else "one, with no time axis" for t in (x_time, d_time))
+            raise Refused(
+                f"x and d must have the same number of samples, but x has {x_count} and d has {d_count}"
+            )
+        return x_flat, d_flat, (d_time if x is None else x_time) + self.d_row
+
+    def require(self, has_x: bool, has_d: bool) -> None:
+        if self.predicts and (has_x or not has_d):
+            raise Refused("with predict the input is d itself: give d alone, as in process(d=d)")
+        if not self.predicts and not has_x:
+            raise Refused("x is missing: only a filter with predict takes d alone")
+
+    def _flat(self, name: str, values: Any, row: Shape, key: str) -> tuple[Array, Shape]:
+        if values is None:
+            return self.nothing, ()
+        array = numbers(name, values, self.dtype)
+        shape = array.shape
+        if shape == row:
+            return array.ravel(), ()
+        if shape and (shape[1:] in (row, row or (1,)) or shape == (0,)):
+            return array.ravel(), shape[:1]
+        wanted = f"(n, {row[0]}), or {row} for one sample" if row else "(n,), or be one number"
+        raise Refused(
+            f"{name} has shape {shape}, but with {key}={row[0] if row else 1} it must have shape {wanted}"
+        )
