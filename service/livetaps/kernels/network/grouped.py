@@ -33,7 +33,7 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     while start < block.mu.size:
         count = min(net.group, block.mu.size - start)
         if not net.direct:
-            count = min(count, net.batch - int(learned[net.filled]))
+            count = min(count, max(net.batch - int(learned[net.filled]), 1))
         for s in range(count):
             row = net.regressors + s * rows.stride
             power = standard_regressor(net, work, row, block, start + s)
@@ -68,7 +68,7 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
             )
             if not net.direct:
                 learned[net.filled] += taught
-                if learned[net.filled] == net.batch:
+                if learned[net.filled] >= net.batch:
                     _step(net, learned, mu)
         start += count
 
