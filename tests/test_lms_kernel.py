@@ -8,7 +8,7 @@ from itertools import cycle
 import numpy as np
 import pytest
 
-from livetaps.kernels.block import Block, adapt_types, aligned_zeros
+from livetaps.kernels.block import SLACK, Block, adapt_types, aligned_zeros
 from livetaps.kernels.jit import compiled
 from livetaps.rules import rule_for
 
@@ -31,7 +31,7 @@ def textbook(spec, x, d, mu, eps):
 
 
 def adapted(spec, x, d, mu, eps, cuts=(), start=0.0):
-    """The same from the kernel. Its scratch is NaN, and the line has no slack."""
+    """The same from the kernel. Its scratch is NaN, and the line's slack is huge."""
     rule = rule_for(spec)
     adapt = compiled(rule.adapt, *adapt_types(rule.setup.dtype, rule.dtype)).call
     learned, work = aligned_zeros(rule.size, rule.dtype), aligned_zeros(rule.work, rule.dtype)
@@ -39,11 +39,12 @@ def adapted(spec, x, d, mu, eps, cuts=(), start=0.0):
     parts["weights"][0][:] = start
     history = np.concatenate([np.zeros((rule.taps - 1, rule.inputs), x.dtype), x])
     y, at, lengths = np.full_like(d, np.nan), 0, cycle([*cuts, rule.period])
+    huge = np.finfo(rule.dtype).max ** 0.45
     while at < len(d):
         span = slice(at, at + min(next(lengths), rule.period))
-        line = history[at : span.stop + rule.taps - 1].ravel()
+        line = np.pad(history[at : span.stop + rule.taps - 1].ravel(), SLACK, constant_values=huge)
         work[:] = np.nan
-        shape = (0, rule.inputs, rule.width, rule.outputs)
+        shape = (SLACK, rule.inputs, rule.width, rule.outputs)
         adapt(rule.setup, learned, work, Block(line, *shape, eps, mu[span], d[span].ravel(), y[span].ravel()))
         at = span.stop
     return y, np.hstack([part.reshape(rule.outputs, -1) for (part,) in parts.values()])
@@ -72,8 +73,9 @@ def assert_agrees(spec, x, d, mu, eps, tolerance=1e-9):
 
 
 SHAPES = [
-    *({"taps": taps} for taps in (1, 3, 16, 33, 100, 600, 1000, 2048)),
+    *({"taps": taps} for taps in (1, 3, 8, 16, 17, 33, 100, 600, 1000, 2048)),
     {"taps": 1, "inputs": 37, "outputs": 2, "bias": True, "leak": 0.01},
+    {"taps": 3, "inputs": 2, "outputs": 3, "bias": True, "leak": 0.01},
     {"taps": 40, "inputs": 3, "outputs": 2, "bias": True, "leak": 0.01},
     {"taps": 700, "inputs": 2, "outputs": 3, "bias": True, "leak": 0.001},
     {"taps": 20, "algorithm": "lms", "bias": True, "leak": 0.5},
@@ -142,7 +144,7 @@ def test_zero_steps_change_nothing(shape):
 
 
 @pytest.mark.parametrize("cuts", [(), (1,) * 3000])
-@pytest.mark.parametrize("shape", [{"taps": 32}, {"taps": 1, "inputs": 40}], ids=str)
+@pytest.mark.parametrize("shape", [{"taps": 3}, {"taps": 32}, {"taps": 1, "inputs": 40}], ids=str)
 def test_leaky_weights_reach_zero(shape, cuts):
     spec = PLAIN | shape | {"algorithm": "lms", "leak": 0.6}
     x, d, mu = signals(spec, 3000)

@@ -86,6 +86,27 @@ def add_correlation(work: Array, out: int, size: int, a: int, count: int, x: int
 
 
 @kernel
+def add_short_correlation(work: Array, out: int, size: int, a: int, x: int) -> None:
+    """The same where `a` is one tile. Two tiles of `out` at a time share its factors, which saves loads."""
+    step, tile = lanes(work), TILE * lanes(work)
+    paired = size & -2 * tile
+    for i in range(0, paired, 2 * tile):
+        low, high = load(work, out + i, TILE), load(work, out + i + tile, TILE)
+        for phase in range(step):
+            window = load(work, x + i + phase, TILE)
+            for j in range(phase, phase + tile, step):
+                low = fma(work[uintp(a + j)].conjugate(), window, low)
+                window = advance(window, load(work, x + i + j + tile, 1))
+            for j in range(phase, phase + tile, step):
+                high = fma(work[uintp(a + j)].conjugate(), window, high)
+                window = advance(window, load(work, x + i + j + 2 * tile, 1))
+        store(work, out + i, low)
+        store(work, out + i + tile, high)
+    if paired < size:
+        add_to(work, out + paired, correlate(work, a, tile, x + paired))
+
+
+@kernel
 def sum_lines(work: Array, x: int, length: int, span: int, levels: int) -> None:
     """Make the other lines from that at x. They follow it, `span` apart."""
     tile = TILE * lanes(work)

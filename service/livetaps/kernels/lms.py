@@ -1,4 +1,4 @@
-"""The LMS update as the textbook has it, a sample at a time. `lookahead` gives the same, faster.
+"""The LMS update as the textbook has it, a sample at a time. `lookahead` and `short_lms` give the same.
 
 `learned` holds each output's weights, laid out like a regressor, and then each output's offset.
 """
@@ -13,7 +13,7 @@ from livetaps.kernels.jit import Array, inlined, kernel, summing
 from livetaps.kernels.simd import fma
 
 
-def settings_for(leak: float, bias: bool, normalised: bool, dtype: np.dtype[Any]) -> dict[str, float]:
+def settings_for(leak: float, bias: bool, normalised: bool, dtype: np.dtype[Any]) -> dict[str, Any]:
     """The fields that these kernels need in their record."""
     limits = np.finfo(dtype)
     tiny = float(limits.tiny / limits.eps)  # a power, or a leaky weight, below this counts as zero

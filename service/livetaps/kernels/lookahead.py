@@ -23,6 +23,7 @@ from livetaps.kernels.correlation import (
     MOST_LEVELS,
     TILE,
     add_correlation,
+    add_short_correlation,
     fill,
     merge,
     multiply,
@@ -31,7 +32,7 @@ from livetaps.kernels.correlation import (
 )
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of, learns, one_by_one, output_and_power
-from livetaps.kernels.simd import REGISTER_BYTES, advance, fma, lane, lanes, load, store, total, zeros
+from livetaps.kernels.simd import REGISTER_BYTES, fma, lane, lanes, load, rotate, store, total, zeros
 
 _MOST_LINES = 1 << 23  # elements of scratch beyond which no more is spent on saving multiplications
 
@@ -57,8 +58,10 @@ def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[
 
     def cost(levels: int) -> float:
         """Of a sample, in multiply-adds of one lane. The factors are measured."""
-        correlations = 2 * padded(levels) * (1.25 * 0.75**levels if levels else 1)
-        return (inputs * 3.5 + outputs) * (tile << levels) + inputs * outputs * correlations
+        correlations = 2 * padded(levels) * (1.45 * 0.75**levels if levels else 1)
+        longer_lags = (tile << levels) - tile
+        recursion = outputs * (4 * inputs + 3) * tile + (5 * inputs + outputs) * longer_lags
+        return recursion + inputs * outputs * correlations
 
     allowed = [n for n in range(MOST_LEVELS + 1) if not n or inputs * (taps + period) << n <= _MOST_LINES]
     levels = min(allowed, key=cost)
@@ -179,48 +182,51 @@ def _predict(plan: Any, work: Array, run: Run, at: int, output: int, offset: Any
 
 
 @inlined
-def _slide(plan: Any, work: Array, run: Run, at: int) -> None:
-    """Fill the table for the tile of samples from `at`."""
-    tile, taps, table, inputs = TILE * lanes(work), plan.taps, plan.table, plan.inputs
-    x, apart = plan.lines + at, plan.span << plan.levels
-    for lag in range(0, run.stride, tile):
-        products = load(work, plan.products + lag, TILE)
-        for j in range(tile):
-            store(work, table + j * run.stride + lag, products)
-            old, columns = x + j, inputs
-            while True:  # the first column needs no test
-                new = old + taps
-                lost = -work[uintp(old)].conjugate() * load(work, old + lag + 1, TILE)
-                products += fma(work[uintp(new)].conjugate(), load(work, new + lag + 1, TILE), lost)
-                old, columns = old + apart, columns - 1
-                if not columns:
-                    break
-        store(work, plan.products + lag, products)
+def _slid(work: Array, products: Any, old: int, taps: int, lag: int, inputs: int, apart: int) -> Any:
+    """A tile of the products from `lag`, one sample on. The first input's oldest value is at `old`."""
+    while True:  # faster than `for` when there is one input
+        new = old + taps
+        lost = work[uintp(old)].conjugate() * load(work, old + lag, TILE)
+        products += work[uintp(new)].conjugate() * load(work, new + lag, TILE) - lost
+        old, inputs = old + apart, inputs - 1
+        if not inputs:
+            return products
 
 
 @inlined
 def _substitute(plan: Any, work: Array, block: Block, run: Run, at: int, output: int, pending: int) -> None:
     """Finish y for the tile of samples from `at`, and leave their gains in its place."""
-    register, table, divisors, scales = lanes(work), plan.table, plan.divisors + at, plan.scales + at
-    y = load(work, pending, TILE)
+    x, taps, inputs, apart = plan.lines + at, plan.taps, plan.inputs, plan.span << plan.levels
+    table, divisors, scales = plan.table, plan.divisors + at, plan.scales + at
+    y, products = load(work, pending, TILE), load(work, plan.products, TILE)
     store(work, pending, zeros(work, TILE))
     now = lane(y, 0)
-    for first in range(0, TILE * register, register):
-        for k in range(register):
-            j = first + k
-            if at + j >= run.samples:
-                return
-            sample, row = run.start + at + j, table + j * run.stride
-            step, scale = (
-                block.mu[uintp(sample)] / work[uintp(divisors + j)].real,
-                work[uintp(scales + j)].real,
-            )
-            gain = gain_of(step, block.d[uintp(sample * block.outputs + output)], now, scale)
-            block.y[uintp(sample * block.outputs + output)], work[uintp(pending + j)] = scale * now, gain
-            # The next y is also made as a scalar, which is ready sooner. Spent lanes take in rubbish.
-            now = fma(gain, work[uintp(row)], lane(y, k + 1))
-            y = fma(gain, load(work, row - k - 1, TILE), y)
-        y = advance(y, zeros(work, 1))
+    for j in range(min(TILE * lanes(work), run.samples - at)):
+        sample = run.start + at + j
+        step, scale = block.mu[uintp(sample)] / work[uintp(divisors + j)].real, work[uintp(scales + j)].real
+        gain = gain_of(step, block.d[uintp(sample * block.outputs + output)], now, scale)
+        block.y[uintp(sample * block.outputs + output)], work[uintp(pending + j)] = scale * now, gain
+        y = rotate(y)
+        now = fma(gain, lane(products, 0), lane(y, 0))  # as a scalar it is ready sooner
+        y = fma(gain, products, y)
+        if run.levels:
+            store(work, table + j * run.stride, products)
+        products = _slid(work, products, x + j, taps, 1, inputs, apart)
+    if output == block.outputs - 1:
+        store(work, plan.products, products)
+
+
+@inlined
+def _slide(plan: Any, work: Array, run: Run, at: int) -> None:
+    """Fill the table's longer lags for the tile of samples from `at`."""
+    x, taps, inputs, apart = plan.lines + at, plan.taps, plan.inputs, plan.span << plan.levels
+    tile, table = TILE * lanes(work), plan.table
+    for lag in range(tile, run.stride, tile):
+        products = load(work, plan.products + lag, TILE)
+        for j in range(tile):
+            store(work, table + j * run.stride + lag, products)
+            products = _slid(work, products, x + j, taps, lag + 1, inputs, apart)
+        store(work, plan.products + lag, products)
 
 
 @inlined
@@ -247,7 +253,7 @@ def _update(plan: Any, work: Array, run: Run, at: int, output: int) -> None:
                 multiply(work, w + j, plan.shared, gains, plan.differences, x + j, plan.span, run.levels)
                 merge(work, w + j, plan.shared, run.levels)
         else:
-            add_correlation(work, w, run.padded, gains, run.stride, x)
+            add_short_correlation(work, w, run.padded, gains, x)
         fill(work, w + plan.taps, w + run.padded, 0.0)
 
 
@@ -277,7 +283,7 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
             continue
         levels = plan.levels
         while levels and 4 * tile << levels > count:
-            levels -= 1
+            levels -= 1 + (levels == 2)  # one level alone saves less than it costs
         stride = tile << levels
         run = Run(start, count, levels, stride, (plan.taps + stride - 1) & -stride)
         learning = learns(block.mu[start : start + count])

@@ -126,14 +126,28 @@ def lanes(_: Any, array: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any, registers: Any) -> Any:
-    """That many registers from array[offset:]. `registers` is a constant."""
-    vector = Vector(array.dtype, registers.literal_value)
+    """That many registers from array[offset:]. `registers` is a constant, or a vector of that size."""
+    vector = Vector(
+        array.dtype, registers.registers if isinstance(registers, Vector) else registers.literal_value
+    )
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = _pointer(context, builder, array, args[0], args[1], vector)
         return builder.load(pointer, align=1, typ=context.get_value_type(vector))
 
     return vector(array, types.intp, registers), emit
+
+
+@intrinsic
+def load_field(_: Any, field: Any) -> Any:
+    """A record's array as one vector. So a record's type can set the size that a kernel is compiled for."""
+    vector = Vector(field.dtype, field.shape[0] // Vector(field.dtype, 1).lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _pointer(context, builder, field, args[0], context.get_constant(types.intp, 0), vector)
+        return builder.load(pointer, align=1, typ=context.get_value_type(vector))
+
+    return vector(field), emit
 
 
 @intrinsic
@@ -162,6 +176,27 @@ def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 @intrinsic
+def masked(_: Any, vector: Any, mask: Any) -> Any:
+    """The bits of the vector that are set in `mask`, a vector of the same type."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = ir.VectorType(INDEX, vector.registers * REGISTER_BYTES // 4)
+        return builder.bitcast(builder.and_(*(builder.bitcast(value, bits) for value in args)), args[0].type)
+
+    return vector(vector, vector), emit
+
+
+@intrinsic
+def conjugate(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats = args[0].type.count
+        picks = (i + floats * (i % vector.parts) for i in range(floats))
+        return shuffled(builder, args[0], builder.fneg(args[0]), picks)
+
+    return vector(vector), emit
+
+
+@intrinsic
 def advance(_: Any, vector: Any, fresh: Any) -> Any:
     """Drop the vector's first register, and bring in the one register of `fresh` after its last."""
 
@@ -171,6 +206,26 @@ def advance(_: Any, vector: Any, fresh: Any) -> Any:
         return shuffled(builder, args[0], widened, range(one, one + whole))
 
     return vector(vector, fresh), emit
+
+
+@intrinsic
+def rotate(_: Any, vector: Any) -> Any:
+    """Move every lane down by one, and the first to the end."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value, floats, parts = args[0], args[0].type.count, vector.parts
+        if REGISTER_BYTES != 32:
+            return shuffled(builder, value, value, ((i + parts) % floats for i in range(floats)))
+        # Each register takes the next one's first lane and then turns. Without the fence LLVM would
+        # merge the two steps into slower shuffles.
+        one = floats // vector.registers
+        value = shuffled(
+            builder, value, value, ((i + one * (i % one < parts)) % floats for i in range(floats))
+        )
+        value = call_llvm(builder, "arithmetic.fence", value)
+        return shuffled(builder, value, value, (i - i % one + (i + parts) % one for i in range(floats)))
+
+    return vector(vector), emit
 
 
 def _lane(context: Any, builder: Any, vector: Vector, value: Any, index: Any) -> Any:

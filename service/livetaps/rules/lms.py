@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from livetaps.kernels import lms, lookahead
+from livetaps.kernels import lms, lookahead, short_lms
 from livetaps.kernels.jit import Array
 from livetaps.rules import Rule
 from livetaps.spec import Spec
@@ -13,17 +13,21 @@ class Lms(Rule):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        plan = lookahead.plan_for(self.taps, self.inputs, self.outputs, self.period, self.dtype)
-        fields = lms.settings_for(spec["leak"], spec["bias"], self.normalised, self.dtype) | plan
-        record = np.dtype([(name, type(value)) for name, value in fields.items()], align=True)
-        self.adapt = lookahead.adapt if plan else lms.adapt
-        self.setup = np.array([tuple(fields.values())], record)
-        self.work = plan.get("end", 0)
-        self.size = self.outputs * (self.width + 1)
+        self.adapt, self._row, fields = lms.adapt, self.width, {}
+        if (mask := short_lms.mask_for(self.width, self.dtype)) is not None:
+            self.adapt, self._row, fields = short_lms.adapt, len(mask), {"mask": mask}
+        elif plan := lookahead.plan_for(self.taps, self.inputs, self.outputs, self.period, self.dtype):
+            self.adapt, self.work, fields = lookahead.adapt, plan["end"], plan
+        # These go last: numba warns when one record that a function is given begins like another.
+        fields |= lms.settings_for(spec["leak"], spec["bias"], self.normalised, self.dtype)
+        record = [(name, np.asarray(value).dtype, np.shape(value)) for name, value in fields.items()]
+        self.setup = np.array([tuple(fields.values())], np.dtype(record, align=True))
+        self.size = self.outputs * (self._row + 1)
         self.weights_shape = (*(n for n in (self.outputs, self.inputs) if n > 1), self.taps)
 
     def parts(self, learned: Array) -> dict[str, list[Array]]:
-        rows, offsets = np.split(learned[: self.size], [self.outputs * self.width])
+        rows, offsets = np.split(learned[: self.size], [self.outputs * self._row])
+        rows = rows.reshape(self.outputs, self._row)[:, : self.width]
         weights = rows.reshape(self.outputs, self.taps, self.inputs)[:, ::-1].transpose(0, 2, 1)
         return {"weights": [weights]} | ({"offset": [offsets]} if self.spec["bias"] else {})
 

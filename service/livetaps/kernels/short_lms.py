@@ -1,0 +1,52 @@
+"""The LMS update for weights so few that they stay in registers.
+
+Such a loop waits on itself: y needs the weights, which need the y before. Looking one sample ahead halves
+the wait, since w[n]·u[n + 1] does not depend on the gain g[n]:
+
+    y[n + 1] = keep · w[n]·u[n + 1] + g[n] conj(u[n])·u[n + 1]
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy import uintp
+
+from livetaps.kernels.block import Block
+from livetaps.kernels.jit import Array
+from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of
+from livetaps.kernels.simd import REGISTER_BYTES, conjugate, fma, load, load_field, masked, store, total
+
+
+def mask_for(width: int, dtype: np.dtype[Any]) -> Array | None:
+    """The record's field `mask`: whole registers, all ones over a regressor. None if it needs too many."""
+    used = width * dtype.itemsize
+    for size in (REGISTER_BYTES, 2 * REGISTER_BYTES, 4 * REGISTER_BYTES):
+        if used <= size <= 128:
+            return np.frombuffer((b"\xff" * used).ljust(size, b"\0"), dtype)
+    return None
+
+
+def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
+    """Each output's weights are followed by zeros, to the length of the mask."""
+    settings, line, outputs, number = setup[0], block.line, block.outputs, learned.dtype.type
+    leak, bias, normalised, tiny = settings.leak, settings.bias, settings.normalised, settings.tiny
+    mask, row = load_field(settings.mask), len(settings.mask)
+    for output in range(outputs):
+        w, offset = load(learned, output * row, mask), learned[uintp(outputs * row + output)]
+        at, following = block.first, load(line, block.first, mask)
+        y = total(w * following) + offset
+        for i in range(len(block.mu)):
+            at += block.hop
+            u, following = masked(following, mask), load(line, at, mask)
+            divisor = divisor_of(block.eps + bias + total(conjugate(u) * u).real, normalised, tiny)
+            gain = number(gain_of(block.mu[i] / divisor, block.d[uintp(i * outputs + output)], y, 1.0))
+            block.y[uintp(i * outputs + output)] = y
+            if leak and divisor < math.inf:
+                keep = number(1 - block.mu[i] * leak)
+                w, offset = keep * w, keep * offset
+            y = fma(gain, total(conjugate(u) * following) + number(bias), total(w * following) + offset)
+            w, offset = fma(gain, conjugate(u), w), offset + gain * number(bias)
+        store(learned, output * row, masked(w, mask))
+        learned[uintp(outputs * row + output)] = offset
+    flush_leaked(settings, learned, block)
