@@ -2,11 +2,11 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from twins.mlp import Twin
 
 from livetaps import Filter
 from livetaps.kernels.network.standardise import MEMORY
 from livetaps.spec.keys import ACTIVATIONS
+from twins.mlp import Twin
 
 # Between them these take both kernels, and every width of tile, through whole and ragged rows.
 SHAPES = [

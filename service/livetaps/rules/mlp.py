@@ -47,6 +47,7 @@ class Mlp(Rule):
         self.setup["padded"] = [_rounded_up(count, self._lanes) for count in units]
         self.setup["activation"] = [list(ACTIVATIONS).index(name) for name in spec["activation"]]
         self._net = net = self.setup[0]
+        net["layers"] = len(units)
         net["leak"], net["batch"], net["direct"] = spec["leak"], self.batch, self.batch == 1
         self.adapt, net["group"] = self._kernel()
         self._choose_statistics()
@@ -114,7 +115,7 @@ class Mlp(Rule):
 
     def _layers(self, values: Array) -> list[tuple[Array, Array]]:
         """Each layer's biases and other weights, as views in the order that users see."""
-        views = []
+        views: list[tuple[Array, Array]] = []
         for layer, (fan_in, units) in zip(self.setup, self._shapes, strict=True):
             rows = units if views else fan_in
             matrix = values[layer["weights"] :][: rows * layer["stride"]].reshape(rows, -1)

@@ -22,13 +22,19 @@ from livetaps.kernels.network.matrices import WIDE, Matrix, clear, multiply, pro
 from livetaps.kernels.network.standardise import standard_regressor
 from livetaps.kernels.simd import fma, lanes, load, store, zeros
 
+_REPLACE: Any = np.False_  # plain literals would compile `multiply` twice
+_ADD: Any = np.True_
+
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
-    net, last = setup[0], setup[-1]
+    net, last = setup[0], setup[setup[0].layers - 1]
     prepare(setup, learned, work, block)
     rows = Matrix(work, net.regressors - 1, net.regressor_stride)
-    pending = Matrix(work, net.pending, net.span)
-    sink = 0 if net.direct else net.size  # where gradients go
+    columns = Matrix(work, rows.start, 1)  # the transpose
+    sums, pending = Matrix(work, net.sums, net.span), Matrix(work, net.pending, net.span)
+    sink = 0 if net.direct else net.size  # how far from each weight its gradient goes
+    weights, target = Matrix(learned, net.biases, net.stride), Matrix(learned, sink + net.biases, net.stride)
+    fan_in = block.width + 1
     start = 0
     while start < block.mu.size:
         count = min(net.group, block.mu.size - start)
@@ -39,8 +45,7 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
             power = standard_regressor(net, work, row, block, start + s)
             admit(net, learned, work, block, start + s, s, power)
             work[np.uintp(row - 1)] = work[np.uintp(net.ones + s)] = 1  # the input of the biases
-        weights, sums = Matrix(learned, net.biases, net.stride), Matrix(work, net.sums, net.span)
-        multiply(sums, rows, np.intp(1), weights, count, block.width + 1, net.padded, np.bool_(False))
+        multiply(sums, rows, columns.stride, weights, count, fan_in, net.padded, _REPLACE)
 
         taught, kept, mu = 0, 1.0, 0.0  # `kept` is what the leak has left of W
         for s in range(count):
@@ -61,11 +66,8 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
 
         if taught:
             if kept != 1:
-                shrink(learned, net.biases, (block.width + 1) * net.stride, kept)
-            target, columns = Matrix(learned, sink + net.biases, net.stride), Matrix(work, rows.start, 1)
-            multiply(
-                target, columns, rows.stride, pending, block.width + 1, count, net.padded, np.bool_(True)
-            )
+                shrink(learned, net.biases, fan_in * net.stride, kept)
+            multiply(target, columns, rows.stride, pending, fan_in, count, net.padded, _ADD)
             if not net.direct:
                 learned[net.filled] += taught
                 if learned[net.filled] >= net.batch:
@@ -98,7 +100,7 @@ def _forward(setup: Array, learned: Array, work: Array, width: int, s: int, ahea
             a = fma(work[np.uintp(net.products + k)], load(work, net.pending + k * net.span + j, WIDE), a)
         store(work, net.outputs + j, activated(net.activation, a) * load(work, net.live + j, WIDE))
 
-    for depth in range(1, setup.size):
+    for depth in range(1, net.layers):
         layer, below = setup[np.uintp(depth)], setup[np.uintp(depth - 1)]
         weights = Matrix(learned, layer.weights, layer.stride)
         project(work, layer.outputs, weights, layer.biases, below.outputs, layer.units, below.units)
@@ -134,13 +136,14 @@ _back_wide, _back_narrow = _passing_back(WIDE), _passing_back(1)
 @inlined
 def _backward(setup: Array, learned: Array, work: Array, s: int, sink: int, keep: float) -> None:
     """From the errors, let the later layers learn, and leave the first layer's δ pending."""
-    last, pending = setup[-1], setup[0].pending + s * setup[0].span
-    if last.activation != LINEAR or setup.size == 1:
-        to = pending if setup.size == 1 else last.deltas
+    net = setup[0]
+    last, pending = setup[net.layers - 1], net.pending + s * net.span
+    if last.activation != LINEAR or net.layers == 1:
+        to = pending if net.layers == 1 else last.deltas
         for j in range(0, last.units, lanes(work)):
             slopes = slope(last.activation, load(work, last.outputs + j, 1))
             store(work, to + j, load(work, last.deltas + j, 1) * slopes)
-    for depth in range(setup.size - 1, 0, -1):
+    for depth in range(net.layers - 1, 0, -1):
         layer, below = setup[np.uintp(depth)], setup[np.uintp(depth - 1)]
         to = pending if depth == 1 else below.deltas
         done = _back_wide(layer, below, learned, work, to, sink, keep, np.intp(0))

@@ -30,6 +30,7 @@ _LAYER = [
     ("live", np.intp),  # 1 for each unit: it masks the padding, which would otherwise learn
 ]
 _NETWORK = [
+    ("layers", np.intp),  # the pipeline passes the records as bytes, so their array cannot tell
     ("leak", np.float64),
     ("batch", np.intp),
     ("direct", np.bool_),  # each sample's gradient goes straight into the weights, as plain descent
@@ -65,9 +66,9 @@ def prepare(setup: Array, learned: Array, work: Array, block: Block) -> None:
     if net.leak:  # weights that decay into denormals would stick there, which is slow
         for j in range(0, net.size, lanes(learned)):
             store(learned, j, _flushed(load(learned, j, 1), net.tiny))
-    clear(work, np.intp(0), net.cleared)
+    clear(work, 0, net.cleared)
     spread(net, learned, work, block.width)
-    for depth in range(setup.size):
+    for depth in range(net.layers):
         live = setup[np.uintp(depth)].live
         for j in range(live, live + setup[np.uintp(depth)].units):
             work[np.uintp(j)] = 1
@@ -95,5 +96,4 @@ def answer(net: Any, work: Array, block: Block, i: int, s: int, o: int, output: 
     """Finish y for output o of the sample that `admit` laid out, and return its error times its rate."""
     at = s * block.outputs + o
     block.y[np.uintp(i * block.outputs + o)] += work[np.uintp(net.scales + at)] * output
-    error: float = work[np.uintp(net.targets + at)] - output
-    return error * work[np.uintp(net.rates + s)]
+    return float((work[np.uintp(net.targets + at)] - output) * work[np.uintp(net.rates + s)])

@@ -149,7 +149,7 @@ def _store_totals(_: Any, out: Any, to: Any, addends: Any, at: Any, vectors: Any
                 builder.fadd(*(shuffled(builder, part, part, range(s, s + half)) for s in (0, half)))
                 for part in parts
             ]
-        low, high = (shuffled(builder, *parts[s : s + 2], range(4)) for s in (0, 2))
+        low, high = (shuffled(builder, parts[s], parts[s + 1], range(4)) for s in (0, 2))
         sums = builder.fadd(*(shuffled(builder, low, high, range(s, 8, 2)) for s in (0, 1)))
         addend = builder.load(pointer(args[2], args[3]), align=1, typ=sums.type)
         builder.store(builder.fadd(sums, addend), pointer(args[0], args[1]), align=1)
