@@ -34,6 +34,7 @@ from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of, learns, one_by_one, output_and_power
 from livetaps.kernels.simd import REGISTER_BYTES, fma, lane, lanes, load, rotate, store, total, zeros
 
+_ZERO: Any = np.intp(0)  # for a literal 0, numba would compile a callee a second time
 _MOST_LINES = 1 << 23  # elements of scratch beyond which no more is spent on saving multiplications
 
 
@@ -91,13 +92,8 @@ def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[
 def _scan(plan: Any, work: Array, block: Block, start: int) -> int:
     """The length of the run that begins at `start`. Writes its divisors and scales."""
     line, width, hop, spread = block.line, block.width, block.hop, plan.spread
-    leak, normalised, tiny, divisors, scales = (
-        plan.leak,
-        plan.normalised,
-        plan.tiny,
-        plan.divisors,
-        plan.scales,
-    )
+    leak, normalised, tiny = plan.leak, plan.normalised, plan.tiny
+    divisors, scales = plan.divisors, plan.scales
     at, last = block.first + start * hop, len(block.mu) - start - 1
     u = line[at : at + width]
     power = least = most = output_and_power(u, u)[1] + plan.bias
@@ -138,25 +134,15 @@ def _gather(
 def _begin(plan: Any, learned: Array, work: Array, block: Block, run: Run) -> None:
     """Copy in the run's inputs and the weights, and make the first regressor's products."""
     taps, inputs, first = plan.taps, plan.inputs, block.first + run.start * block.hop
-    length = run.padded + run.samples + run.stride
+    line, values, length = block.line, taps + run.samples - 1, run.padded + run.samples + run.stride
     fill(work, plan.shared, plan.weights, 0.0)
     fill(work, plan.products, plan.products + run.stride, plan.bias)
     for column in range(inputs):
         x, w = plan.lines + (column * plan.span << plan.levels), plan.weights + column * plan.row
-        _gather(
-            work,
-            x,
-            length + run.stride,
-            block.line,
-            first + column,
-            inputs,
-            taps + run.samples - 1,
-            np.False_,
-        )
+        _gather(work, x, length + run.stride, line, first + column, inputs, values, np.False_)
         sum_lines(work, x, length, plan.span, run.levels)
-        _gather(
-            work, w, run.padded, block.line, first + column, inputs, taps, np.False_
-        )  # the weights' row is free until now
+        # The first regressor borrows the weights' row, to be padded as they are.
+        _gather(work, w, run.padded, line, first + column, inputs, taps, np.False_)
         add_correlation(work, plan.products, run.stride, w, run.padded, x + 1)
         for output in range(block.outputs):
             row = w + output * inputs * plan.row
@@ -183,11 +169,11 @@ def _predict(plan: Any, work: Array, run: Run, at: int, output: int, offset: Any
 
 @inlined
 def _slid(work: Array, products: Any, old: int, taps: int, lag: int, inputs: int, apart: int) -> Any:
-    """A tile of the products from `lag`, one sample on. The first input's oldest value is at `old`."""
+    """A tile of the products beyond `lag`, one sample on. The first input's oldest value is at `old`."""
     while True:  # faster than `for` when there is one input
         new = old + taps
-        lost = work[uintp(old)].conjugate() * load(work, old + lag, TILE)
-        products += work[uintp(new)].conjugate() * load(work, new + lag, TILE) - lost
+        lost = work[uintp(old)].conjugate() * load(work, old + lag + 1, TILE)
+        products += work[uintp(new)].conjugate() * load(work, new + lag + 1, TILE) - lost
         old, inputs = old + apart, inputs - 1
         if not inputs:
             return products
@@ -211,7 +197,7 @@ def _substitute(plan: Any, work: Array, block: Block, run: Run, at: int, output:
         y = fma(gain, products, y)
         if run.levels:
             store(work, table + j * run.stride, products)
-        products = _slid(work, products, x + j, taps, 1, inputs, apart)
+        products = _slid(work, products, x + j, taps, _ZERO, inputs, apart)
     if output == block.outputs - 1:
         store(work, plan.products, products)
 
@@ -225,7 +211,7 @@ def _slide(plan: Any, work: Array, run: Run, at: int) -> None:
         products = load(work, plan.products + lag, TILE)
         for j in range(tile):
             store(work, table + j * run.stride + lag, products)
-            products = _slid(work, products, x + j, taps, lag + 1, inputs, apart)
+            products = _slid(work, products, x + j, taps, lag, inputs, apart)
         store(work, plan.products + lag, products)
 
 
@@ -272,8 +258,7 @@ def _end(plan: Any, learned: Array, work: Array, block: Block, run: Run) -> None
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     plan, tile, offsets = setup[0], TILE * lanes(work), block.outputs * block.width
     shortest = 3 * tile // 4  # of the runs that repay their setting up
-    end = len(block.mu)
-    start: Any = np.intp(0)  # a literal 0 would compile the callees twice
+    start, end = _ZERO, len(block.mu)
     while start < end:
         count = _scan(plan, work, block, start) if end - start >= shortest and block.hop == plan.inputs else 0
         if count < shortest:
