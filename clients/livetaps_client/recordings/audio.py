@@ -68,7 +68,7 @@ class AudioWriter(Writer):
             file, "w", self._samplerate, len(self.names), self._subtype, format=container
         )
 
-    def write(self, partial: Path, results: Results) -> list[str]:
+    def write(self, draft: Path, results: Results) -> list[str]:
         peak, missing = 0.0, 0
         for e in results.blocks("e"):
             known = np.isfinite(e)
@@ -79,7 +79,7 @@ class AudioWriter(Writer):
         too_long = self._format == "WAV" and 4 * results.count * results.outputs > _MOST_WAV_BYTES
         with (
             _explained(f"cannot write {self.path}"),
-            self._open(partial, "RF64" if too_long else self._format) as sound,
+            self._open(draft, "RF64" if too_long else self._format) as sound,
         ):
             for e in results.blocks("e"):
                 sound.write(np.where(np.isfinite(e), e, 0.0) * gain)

@@ -1,7 +1,7 @@
 """Reading comma-separated text, strictly: a cell is a number, or missing, or reported with its place."""
 
 import csv
-import io
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,7 +27,7 @@ class DelimitedText(Recording):
         self.rate, self.notes = self._layout.rate, self._layout.notes
 
     @contextmanager
-    def _text(self) -> Iterator[io.TextIOWrapper]:
+    def _text(self) -> Iterator[TextIO]:
         try:
             with self.path.open(encoding="utf-8-sig") as text:
                 yield text
@@ -41,7 +41,7 @@ class DelimitedText(Recording):
         held = 0  # rows of empty cells are missing samples, but not at the end, where spreadsheets leave them
         with self._text() as text:
             for first, lines in self._chunks(text):
-                progress = text.buffer.tell() / size
+                progress = os.lseek(text.fileno(), 0, os.SEEK_CUR) / size
                 values, filled = self._parse(first, lines, columns)
                 end = len(filled) - int(filled[::-1].argmax()) if filled.any() else 0
                 while end and held:

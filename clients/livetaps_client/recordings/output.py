@@ -1,12 +1,12 @@
 """An output file, which appears whole or not at all."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
 from livetaps.errors import Refused
+from livetaps.files import replacing
 from livetaps_client.recordings.formats import WRITERS, handler
 from livetaps_client.recordings.results import Results, Writer
 
@@ -31,21 +31,15 @@ class Output:
     def __init__(self, path: Path, names: Sequence[str], rate: float | None) -> None:
         writer: type[Writer] = handler(path, WRITERS, "write")
         self._writer = writer(path, names, rate)
-        self._path = path.resolve()
-        self._scratch = tempfile.TemporaryDirectory(prefix=".livetaps-", dir=self._path.parent)
-        self.results = Results(Path(self._scratch.name), len(names))
+        self.results = Results(path.resolve().parent, len(names))
 
     def write(self) -> list[str]:
         """Put the file in place. Returns notes on what its format could not hold as it was."""
-        partial = Path(self._scratch.name, "partial")
-        notes = self._writer.write(partial, self.results)
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(self._path)
-        return notes
+        with replacing(self._writer.path) as draft:
+            return self._writer.write(draft, self.results)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._scratch.cleanup()
+        self.results.close()

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 
@@ -11,22 +12,26 @@ from livetaps_client.recordings.recording import BLOCK_VALUES, Samples
 
 class Results:
     def __init__(self, folder: Path, outputs: int) -> None:
-        self._folder = folder
+        # These have no names, so nothing is left of them however the process ends.
+        self._files = {signal: TemporaryFile(dir=folder) for signal in "ye"}  # noqa: SIM115
         self.outputs = outputs
         self.count = 0
 
     def append(self, y: Samples, e: Samples) -> None:
-        for signal, samples in (("y", y), ("e", e)):
-            with (self._folder / signal).open("ab") as file:
-                file.write(samples.tobytes())
+        self._files["y"].write(y.tobytes())
+        self._files["e"].write(e.tobytes())
         self.count += len(e)
 
     def blocks(self, signal: str) -> Iterator[Samples]:
         """All of "y" or of "e", cut alike."""
-        rows = BLOCK_VALUES // self.outputs
-        with (self._folder / signal).open("rb") as file:
-            while len(values := np.fromfile(file, count=rows * self.outputs)):
-                yield values.reshape(-1, self.outputs)
+        file, rows = self._files[signal], BLOCK_VALUES // self.outputs
+        file.seek(0)
+        while block := file.read(8 * rows * self.outputs):
+            yield np.frombuffer(block).reshape(-1, self.outputs)
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
 
 
 class Writer(ABC):
@@ -38,5 +43,5 @@ class Writer(ABC):
         self.rate = rate
 
     @abstractmethod
-    def write(self, partial: Path, results: Results) -> list[str]:
-        """Write to `partial`, which will become `path`. Returns notes for the user."""
+    def write(self, draft: Path, results: Results) -> list[str]:
+        """Write to `draft`, which will become `path`. Returns notes for the user."""

@@ -26,8 +26,8 @@ class _Table(Writer):
 
 
 class Csv(_Table):
-    def write(self, partial: Path, results: Results) -> list[str]:
-        with partial.open("wb") as file:
+    def write(self, draft: Path, results: Results) -> list[str]:
+        with draft.open("wb") as file:
             # Some spreadsheets also split at semicolons, which would start a new cell inside a bare name.
             risky = any(";" in name for name in self.schema)
             self.schema.to_frame().write_csv(file, quote_style="always" if risky else "necessary")
@@ -37,9 +37,9 @@ class Csv(_Table):
 
 
 class Parquet(_Table):
-    def write(self, partial: Path, results: Results) -> list[str]:
+    def write(self, draft: Path, results: Results) -> list[str]:
         try:
-            register_io_source(lambda *_: self.frames(results), schema=self.schema).sink_parquet(partial)
+            register_io_source(lambda *_: self.frames(results), schema=self.schema).sink_parquet(draft)
         except pl.exceptions.PolarsError as error:
             raise OSError(f"cannot write {self.path}: {error}") from None
         return []

@@ -1,0 +1,211 @@
+"""`livetaps replay`: a recording through a filter."""
+
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+import livetaps
+from livetaps.errors import Conflict, Refused
+from livetaps.spec import Spec, resolve
+from livetaps_client import Client
+from livetaps_client.cli.options import (
+    FILE,
+    flag_of,
+    frozen_option,
+    given,
+    json_option,
+    positive_option,
+    spec_options,
+)
+from livetaps_client.cli.reporting import filter_notes, note, print_json, progress_bar
+from livetaps_client.cli.source import Source, source_options
+from livetaps_client.recordings import Output, Recording, Signals, check_destination
+from livetaps_client.recordings.playback import Target, paced, play
+from livetaps_client.recordings.score import Score
+from livetaps_client.terminal.text import decibels, describe, labelled, number
+
+DEFAULTS = {"algorithm": "nlms", "taps": 32}
+
+
+@click.command()
+@source_options
+@click.option("--out", type=FILE, help="Write y and e to .npz, .csv or .parquet, or e to audio such as .wav.")
+@json_option
+@click.option("--to", metavar="ENDPOINT", help="Go through this service, rather than filter in this process.")
+@click.option(
+    "--stream", metavar="NAME", help="Go through this stream. By default it is named after d's file."
+)
+@click.option("--replace", is_flag=True, help="Replace the stream's filter if it has another spec.")
+@positive_option("speed", "Play at this multiple of the recorded pace. By default, as fast as possible.")
+@click.option("--load", type=FILE, help="Carry on from a saved filter.")
+@click.option("--save", type=FILE, help="Save the filter at the end.")
+@frozen_option
+@spec_options
+def replay(
+    source: Source,
+    out: Path | None,
+    as_json: bool,
+    to: str | None,
+    stream: str | None,
+    replace: bool,
+    speed: float | None,
+    load: Path | None,
+    save: Path | None,
+    frozen: bool | None,
+    **flags: Any,
+) -> None:
+    """Run a recording through a filter that learns d from x.
+
+    With two files, the first is x and the second d. In one file of two signals, the first is x; otherwise
+    choose with --x and --d. The error e is what is left of d: with echo or noise as x, the cleaned signal.
+
+    The filter is nlms with 32 taps unless told otherwise. --mu is a number, or a schedule such as
+    inverse:start=0.5,end=0.02,scale=1000.
+    """
+    chosen = given(**flags)
+    remote = to is not None or stream is not None
+    if replace and not remote:
+        raise Refused("--replace is for a service's stream, so give --stream or --to")
+    if out:
+        check_destination(out, [*source.paths, *filter(None, (load, save))])
+    if save:
+        check_destination(save, source.paths)
+
+    with filter_notes(), ExitStack() as stack:
+        loaded = livetaps.Filter.load(load) if load else None
+        signals = source.open(predict=bool((loaded.spec if loaded else chosen).get("predict")))
+        spec = _loaded_spec(loaded.spec, chosen) if loaded else _new_spec(chosen, signals)
+        _check_columns(spec, signals)
+        rate = chosen.get("rate") or signals.rate or spec["rate"]
+        if speed and not rate:
+            raise Refused(f"--speed needs a rate, which {source.paths[-1]} does not give; add --rate")
+        names = [signals.d_file.label(column) for column in signals.d_columns]
+        output = stack.enter_context(Output(out, names, rate)) if out else None
+
+        target: Target
+        if remote:
+            stream = source.paths[-1].stem if stream is None else stream
+            target = _open_stream(stack.enter_context(Client(to)), stream, spec, load, replace)
+        else:
+            target = loaded or livetaps.Filter(**spec)
+        if changes := given(frozen=frozen, mu=chosen.get("mu") if loaded else None):
+            target.set(**changes)
+
+        report, seconds = _run(target, signals, output, speed * rate if speed else None)
+        if save:
+            target.save(save)
+        for text in signals.notes + (output.write() if output else []):
+            note(text)
+        if as_json:
+            print_json(report)
+        else:
+            places = given(stream=stream, wrote=out, saved=save)
+            click.echo(_summary(report, signals, seconds, target.stats["frozen"], places))
+
+
+def _new_spec(chosen: Spec, signals: Signals) -> Spec:
+    if "mu" in chosen and "algorithm" not in chosen:
+        raise Refused(
+            "--mu needs --algorithm, since a step means something else to each rule; "
+            f"try --algorithm {DEFAULTS['algorithm']}"
+        )
+    from_file = {
+        "inputs": len(signals.x_columns) or None,
+        "outputs": len(signals.d_columns),
+        "rate": signals.rate,
+    }
+    return resolve(DEFAULTS | from_file | chosen)
+
+
+def _loaded_spec(saved: Spec, chosen: Spec) -> Spec:
+    for name, value in chosen.items():
+        if name not in ("mu", "rate") and value != saved.get(name):
+            raise Refused(
+                f"{flag_of(name)} cannot change the saved filter ({describe(saved)}); "
+                "leave it out, or start a new filter without --load"
+            )
+    return saved
+
+
+def _check_columns(spec: Spec, signals: Signals) -> None:
+    for key, signal, columns in (("inputs", "x", signals.x_columns), ("outputs", "d", signals.d_columns)):
+        if columns and len(columns) != spec[key]:
+            raise Refused(
+                f"the filter's {key} is {spec[key]}, but {signal} has {len(columns)} column(s); "
+                f"choose them with --{signal}"
+            )
+
+
+def _open_stream(client: Client, name: str, spec: Spec, load: Path | None, replace: bool) -> Target:
+    stream: Target
+    try:
+        if load:
+            stream = client.load(name, load, replace=replace)
+        else:
+            stream = client.open(name, replace=replace, **spec)
+    except Conflict as conflict:
+        raise Refused(f"{conflict} (add --replace, or choose another --stream)") from None
+    if not load and (count := stream.stats["count"]):
+        note(f"the stream {name} was already open, and carries on from sample {count:,}")
+    return stream
+
+
+def _run(
+    target: Target, signals: Signals, output: Output | None, pace: float | None
+) -> tuple[dict[str, Any], float]:
+    """Play it all. Returns what --json prints, and the seconds that it took."""
+    score, skipped_before = Score(len(signals.d_columns)), target.stats["skipped"]
+    start = time.monotonic()
+    with progress_bar(signals.d_file.path.name) as advance:
+        for d, y, e in play(target, paced(signals.blocks(), pace) if pace else signals.blocks()):
+            score.add(d, e)
+            if output:
+                output.results.append(y, e)
+            advance(score.samples / signals.d_file.length)
+    report = {
+        "samples": score.samples,
+        "skipped": target.stats["skipped"] - skipped_before,
+        "mse": score.mse,
+        "reduction_db": score.reduction_db,
+        "weights": target.weights,
+        "offset": target.offset,
+        "spec": target.spec,
+    }
+    return report, time.monotonic() - start
+
+
+def _summary(
+    report: dict[str, Any], signals: Signals, seconds: float, frozen: bool, places: dict[str, Any]
+) -> str:
+    samples, reduction = report["samples"], report["reduction_db"]
+    recorded = f" ({samples / signals.rate:,.1f} s recorded)" if signals.rate else ""
+    skipped = f", {report['skipped']:,} skipped as missing" if report["skipped"] else ""
+    if reduction is None:
+        verdict = "not measurable: d or e is constant, missing or beyond range"
+    elif reduction < -1:
+        verdict = f"{decibels(reduction)} (e varies more than d did; a smaller --mu may help)"
+    else:
+        verdict = f"{decibels(reduction)} (d's variance over e's)"
+    facts = [("x", _origin(signals.x_file, signals.x_columns))] if signals.x_columns else []
+    return labelled(
+        [
+            *facts,
+            ("d", _origin(signals.d_file, signals.d_columns)),
+            ("filter", describe(report["spec"]) + (", frozen" if frozen else "")),
+            ("samples", f"{samples:,}{recorded} in {seconds:.2f} s{skipped}"),
+            ("mse", number(report["mse"])),
+            ("reduction", verdict),
+            *((label, str(place)) for label, place in places.items()),
+        ]
+    )
+
+
+def _origin(file: Recording, columns: list[int]) -> str:
+    if len(columns) > 8:
+        return f"{file.path}, {len(columns):,} columns"
+    if len(file.names) == 1:
+        return str(file.path)
+    return f"{file.path}, column{'s' if len(columns) > 1 else ''} {', '.join(map(file.label, columns))}"

@@ -1,0 +1,71 @@
+"""What commands say: results on standard output, and everything else on standard error."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import msgspec
+
+from livetaps.errors import FilterWarning
+from livetaps_client.terminal.text import printable
+
+_MOST_NOTES = 10
+
+
+def print_json(report: Mapping[str, Any]) -> None:
+    """Arrays become lists, and NaN and infinity, which JSON lacks, become null."""
+    click.echo(msgspec.json.encode(report, enc_hook=lambda array: array.tolist()))
+
+
+def note(text: str) -> None:
+    print(f"Note: {printable(text)}", file=sys.stderr, flush=True)
+
+
+class _Notes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.say_once(record.getMessage())
+
+    def say_once(self, text: object, *origin: object) -> None:
+        if str(text) not in self._said and len(self._said) <= _MOST_NOTES:
+            self._said.add(str(text))
+            note(str(text) if len(self._said) <= _MOST_NOTES else "further warnings are not shown")
+
+
+@contextmanager
+def filter_notes() -> Iterator[None]:
+    """Show a filter's warnings, and why its first run waits, as plain notes."""
+    notes = _Notes()
+    compiler = logging.getLogger("livetaps.compiler")
+    compiler.setLevel(logging.INFO)
+    compiler.addHandler(notes)
+    try:
+        with warnings.catch_warnings(action="always", category=FilterWarning):
+            warnings.showwarning = notes.say_once  # type: ignore[assignment]
+            yield
+    finally:
+        compiler.removeHandler(notes)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the part that is done. Only a terminal shows the bar."""
+    if not sys.stderr.isatty():
+        yield lambda part: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    with Progress(
+        *columns, TimeRemainingColumn(), console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as progress:
+        task = progress.add_task(printable(title), total=1.0)
+        yield lambda part: progress.update(task, completed=part)

@@ -1,0 +1,49 @@
+"""The arguments that name a recording and its columns, for every command that reads one."""
+
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from livetaps_client.cli.options import FILE, Command
+from livetaps_client.recordings import Hints, Signals, open_recording
+
+_PARAMETERS = [
+    click.argument("file", type=FILE),
+    click.argument("d_file", type=FILE, required=False),
+    click.option("--x", multiple=True, metavar="COLUMN", help="The input: a name, a number from 1, or 2-13."),
+    click.option("--d", multiple=True, metavar="COLUMN", help="The desired signal. Both may be repeated."),
+    # From here on, each is a field of Hints.
+    click.option("--missing", multiple=True, metavar="VALUE", help="A value that marks a missing sample."),
+    click.option(
+        "--header/--no-header", default=None, help="Whether a table's first row is names, if unclear."
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Source:
+    paths: list[Path]
+    x: tuple[str, ...]
+    d: tuple[str, ...]
+    hints: Hints
+
+    def open(self, predict: bool) -> Signals:
+        return Signals([open_recording(path, self.hints) for path in self.paths], self.x, self.d, predict)
+
+
+def source_options(command: Command) -> Command:
+    """Gives the command one first argument, a `Source`."""
+
+    @wraps(command)
+    def gather(
+        file: Path, d_file: Path | None, x: tuple[str, ...], d: tuple[str, ...], **options: Any
+    ) -> None:
+        hints = Hints(**{field.name: options.pop(field.name) for field in fields(Hints)})
+        command(Source([file, d_file] if d_file else [file], x, d, hints), **options)
+
+    for parameter in reversed(_PARAMETERS):
+        parameter(gather)
+    return gather
