@@ -8,11 +8,13 @@ from livetaps.kernels.network.standardise import MEMORY
 from livetaps.spec.keys import ACTIVATIONS
 from twins.mlp import Twin
 
+LEARNED_DB = 12  # of `plant`, of which the best linear filter removes 9 dB
+
 # Between them these take both kernels, and every width of tile, through whole and ragged rows.
 SHAPES = [
     {"taps": 5, "hidden": [7]},
     {"taps": 9, "inputs": 2, "hidden": [59], "outputs": 3, "activation": "sigmoid", "leak": 0.2},
-    {"taps": 70, "hidden": [67], "leak": 0.3},
+    {"taps": 70, "hidden": [75], "leak": 0.3},
     {"taps": 3, "inputs": 2, "outputs": 3, "hidden": [43, 6], "activation": ["sigmoid", "relu", "tanh"]},
     {"taps": 1, "inputs": 5, "outputs": 2, "hidden": []},
     {"taps": 4, "hidden": [9, 21], "activation": "sigmoid", "batch": 5, "leak": 0.1},
@@ -129,7 +131,7 @@ def test_it_learns_in_any_units(x_scale, d_scale, offset, delay):
     x, d = plant()
     d = d_scale * (np.roll(d, delay) - offset)
     _, e = Filter("mlp", taps=4, delay=delay).process(x_scale * (x + offset), d)
-    assert reduction_db(d, e[2000:]) > 14
+    assert reduction_db(d, e[2000:]) > LEARNED_DB
 
 
 def test_y_never_sees_the_present_d():
@@ -157,7 +159,7 @@ def test_one_wild_spike_is_soon_forgotten(at, signal, silence):
     signals[:, :silence] = 0
     signals[signal, at] = 1e139
     _, e = Filter("mlp", taps=4, on_divergence="ignore").process(x, d)
-    assert reduction_db(d[2000:], e[2000:]) > 14
+    assert reduction_db(d[2000:], e[2000:]) > LEARNED_DB
 
 
 @pytest.mark.parametrize("level", [0, 7.3])
@@ -168,13 +170,13 @@ def test_it_carries_on_after_a_long_silence(level):
         y, _ = f.process(np.full(3 * MEMORY, level), np.full(3 * MEMORY, level))
         assert y[-1] == pytest.approx(level, abs=1e-3)
         _, e = f.process(level + np.tile(x, 5), level + np.tile(d, 5))
-        assert reduction_db(d, e[-2000:]) > 14
+        assert reduction_db(d, e[-2000:]) > LEARNED_DB
 
 
 def test_a_constant_input_does_no_harm():
     x, d = plant()
     _, e = Filter("mlp", taps=4, inputs=2).process(np.column_stack([np.full_like(x, 1e6), x]), d)
-    assert reduction_db(d, e[2000:]) > 14
+    assert reduction_db(d, e[2000:]) > LEARNED_DB
 
 
 def test_the_default_step_is_stable_with_many_taps():

@@ -2,7 +2,7 @@
 
 A schedule travels as a table of float64: its kind, then its numbers. A constant is one piece of `piecewise`.
 Every other schedule is a curve from `start` to `end`. To add one, give it keys in `spec.schedules` and a
-line in `CURVES`.
+line in `CURVES`, under the same name.
 """
 
 from collections.abc import Callable

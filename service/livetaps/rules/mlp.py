@@ -14,7 +14,7 @@ from livetaps.rules import Rule
 from livetaps.spec import Spec
 
 CACHE_LINE = 64  # bytes
-SMALL_LAYER = 24 << 10  # bytes that stay in the nearest cache
+SMALL_LAYER = 32 << 10  # bytes that stay in the nearest cache
 
 
 def _rounded_up(size: int, multiple: int) -> int:
@@ -64,7 +64,7 @@ class Mlp(Rule):
         small = self.width * self._net["padded"] * self.dtype.itemsize <= SMALL_LAYER
         if small and self.spec["activation"][1:] == ["linear"]:
             return swept.adapt, swept.SAMPLES
-        return grouped.adapt, ROWS if small else 2 * ROWS
+        return grouped.adapt, ROWS if small else 3 * ROWS
 
     def _choose_statistics(self) -> None:
         """tanh and sigmoid outputs fix the units of d, and relu fixes its zero."""

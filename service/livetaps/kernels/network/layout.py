@@ -38,7 +38,7 @@ _NETWORK = [
     # In `learned`, which starts with all the weights:
     ("size", np.intp),  # of those. Unless `direct`, the batch's summed descent follows, laid out alike
     ("filled", np.intp),  # how many samples are in that sum
-    # In `work`, with a row for each sample of the group:
+    # In `work`, with a row for each of the `group` samples that the kernel holds at once:
     ("regressors", np.intp),
     ("regressor_stride", np.intp),
     ("sums", np.intp),  # the first layer's a
@@ -47,8 +47,8 @@ _NETWORK = [
     ("targets", np.intp),
     ("scales", np.intp),
     ("rates", np.intp),  # the weight of each gradient, times mu if `direct`
-    ("ones", np.intp),
-    ("products", np.intp),
+    ("ones", np.intp),  # the bias's part of each product
+    ("products", np.intp),  # of the regressors, for looking ahead
     ("cleared", np.intp),  # `work` must start as zeros up to here
 ]
 # A record for each layer. What concerns the whole network is read from the first.
@@ -62,6 +62,7 @@ def _flushed(w: Lanes, least: Lanes) -> Lanes:
 
 @inlined
 def prepare(setup: Array, learned: Array, work: Array, block: Block) -> None:
+    """Set up the scratch, at the start of every call."""
     net = setup[0]
     if net.leak:  # weights that decay into denormals would stick there, which is slow
         for j in range(0, net.size, lanes(learned)):

@@ -1,6 +1,6 @@
 """Running statistics that put a network's inputs and targets into standard units.
 
-Each column of x and d has a mean and a variance. They are revised every few samples, from earlier samples
+Each column of x and d has a mean and a variance. They are revised at intervals, from earlier samples
 only, so that a sample costs just two sums. Three things keep them sound on raw data:
 
 - A value counts as no further from the mean than the column's reach, a few times the furthest so far. A

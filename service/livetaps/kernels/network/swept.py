@@ -2,7 +2,7 @@
 
 Such a network's time goes in waiting for each result, not in arithmetic. So each update is put off until
 the next sample, and one sweep over the weights does both, with a tile of hidden units held in registers
-from the last sample's δ to this sample's outputs.
+from the last sample's δ to its own outputs.
 """
 
 from collections.abc import Callable
@@ -60,10 +60,29 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
 
 def _sweeping(registers: int) -> Callable[..., int]:
     @inlined
-    def tile(
+    def rows(
+        a: Any,
+        delta: Any,
+        w: Array,
+        at: int,
+        stride: int,
+        z: Array,
+        width: int,
+        old: int,
+        new: int,
+        keep: float,
+    ) -> Any:
+        for m in range(width):
+            row = fma(z[np.uintp(old + m)], delta, keep * load(w, at + m * stride, registers))
+            store(w, at + m * stride, row)
+            a = fma(z[np.uintp(new + m)], row, a)
+        return a
+
+    @inlined
+    def tiles(
         j: int, net: Any, last: Any, learned: Array, work: Array, width: int, old: int, new: int, keep: float
     ) -> int:
-        """Sweep the hidden units from j on. It returns the unit after them."""
+        """Sweep the hidden units from j on, as far as whole tiles reach. It returns the next."""
         while j + registers * lanes(work) <= net.padded:
             hidden = load(work, net.outputs + j, registers)
             if j + registers * lanes(work) > net.units:
@@ -76,21 +95,17 @@ def _sweeping(registers: int) -> Callable[..., int]:
                 store(learned, at, fma(error, hidden, keep * w))
             delta *= slope(net.activation, hidden)
 
-            first, stride = net.weights + j, net.stride
-            if keep != 1:
-                for m in range(-1, width):
-                    store(learned, first + m * stride, keep * load(learned, first + m * stride, registers))
-            a = load(learned, net.biases + j, registers) + delta
+            a = fma(keep, load(learned, net.biases + j, registers), delta)
             store(learned, net.biases + j, a)
-            for m in range(width):
-                w = fma(work[np.uintp(old + m)], delta, load(learned, first + m * stride, registers))
-                store(learned, first + m * stride, w)
-                a = fma(work[np.uintp(new + m)], w, a)
+            if keep == 1:  # the usual case, compiled without its multiplication
+                a = rows(a, delta, learned, net.weights + j, net.stride, work, width, old, new, 1.0)
+            else:
+                a = rows(a, delta, learned, net.weights + j, net.stride, work, width, old, new, keep)
             store(work, net.outputs + j, activated(net.activation, a))
             j += registers * lanes(work)
         return j
 
-    return tile
+    return tiles
 
 
 _sweep_4, _sweep_2, _sweep_1 = map(_sweeping, (4, 2, 1))
