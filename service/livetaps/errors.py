@@ -40,6 +40,12 @@ class Expired(Refused):
     code = "expired"
 
 
+class Failed(Refused):
+    """A fault of the service's own."""
+
+    code = "internal"
+
+
 class Diverged(Refused):
     """With `on_divergence="stop"`. `y` and `e` hold the results of the samples that the call did take."""
 

@@ -10,6 +10,8 @@ from livetaps.spec import Spec
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 
+ONE_NUMBER = frozenset((float, np.float64, np.float32))  # the types that get the quickest path
+
 
 def numbers(name: str, values: Any, dtype: np.dtype[Any]) -> Array:
     """`values` as a contiguous array of the dtype, copied only if need be."""
@@ -64,6 +66,10 @@ class Shapes:
                 f"x and d must have the same number of samples, but x has {x_count} and d has {d_count}"
             )
         return x_flat, d_flat, (d_time if x is None else x_time) + self.d_row
+
+    def count(self, x: Array, d: Array) -> int:
+        """The samples in flat arrays."""
+        return len(d) // self.outputs if self.predicts else len(x) // self.inputs
 
     def require(self, has_x: bool, has_d: bool) -> None:
         if self.predicts and (has_x or not has_d):

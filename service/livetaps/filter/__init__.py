@@ -18,13 +18,13 @@ from livetaps.filter.design import design_for
 from livetaps.filter.stats import read_stats
 from livetaps.kernels import pipeline, schedules
 from livetaps.kernels.state import Scratch, State
-from livetaps.samples import Array, numbers
+from livetaps.samples import ONE_NUMBER, Array, numbers
 from livetaps.spec import KEYS, Spec, resolve
 from livetaps.spec.kinds import Flag, Integer
 
 MOST_FORECAST = 100_000
-_ONE_NUMBER = frozenset((float, np.float64, np.float32))
 _empty = np.empty
+_COUNTERS = ("count", "skipped", "divergences")
 _CHANGING = ("progress", "held", "line", "sums", "learned", "candidate", "good")
 
 
@@ -57,7 +57,7 @@ class Filter:
         """
         design = self._design
         shapes = design.shapes
-        if type(x) in _ONE_NUMBER and type(d) in _ONE_NUMBER and shapes.plain:
+        if type(x) in ONE_NUMBER and type(d) in ONE_NUMBER and shapes.plain:
             values, scratch, one_x, one_d, y, e = design.per_thread.one
             values[0], values[1] = x, d
             with self._lock:
@@ -142,8 +142,21 @@ class Filter:
         """Forget the weights and the signals, and start the schedule again. The counters and `frozen` stay."""
         with self._lock:
             before, self._state = self._state, self._first_state()
-            for name in ("count", "skipped", "divergences", "frozen"):
+            for name in (*_COUNTERS, "frozen"):
                 self._state.progress[name] = before.progress[name]
+
+    def take_over(self, old: "Filter", weights: bool = True) -> None:
+        """Go on from another filter's count and, where they mean the same here, its weights and recent inputs."""
+        for name in _COUNTERS:
+            self._state.progress[name] = old._state.progress[name]
+        if weights:
+            with old._lock:
+                snapshot.carry_over(old._design, old._state, old._sound_weights(), self._design, self._state)
+
+    @property
+    def work(self) -> int:
+        """Roughly, the multiply-adds that a sample takes."""
+        return self._design.rule.size + 64
 
     @property
     def weights(self) -> Array:

@@ -68,7 +68,7 @@ class Design:
             "stability": guard.ABSOLUTE
             if rule.normalised
             else guard.BY_POWER
-            if "hidden" not in spec
+            if rule.linear
             else guard.UNKNOWN,
             "constant_power": spec.get("leak", 0) + (spec.get("bias", False) and not rule.normalised),
         }

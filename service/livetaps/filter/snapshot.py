@@ -59,3 +59,34 @@ def restore(design: Design, state: State, contents: dict[str, Any]) -> None:
     state.progress[0] = tuple(now.values())
     for name, views in _arrays(design, state, state.learned).items():
         scatter(np.frombuffer(contents["arrays"][name], views[0].dtype.newbyteorder("<")), views)
+
+
+def carry_over(old: Design, source: State, learned: Array, new: Design, target: State) -> None:
+    """Into a new state: the newest taps of a linear filter, or all of another kind if its shape is the same."""
+    before, after = old.rule, new.rule
+    if (before.inputs, before.outputs) != (
+        after.inputs,
+        after.outputs,
+    ) or before.dtype.kind != after.dtype.kind:
+        return
+    if any(before.spec[key] != after.spec[key] for key in ("delay", "predict")):
+        return
+    end, shared = source.progress["end"][0], min(before.width, after.width)
+    target.line[new.history][-shared:] = source.line[end - shared : end]
+    target.held[:] = gathered(_arrays(old, source, learned)["held"])
+
+    had, parts = before.parts(learned), after.parts(target.learned)
+    if before.linear and after.linear:
+        weights, taps = np.zeros(after.weights_shape, after.dtype), min(before.taps, after.taps)
+        weights[..., :taps] = gathered(had["weights"]).reshape(before.weights_shape)[..., :taps]
+        had["weights"] = [weights]
+        names = had.keys() & parts.keys() & {"weights", "offset"}
+    else:
+        alike = all(before.spec.get(key) == after.spec.get(key) for key in after.structure)
+        names = set(had) if alike and type(before) is type(after) else set()
+    for name in names:
+        scatter(gathered(had[name]), parts[name])
+    if not np.isfinite(target.learned).all():
+        target.learned[:] = target.good
+    target.candidate[:] = target.good[:] = target.learned
+    target.progress["given"] = bool(names)

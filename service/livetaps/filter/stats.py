@@ -27,5 +27,6 @@ def read_stats(state: State) -> dict[str, Any]:
         "reduction_db": -10 * math.log10(max(e_spread / d_spread, 1e-32)) if known else None,
         "skipped": now["skipped"],
         "frozen": now["frozen"],
+        "stopped": now["stopped"],
         "divergences": now["divergences"],
     }

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -73,6 +74,18 @@ class Number(Kind):
         if not self.least <= number <= min(self.most, 1e308) or (self.above and number == self.least):
             raise self.refusal(name, number)
         return float(number)
+
+
+class Size(Kind):
+    allowed = "a number of bytes, or text such as 500MB or 2GiB"
+
+    def check(self, name: str, value: Any) -> int:
+        if not isinstance(value, str):
+            return Integer(0, 2**62).check(name, value)
+        if not (size := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(?:([KMGT])(I?))?B?", value.upper())):
+            raise self.refusal(name, value)
+        unit = (1024 if size[3] else 1000) ** (" KMGT".index(size[2] or " "))
+        return Integer(0, 2**62).check(name, int(float(size[1]) * unit))
 
 
 class Flag(Kind):

@@ -1,0 +1,122 @@
+"""`Monitor`: the service's publications, as messages with NumPy arrays."""
+
+import re
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import zmq
+
+from livetaps import wire
+from livetaps.errors import Refused, unknown
+from livetaps_client.client import Client
+from livetaps_client.link import NoAnswer, connected
+
+
+@dataclass(frozen=True)
+class Message:
+    """A publication. The keys of `fields` are attributes too: `message.e`, `message.weights`, ..."""
+
+    kind: str
+    stream: str
+    fields: dict[str, Any]
+
+    def __getattr__(self, name: str) -> Any:
+        fields = self.__dict__.get("fields", {})
+        if name not in fields:
+            raise AttributeError(f"this message has no {name}; it has {', '.join(fields)}")
+        return fields[name]
+
+
+def read_message(topic: bytes, payload: bytes) -> Message:
+    fields = wire.decode(payload)
+    for name in fields.keys() & {"e", "weights"}:
+        fields[name] = wire.unpack_array(fields, name)
+    return Message(topic.partition(b"/")[0].decode(), fields["stream"], fields)
+
+
+def topics(streams: Iterable[str] | None, kinds: Iterable[str] | None) -> list[bytes]:
+    kinds = wire.KINDS if kinds is None else [kinds] if isinstance(kinds, str) else list(kinds)
+    names = (
+        [None]
+        if streams is None
+        else map(wire.check_name, [streams] if isinstance(streams, str) else streams)
+    )
+    for kind in kinds:
+        if kind not in wire.KINDS:
+            raise unknown("kind", kind, wire.KINDS)
+    return [wire.topic(kind, name) for name in names for kind in kinds]
+
+
+def subscribed(endpoint: str | None, wanted: list[bytes], timeout: float) -> zmq.Socket[bytes]:
+    """A socket whose subscriptions the service has seen, so that it misses nothing from now on."""
+    with Client(endpoint, timeout) as client:
+        info = client.info()
+        if len(wanted) >= info["limits"]["subscriptions"]:
+            raise Refused(f"{len(wanted):,} topics are too many; leave streams out to get them all")
+        publish = _reachable(info["publish"], client.endpoint)
+        socket = connected(zmq.SUB, publish, sndhwm=0, rcvhwm=4096)
+        try:
+            mark = f"~{secrets.token_hex(8)}"  # it sorts last, and so arrives last
+            for topic in (*wanted, mark.encode()):
+                socket.subscribe(topic)
+            deadline = time.monotonic() + timeout
+            while not client._run(client._session.ask({"op": "info", "subscribed": mark}))["subscribed"]:
+                if time.monotonic() > deadline:
+                    raise NoAnswer(
+                        f"no answer from {publish}, where {client.endpoint} publishes, in {timeout:g} s"
+                    )
+                socket.poll(2)
+            socket.unsubscribe(mark)
+        except BaseException:
+            socket.close()
+            raise
+    return socket
+
+
+def _reachable(advertised: str, endpoint: str) -> str:
+    """A service that listens on all its addresses is reached at the one that we know."""
+    everywhere = re.fullmatch(r"tcp://(?:0\.0\.0\.0|\[::\]):(\d+)", advertised)
+    if not everywhere:
+        return advertised
+    host = endpoint.rpartition(":")[0] if endpoint.startswith("tcp://") else "tcp://127.0.0.1"
+    return f"{host}:{everywhere[1]}"
+
+
+class Monitor:
+    """Iterates over publications for ever, through restarts of the service. Streams need not exist yet."""
+
+    def __init__(
+        self,
+        endpoint: str | None = None,
+        streams: Iterable[str] | None = None,
+        kinds: Iterable[str] | None = None,
+        timeout: float = 10.0,
+    ) -> None:
+        self._socket = subscribed(endpoint, topics(streams, kinds), timeout)
+
+    def receive(self, timeout: float | None = None) -> Message | None:
+        """The next message, or None after `timeout` seconds."""
+        if timeout is not None and not self._socket.poll(max(0, round(timeout * 1000))):
+            return None
+        return read_message(self._socket.recv(), self._socket.recv())
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Message:
+        message = None if self._socket.closed else self.receive()
+        if message is None:
+            raise StopIteration
+        return message
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,163 @@
+"""Publications: who wants what, and how often they get it. Nothing is encoded that nobody wants."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import zmq
+
+from livetaps import wire
+from livetaps.errors import Refused
+from livetaps.samples import Array
+from livetaps.server.replies import MORE, NOW, Tracked, send_frame
+from livetaps.server.stream import Stream
+
+log = logging.getLogger("livetaps.server")
+
+MOST_SUBSCRIPTIONS = 100_000
+INTERVAL = 0.05  # seconds between one stream's weights, or stats
+_PIECE = (
+    1 << 16
+)  # errors are cut to this many bytes, which makes the socket's high-water mark a bound on memory
+_WEIGHTS_RATE = 40e6  # bytes a second, for filters so large that this is the slower
+_MOST_UNREAD_WEIGHTS = 128 << 20
+_AT_ONCE = 32  # streams in one turn of the loop
+_LONGEST_TOPIC = 16 + 4 * wire.MOST_NAME
+
+
+class Publisher:
+    def __init__(self, socket: zmq.Socket[bytes], streams: Mapping[str, Stream]) -> None:
+        self._socket, self._streams = socket, streams
+        self.prefixes: set[bytes] = set()
+        self._lengths: Counter[int] = Counter()
+        self._wanted: dict[str, frozenset[str]] = {}
+        self._changed: dict[str, None] = {}  # streams whose weights and stats are owed, oldest first
+        self._not_before: dict[str, float] = {}
+        self._quiet_until = 0.0
+        self._large = Tracked()
+        self.due: float | None = None  # when `publish_due` next has work
+        self.used = False  # a send can swallow the socket's signal, so the loop must look at it again
+
+    def subscription(self, frame: bytes) -> None:
+        """Any frame that the socket received."""
+        prefix = frame[1:]
+        if frame[:1] == b"\x00" and prefix in self.prefixes:
+            self.prefixes.remove(prefix)
+            self._lengths -= {len(prefix): 1}  # type: ignore[arg-type]
+            self._wanted.clear()
+        elif frame[:1] == b"\x01" and len(prefix) <= _LONGEST_TOPIC:
+            if prefix not in self.prefixes:
+                if len(self.prefixes) >= MOST_SUBSCRIPTIONS:
+                    return
+                self.prefixes.add(prefix)
+                self._lengths[len(prefix)] += 1
+                self._wanted.clear()
+            self._greet(prefix)
+
+    def errors(self, stream: Stream, at: int, e: Array) -> None:
+        """Samples were taken, and these are their errors."""
+        if "errors" in self._wants(stream.name):
+            rows = e.reshape(-1, *stream.forms.shapes.d_row)
+            step = max(1, _PIECE // stream.forms.d_bytes)
+            for start in range(0, len(rows), step):
+                self._send(
+                    "errors",
+                    stream.name,
+                    {"at": at + start} | wire.pack_array("e", rows[start : start + step]),
+                )
+        self.changed(stream.name)
+
+    def event(self, name: str, event: str, at: int, message: str) -> None:
+        if "events" in self._wants(name):
+            self._send("events", name, {"at": at, "event": event, "message": message})
+
+    def refused(self, name: str | None, at: int, message: str) -> None:
+        """A message on the feed, whose sender cannot be told. One that names no stream has the topic `events//`."""
+        try:
+            name = wire.check_name(name)
+        except Refused:
+            name = ""
+        self.event(name, "refused", at, message)
+        if time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + 10
+            log.warning("The feed refused a message (events has each one): %s", message)
+
+    def changed(self, name: str) -> None:
+        if name not in self._changed and not self._wants(name).isdisjoint(("weights", "stats")):
+            self._changed[name] = None
+            due = self._not_before.get(name, 0.0)
+            self.due = due if self.due is None else min(self.due, due)
+
+    def forget(self, name: str) -> None:
+        for table in (self._wanted, self._changed, self._not_before):
+            table.pop(name, None)
+
+    def publish_due(self) -> None:
+        now = time.monotonic()
+        if self.due is None or now < self.due:
+            return
+        ready, soonest = [], now + INTERVAL
+        for name in self._changed:
+            due = self._not_before.get(name, 0.0)
+            if due > now:
+                soonest = min(soonest, due)
+            elif self._streams[name].ready:
+                ready.append(name)
+                if len(ready) == _AT_ONCE:
+                    break
+        for name in ready:
+            self.publish_state(self._streams[name])
+        # Waiting a little gathers the streams that are due, so that a thousand are not scanned for each.
+        gathered = max(soonest, now + 0.002)
+        self.due = now if len(ready) == _AT_ONCE else gathered if self._changed else None
+
+    def publish_state(self, stream: Stream) -> None:
+        """Its weights and stats, if they are owed and it is not too soon."""
+        name, interval = stream.name, INTERVAL
+        if name not in self._changed or time.monotonic() < self._not_before.get(name, 0.0):
+            return
+        del self._changed[name]
+        if "weights" in self._wants(name):
+            fields = {"count": stream.filter.count} | stream.weights()
+            interval = max(interval, len(fields["weights"]) / _WEIGHTS_RATE)
+            self._send("weights", name, fields)
+        if "stats" in self._wants(name):
+            self._send("stats", name, stream.stats())
+        self._not_before[name] = time.monotonic() + interval
+
+    def _greet(self, prefix: bytes) -> None:
+        kind, _, rest = prefix.partition(b"/")
+        if not (b"weights".startswith(kind) or b"stats".startswith(kind)):
+            return
+        if rest.endswith(b"/"):
+            names = [name] if (name := rest[:-1].decode(errors="replace")) in self._streams else []
+        else:
+            names = [name for name in self._streams if name.encode().startswith(rest)]
+        for name in names:
+            self.changed(name)
+
+    def _wants(self, name: str) -> frozenset[str]:
+        wanted = self._wanted.get(name)
+        if wanted is None:
+            topics = ((kind, wire.topic(kind, name)) for kind in wire.KINDS)
+            wanted = frozenset(
+                k for k, topic in topics if any(topic[:n] in self.prefixes for n in self._lengths)
+            )
+            if name in self._streams:
+                self._wanted[name] = wanted
+        return wanted
+
+    def _send(self, kind: str, name: str, fields: dict[str, Any]) -> None:
+        payload = wire.encode({"stream": name} | fields)
+        large = kind == "weights" and len(payload) > 2 * _PIECE
+        if large and self._large.size() > _MOST_UNREAD_WEIGHTS:
+            self.changed(name)
+            return
+        self.used = True
+        send_frame(self._socket, wire.topic(kind, name), MORE)
+        if large:
+            self._large.send(self._socket, payload)
+        else:
+            send_frame(self._socket, payload, NOW)

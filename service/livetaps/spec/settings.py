@@ -1,0 +1,17 @@
+"""A stream's settings. They are outside its spec, and change freely."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from livetaps.spec.kinds import Flag, Key, Size, checked
+
+Settings = dict[str, Any]
+
+SETTINGS: dict[str, Key] = {
+    "record": Key(Flag(), True, "keep past samples for history, clone and export"),
+    "keep": Key(Size(), None, "the most of the disk that its recording may take"),
+}
+
+
+def resolve_settings(changes: Mapping[str, Any] | None, before: Settings | None = None) -> Settings:
+    return checked("settings", SETTINGS, {**(before or {}), **(changes or {})})

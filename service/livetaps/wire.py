@@ -1,0 +1,239 @@
+"""The messages, their limits and their topics. All framing is here; docs/protocol.md is the reference."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import zmq
+from msgspec import Meta, Raw, Struct
+
+from livetaps.errors import Refused, TooLarge, shown, unknown
+from livetaps.samples import Array
+
+PROTOCOL = 1
+DEFAULT_ENDPOINT = "tcp://127.0.0.1:7460"
+KINDS = ("errors", "weights", "stats", "events")
+
+MOST_MESSAGE = 64 << 20
+MOST_UNPACKED = 4 << 20  # of a field that is not `bin`, since lists grow many times over when unpacked
+MOST_ID = 1024
+MOST_NAME = 128
+
+SAMPLE_TYPES = {
+    name: np.dtype(name).newbyteorder("<")
+    for name in "float64 float32 float16 complex128 complex64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+}
+
+Index = Annotated[int, Meta(ge=0, le=2**62)]
+Numbers = bytes | float | list[Any] | None
+NO_ID = Raw()
+
+
+class Request(
+    Struct,
+    tag_field="op",
+    tag=str.lower,
+    forbid_unknown_fields=True,
+    omit_defaults=True,
+    kw_only=True,
+    gc=False,
+):
+    id: Raw = NO_ID
+
+
+class Info(Request):
+    subscribed: str | None = None
+
+
+class List(Request):
+    pass
+
+
+class ForStream(Request, kw_only=True):
+    stream: str
+    epoch: str | None = None
+
+
+class Open(ForStream):
+    spec: dict[str, Any] | None = None
+    saved: bytes | None = None
+    replace: bool = False
+    settings: dict[str, Any] | None = None
+
+
+class Push(ForStream):
+    x: Numbers = None
+    d: Numbers = None
+    at: Index | None = None
+    dtype: str | None = None
+    spec: dict[str, Any] | None = None
+    results: bool = True
+
+
+class Get(ForStream):
+    pass
+
+
+class Set(ForStream):
+    mu: Any = None
+    frozen: bool | None = None
+    weights: Numbers = None
+    shape: list[Index] | None = None
+    offset: Numbers = None
+    reset: bool = False
+    settings: dict[str, Any] | None = None
+    at: Index | None = None
+
+
+class Flush(ForStream):
+    pass
+
+
+class Delete(ForStream):
+    pass
+
+
+class Forecast(ForStream):
+    steps: int = 1
+
+
+class Save(ForStream):
+    pass
+
+
+AnyRequest = Info | List | Open | Push | Get | Set | Flush | Delete | Forecast | Save
+OPS: dict[str, type[Request]] = {kind.__name__.lower(): kind for kind in AnyRequest.__args__}
+
+
+class _Outline(Struct):
+    """What can be learned from any map without unpacking its values."""
+
+    op: Raw = NO_ID
+    id: Raw = NO_ID
+    stream: Raw = NO_ID
+    x: Raw = NO_ID
+    d: Raw = NO_ID
+    weights: Raw = NO_ID
+    offset: Raw = NO_ID
+    mu: Raw = NO_ID
+    spec: Raw = NO_ID
+    settings: Raw = NO_ID
+
+
+class Unreadable(Request):
+    """Stands for a frame that is no request, so that its refusal takes its turn among the replies."""
+
+    error: Any = None
+    stream: str | None = None
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode = msgspec.msgpack.Decoder().decode
+_request = msgspec.msgpack.Decoder(AnyRequest).decode
+_outline = msgspec.msgpack.Decoder(_Outline).decode
+_MALFORMED = (ValueError, RecursionError, msgspec.MsgspecError)
+
+
+def encoder(convert: Callable[[Any], Any]) -> Callable[[Any], bytes]:
+    """An `encode` that hands values of other types to `convert`."""
+    return msgspec.msgpack.Encoder(enc_hook=convert).encode
+
+
+def read_request(frame: bytes) -> Request:
+    try:
+        if len(frame) > MOST_UNPACKED:
+            _check_sizes(frame)
+        request: Request = _request(frame)
+        if len(request.id) > MOST_ID:
+            raise TooLarge(f"id takes {len(request.id):,} bytes; the limit is {MOST_ID:,}")
+    except _MALFORMED as error:
+        return _explain(frame, error)
+    return request
+
+
+def _check_sizes(frame: bytes) -> None:
+    if len(frame) > MOST_MESSAGE:
+        raise TooLarge(
+            f"the message has {len(frame):,} bytes; the limit is {MOST_MESSAGE:,}: cut it into several"
+        )
+    for name, raw in msgspec.structs.asdict(_outline(frame)).items():
+        if len(raw) > MOST_UNPACKED and memoryview(raw)[0] != 0xC6:
+            raise TooLarge(
+                f"{name} takes {len(raw):,} bytes; the limit is {MOST_UNPACKED:,} unless it is bin"
+            )
+
+
+def _explain(frame: bytes, error: Exception) -> Unreadable:
+    try:
+        outline = _outline(frame)
+    except _MALFORMED:
+        refusal = Refused(
+            "a request must be one frame that holds one MessagePack map, with text keys and an op"
+        )
+        return Unreadable(error=error if isinstance(error, Refused) else refusal)
+    op, stream = _text(outline.op), _text(outline.stream)
+    if isinstance(error, Refused):
+        refusal = error
+    elif op not in OPS:
+        refusal = (
+            unknown("op", op, OPS)
+            if outline.op
+            else Refused(f"a request needs an op: one of {', '.join(OPS)}")
+        )
+    elif stray := re.fullmatch(r"Object contains unknown field `(.*)`", str(error), re.DOTALL):
+        refusal = unknown(f"key for {op}:", stray[1], OPS[op].__struct_fields__)
+    else:
+        cause = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error)[:300]).replace("`bytes", "`bin")
+        refusal = Refused(f"bad {op}: {cause.replace('Object missing required field', 'it needs')}")
+    return Unreadable(id=outline.id if len(outline.id) <= MOST_ID else NO_ID, error=refusal, stream=stream)
+
+
+def _text(raw: Raw) -> str | None:
+    try:
+        return msgspec.msgpack.decode(raw, type=str)
+    except _MALFORMED:
+        return None
+
+
+def refusal(error: Refused) -> dict[str, Any]:
+    return {"ok": False, "code": error.code, "error": str(error)} | error.details
+
+
+def error_from(reply: dict[str, Any]) -> Refused:
+    kind = next((kind for kind in Refused.__subclasses__() if kind.code == reply["code"]), Refused)
+    return kind(reply["error"], **{k: v for k, v in reply.items() if k not in ("ok", "id", "code", "error")})
+
+
+def check_name(name: object) -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= MOST_NAME and name.isprintable() and "/" not in name):
+        raise Refused(
+            f"a stream's name must be 1 to {MOST_NAME} printable characters without /, not {shown(name)}"
+        )
+    return name
+
+
+def topic(kind: str, stream: str | None = None) -> bytes:
+    """Without a stream, the prefix that all streams share."""
+    return (f"{kind}/" if stream is None else f"{kind}/{stream}/").encode()
+
+
+def keep_alive(socket: zmq.Socket[bytes]) -> None:
+    """Notice a peer that has vanished. ZeroMQ's own heartbeats would cut off one that is merely behind."""
+    socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, 10
+    socket.tcp_keepalive_intvl, socket.tcp_keepalive_cnt = 5, 4
+
+
+def pack_array(name: str, array: Array) -> dict[str, Any]:
+    return {name: array.tobytes(), "dtype": array.dtype.name, "shape": array.shape}
+
+
+def unpack_array(fields: dict[str, Any], name: str) -> Array:
+    return np.frombuffer(fields[name], fields["dtype"]).reshape(fields["shape"]).copy()
+
+
+def plain(array: Any) -> Any:
+    """Numbers and lists; a complex number is a pair."""
+    array = np.asarray(array)
+    return (np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array).tolist()

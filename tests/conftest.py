@@ -1,0 +1,57 @@
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from livetaps.server import Server
+from livetaps_client import Client
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@contextmanager
+def running(bind="tcp://127.0.0.1:*", **options):
+    server = Server(bind, **options)
+    thread = threading.Thread(target=server.run)
+    thread.start()
+    try:
+        yield server
+    finally:
+        server.stop()
+        thread.join()
+
+
+@pytest.fixture
+def server():
+    with running() as server:
+        yield server
+
+
+@pytest.fixture
+def endpoint(server):
+    return server.endpoint
+
+
+@pytest.fixture
+def client(endpoint):
+    with Client(endpoint) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def recordings():
+    """Public recordings whose licences keep them out of this repository."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public recordings are not here")
+    return folder
