@@ -100,3 +100,12 @@ def test_a_name_stays_text():
     picture = drawn(view_of("[bold red]x[/]\x1b[2J:smile:"), 80, 24)
     assert picture.count("[bold red]x[/]\\x1b[2J:smile:") == 2
     assert "\x1b" not in picture
+
+
+def test_the_reduction_is_seen_to_grow():
+    view = view_of(e=np.ones(1000))
+    for count in range(0, 1001, 10):
+        view.take("stats", STATS | {"count": count, "reduction_db": count / 50})
+    title, bars = drawn(view, 80, 24).splitlines()[2:4]
+    assert "from 0 to 20 dB" in title
+    assert "".join(dict.fromkeys(bars.strip())) == "▁▂▃▄▅▆▇█"

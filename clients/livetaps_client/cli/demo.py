@@ -98,11 +98,10 @@ def _story(e: Samples, misalignment: Samples) -> str:
     before, after = np.split(levels, [CHANGE // BLOCK])
     settled = np.median(before[len(before) // 2 :])
     recovery = BLOCK * (1 + np.argmax(after < settled + 3))
+    miss = np.abs(misalignment).max()
     return (
-        f"\nThe filter learned the plant: its error fell from {before[0]:z.0f} dB to {settled:.0f} dB, "
-        "the sensor's noise.\n"
+        f"The filter learned: its error fell from {before[0]:z.0f} dB to the noise, {settled:.0f} dB.\n"
         f"At sample {CHANGE:,} the plant changed, and the error jumped to {after.max():z.0f} dB.\n"
-        f"It followed within {recovery:,} samples, and its taps are within "
-        f"{np.abs(misalignment).max():.4f} of the new plant's.\n"
+        f"It followed within {recovery:,} samples. Its taps are within {miss:.4f} of the new plant.\n"
         "Next, try a recording of your own: livetaps replay X.wav D.wav --out clean.wav"
     )

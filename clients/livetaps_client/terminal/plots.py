@@ -48,10 +48,20 @@ class Plot:
         bottom, top = low.min(), high.max()
         if bottom == top:
             bottom, top = -1.0, 1.0
+        half_a_dot = (top / 8 - bottom / 8) / (self.rows - 1)  # less could round either way
+        low[low > -half_a_dot] = high[high < half_a_dot] = 0.0
         zero = int(self._depth(np.zeros(1), bottom, top)[0]) // 4
         labels = {zero: "0", 0: f"{top:.2g}", self.rows - 1: f"{bottom:.2g}"}
         body = self._body(low, high, bottom, top, "green")
         return self._framed(body, labels, ("0", unit, f"{len(values) - 1:,}"))
+
+    def bars(self, parts: Values) -> Text:
+        """One line, with a bar for each column of the plot, from 0 to 1. NaN leaves a blank."""
+        shapes = "_.-=*#" if self._ascii else "▁▂▃▄▅▆▇█"
+        heights = np.rint(parts.clip(0, 1) * (len(shapes) - 1))
+        return Text(
+            " " * MARGIN + "".join(" " if np.isnan(h) else shapes[int(h)] for h in heights), "magenta"
+        )
 
     def _depth(self, values: Values, bottom: float, top: float) -> Values:
         """Dots down from the top. The limits lie in the middle of the outer rows, beside their labels."""

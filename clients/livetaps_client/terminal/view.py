@@ -14,6 +14,7 @@ from livetaps_client.terminal.plots import MARGIN, Plot
 from livetaps_client.terminal.text import decibels, describe, number, power_in_db, printable
 
 _EVENTS_KEPT = 1000
+_STATS_KEPT = 6000  # five minutes of them
 _IDLE_SECONDS = 3
 _LEAST_PLOT = 5  # lines: a title, two rows, the axis and its scale
 
@@ -31,6 +32,7 @@ class StreamView:
         self.stats: dict[str, Any] = {}
         self.weights = np.empty(0)
         self.curve = LearningCurve()
+        self._reductions: deque[tuple[int, float | None]] = deque(maxlen=_STATS_KEPT)
         self._advanced = time.monotonic()
         self._events.clear()
 
@@ -43,6 +45,9 @@ class StreamView:
             self.weights = fields["weights"]
         elif kind == "stats":
             self.stats = dict(fields)
+            if self._reductions and fields["count"] < self._reductions[-1][0]:  # a new stream of this name
+                self._reductions.clear()
+            self._reductions.append((fields["count"], fields["reduction_db"]))
         elif kind == "events":
             if fields["event"] == "deleted":
                 self._clear()
@@ -82,14 +87,16 @@ class StreamView:
         yield Text("\n", no_wrap=True, overflow="crop").join(lines)
 
     def frame(self, width: int, height: int, ascii_only: bool = False) -> list[Text]:
-        """At most `height` lines. The taps give way first, and then the curve."""
+        """At most `height` lines. The reduction gives way first, then the taps, then the curve."""
         spec = printable(describe(self.spec)) if self.spec else ""
         lines = [Text.assemble((printable(self.name), "bold"), "   ", spec), Text(self.status())]
         footer = [Text(self._events[-1][1] if self._events else "", "yellow"), Text(self._footnote(), "dim")]
         room = height - len(lines) - len(footer)
         if self.stats and width >= 2 * MARGIN and room >= _LEAST_PLOT:
-            spacer = [Text()] if room >= 18 else []
-            room -= 2 * len(spacer)
+            spacer = [Text()] if room >= 26 else []
+            if room >= 18:
+                lines += spacer + self._reduction(Plot(width, _LEAST_PLOT, ascii_only))
+                room -= 2 + 3 * len(spacer)
             for_taps = room // 2 if room >= 2 * _LEAST_PLOT else 0
             lines += spacer + self._learning_curve(Plot(width, room - for_taps - 1, ascii_only))
             if for_taps:
@@ -102,6 +109,18 @@ class StreamView:
         if self.curve.missed:
             remarks.append(f"{self.curve.missed:,} errors came too fast to draw")
         return "   ".join([*remarks, self.caption])
+
+    def _reduction(self, plot: Plot) -> list[Text]:
+        """The error's power also follows the signal's, so on speech this is what shows convergence."""
+        start, end = self.curve.start, self.curve.end
+        counts, reductions = np.array([(start, np.nan), *self._reductions], dtype=float).T
+        shown = (counts >= start) & (counts <= end)
+        along = np.interp(np.linspace(start, end, plot.columns), counts[shown], reductions[shown])
+        best = np.max(along, where=np.isfinite(along), initial=1.0)
+        return [
+            _title("Reduction", f"how far e has been below d, from 0 to {best:.0f} dB"),
+            plot.bars(along / best),
+        ]
 
     def _learning_curve(self, plot: Plot) -> list[Text]:
         title = _title("Learning curve", "the power of the error e; it falls as the filter learns")
