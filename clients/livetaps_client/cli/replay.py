@@ -140,12 +140,10 @@ def _check_columns(spec: Spec, signals: Signals) -> None:
 
 
 def _open_stream(client: Client, name: str, spec: Spec, load: Path | None, replace: bool) -> Target:
-    stream: Target
     try:
-        if load:
-            stream = client.load(name, load, replace=replace)
-        else:
-            stream = client.open(name, replace=replace, **spec)
+        stream: Target = (
+            client.load(name, load, replace=replace) if load else client.open(name, replace=replace, **spec)
+        )
     except Conflict as conflict:
         raise Refused(f"{conflict} (add --replace, or choose another --stream)") from None
     if not load and (count := stream.stats["count"]):
