@@ -38,7 +38,7 @@ class AsyncClient(ServiceVerbs):
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._waiters: list[asyncio.Future[None]] = []
         self._timer: asyncio.TimerHandle | None = None
-        self._watched: tuple[zmq.Socket[bytes], int] | None = None
+        self._watched: int | None = None
         self._link.before_dialling = self._unwatch
 
     async def close(self) -> None:
@@ -85,24 +85,24 @@ class AsyncClient(ServiceVerbs):
                 steps.close()
 
     def _exchange(self) -> None:
-        """The descriptor signals only changes, and a send can swallow one, so always read until it is empty."""
+        """The descriptor signals only changes, and a send can swallow one, so read until it is empty."""
         link = self._link
         link.transmit()
         while link.receive(False):
             self._wake()
-        if link.session.unsent and link.socket.getsockopt(zmq.EVENTS) & zmq.POLLOUT:
+        if link.session.unsent and link.connected:
             asyncio.get_running_loop().call_soon(self._on_signal)
         if self._watched is None:
-            self._watched = link.socket, link.socket.getsockopt(zmq.FD)
-            asyncio.get_running_loop().add_reader(self._watched[1], self._on_signal)
+            self._watched = link.socket.fileno()
+            asyncio.get_running_loop().add_reader(self._watched, self._on_signal)
 
     def _on_signal(self) -> None:
         if not self._closed:
             self._exchange()
 
     def _unwatch(self) -> None:
-        if self._watched:
-            asyncio.get_running_loop().remove_reader(self._watched[1])
+        if self._watched is not None:
+            asyncio.get_running_loop().remove_reader(self._watched)
             self._watched = None
 
     def _keep_ticking(self) -> None:

@@ -56,14 +56,16 @@ class Client(ServiceVerbs):
     def _run(self, steps: Steps[Result], name: str | None = None) -> Result:
         link = self._link
         with self._lock:
-            self._require_open()
+            if self._closed:
+                self._require_open()
             link.begin()
             try:
                 while True:
                     next(steps)
                     link.wait()
             except StopIteration as end:
-                link.transmit()
+                if link.session.unsent:
+                    link.transmit()
                 result: Result = end.value
                 return result
             finally:

@@ -16,7 +16,7 @@ from livetaps_client.session import Session
 TICK = 0.02  # seconds that a client waits for a reply before it calls `tick`
 _PING = wire.encode({"op": "info"})
 _NOW = int(zmq.DONTWAIT)
-_send = zmq.backend.Socket.send
+_send, _receive = zmq.backend.Socket.send, zmq.backend.Socket.recv  # quicker than through `zmq.Socket`
 
 
 class NoAnswer(TimeoutError):
@@ -41,16 +41,22 @@ def connected(kind: int, endpoint: str, **options: int) -> zmq.Socket[bytes]:
 class Link:
     """Each socket is one connection and never reconnects by itself, so no request can overtake a lost one."""
 
+    socket: zmq.Socket[bytes]
+
     def __init__(self, endpoint: str | None, timeout: float) -> None:
         self.endpoint = endpoint or os.environ.get("LIVETAPS_ENDPOINT") or wire.DEFAULT_ENDPOINT
         self.timeout = Number(above=True).check("timeout", timeout)
-        self.session = Session()
+        self.session = Session(self.transmit)
         self._patience = TICK  # how long a new socket gets to connect
         self._silent_since: float | None = None
         self._pinged = 0.0
         self._told_of_compiling = False
         self.before_dialling: Callable[[], None] = lambda: None
         self._dial()
+
+    @property
+    def connected(self) -> bool:
+        return bool(self.socket.poll(0, zmq.POLLOUT))
 
     def transmit(self) -> None:
         unsent = self.session.unsent
@@ -66,7 +72,7 @@ class Link:
     def receive(self, wait: bool) -> bool:
         """Take one reply, waiting a tick for it if asked to."""
         try:
-            frame = self.socket.recv() if wait else self.socket.recv(_NOW)
+            frame = _receive(self.socket, 0 if wait else _NOW)
         except zmq.Again:
             return False
         self._silent_since, self._patience = None, TICK
@@ -93,7 +99,7 @@ class Link:
         now = time.monotonic()
         if self._silent_since is None:
             self._silent_since = now
-        if not self.socket.getsockopt(zmq.EVENTS) & zmq.POLLOUT:
+        if not self.connected:
             if self._used or now > self._dialled + self._patience:
                 self._patience = min(1.3 * self._patience, 1.0)
                 self._dial()

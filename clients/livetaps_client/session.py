@@ -1,7 +1,7 @@
 """A client's requests and what has become of them. It does no I/O, so both kinds of client share it."""
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,7 +26,8 @@ class Call:
 
 
 class Session:
-    def __init__(self) -> None:
+    def __init__(self, transmit: Callable[[], None]) -> None:
+        self.transmit = transmit  # sends what is `unsent`, so far as that needs no waiting
         self.unanswered: dict[int, Call] = {}
         self.unanswered_bytes = 0
         self.unsent: deque[Call] = deque()

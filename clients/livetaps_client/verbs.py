@@ -116,7 +116,7 @@ class ServiceVerbs(ABC):
             raise refusals[0]
 
     def _dispatch_all(self) -> bool:
-        """What a client does between verbs, so that sends go out by themselves. False once nothing is left."""
+        """Done between verbs, so that sends go out by themselves. False once nothing is left."""
         for writer in tuple(self._writers.values()):
             if writer.batched:
                 writer.dispatch()

@@ -10,8 +10,8 @@ from livetaps.errors import Diverged, Refused
 from livetaps.samples import ONE_NUMBER, Array, Shapes
 from livetaps_client.session import Call, Reply, Session, Steps
 
-PUSH_BYTES = 1 << 18  # of x or d in one push
-WINDOW = 4 << 20  # bytes of pushes on their way
+PUSH_BYTES = 120 << 10  # of x or d in one push
+WINDOW = 2 << 20  # bytes of pushes on their way
 MOST_UNSYNCED = 64 << 20
 BATCH = 1 << 16  # bytes of small sends that go out together
 LINGER = 0.005  # seconds that they wait for more
@@ -52,40 +52,57 @@ class Writer:
         x, d, shape = shapes.flatten(x, d)
         if self.numbers or self._batch or self._unanswered or self._turned_away or self._refusal:
             yield from self.settle()
+        if session.unsynced_bytes > MOST_UNSYNCED:
+            yield from self._sync()
         count, start = shapes.count(x, d), self.next
-        y, e = bytearray(), bytearray()
         calls: deque[Call] = deque()
         try:
-            done = 0
-            while done < count or calls:
-                if done < count and (not calls or session.unanswered_bytes < WINDOW):
-                    if session.unsynced_bytes > MOST_UNSYNCED:
-                        yield from self._sync()
-                    calls.append(self._push(*self._cut(x, d, done, count), self._processed))
-                    done += self._per_push
-                elif (reply := calls[0].reply) is None:
+            if 0 < count <= self._per_push:
+                calls.append(call := self._push(x.tobytes(), d.tobytes(), count, False))
+                while (reply := call.reply) is None:
                     yield
-                else:
-                    y += reply.get("y", b"")
-                    e += reply.get("e", b"")
-                    if not reply["ok"]:
-                        while calls[-1].reply is None:
-                            yield
-                        raise self._refused(reply, y, e)
-                    calls.popleft().reply = _TAKEN
-        except BaseException as error:
-            # The same samples again will be known as a repeat, whichever of these pushes were taken.
-            self.next = start
-            if isinstance(error, Refused) and error.count is not None:
-                self.next = error.count
+                call.reply = _TAKEN
+                y, e = (
+                    _writable(reply.get("y", b""), shapes.dtype),
+                    _writable(reply.get("e", b""), shapes.dtype),
+                )
+            else:
+                reply, y, e = yield from self._pipeline(x, d, count, calls)
+        except BaseException:
+            self.next = start  # the same samples again will be known as a repeat, whichever were taken
             for call in calls:
                 session.withdraw(call)
             raise
-        if len(shape) == 1:
-            return np.frombuffer(y, shapes.dtype), np.frombuffer(e, shapes.dtype)
-        return np.frombuffer(y, shapes.dtype).reshape(shape)[()], np.frombuffer(e, shapes.dtype).reshape(
-            shape
-        )[()]
+        if not reply["ok"]:
+            self.next = reply.get("count", start)
+            raise self._refused(reply, y, e)
+        return (y, e) if len(shape) == 1 else (y.reshape(shape)[()], e.reshape(shape)[()])
+
+    def _pipeline(
+        self, x: Array, d: Array, count: int, calls: deque[Call]
+    ) -> Steps[tuple[Reply, Array, Array]]:
+        """The last reply or the first refusal, and the results up to there."""
+        session, dtype, reply = self._session, self.shapes.dtype, _TAKEN
+        y, e = np.empty(count * self.shapes.outputs, dtype), np.empty(count * self.shapes.outputs, dtype)
+        pushed = filled = 0
+        while reply["ok"] and (pushed < count or calls):
+            if pushed < count and (not calls or session.unanswered_bytes < WINDOW):
+                if session.unsynced_bytes > MOST_UNSYNCED:
+                    yield from self._sync()
+                calls.append(self._push(*self._cut(x, d, pushed, count), False))
+                pushed += self._per_push
+                session.transmit()
+            elif calls[0].reply is None:
+                yield
+            else:
+                reply, calls.popleft().reply = calls[0].reply, _TAKEN
+                size = len(reply.get("y", b"")) // dtype.itemsize
+                for name, results in (("y", y), ("e", e)):
+                    results[filled : filled + size] = np.frombuffer(reply.get(name, b""), dtype)
+                filled += size
+        while calls and calls[-1].reply is None:
+            yield
+        return reply, y[:filled], e[:filled]
 
     def send(self, x: Any, d: Any) -> Steps[None]:
         """If this raises, none of these samples were taken; if it is interrupted, all were."""
@@ -123,7 +140,7 @@ class Writer:
         if self._batch:
             x, d, counts = zip(*self._batch, strict=True)
             self._batch, self._batch_bytes = [], 0
-            self._push(b"".join(x), b"".join(d), sum(counts), self._sent)
+            self._push(b"".join(x), b"".join(d), sum(counts), True)
 
     def make_room(self) -> Steps[None]:
         while self._session.unanswered_bytes >= WINDOW:
@@ -181,7 +198,7 @@ class Writer:
             self._batch.append((pairs[::2].tobytes(), pairs[1::2].tobytes(), size // 2))
             self._batch_bytes += pairs.nbytes
 
-    def _push(self, x: bytes, d: bytes, count: int, watcher: Any) -> Call:
+    def _push(self, x: bytes, d: bytes, count: int, sent: bool) -> Call:
         at = self.next
         request = {
             "op": "push",
@@ -191,10 +208,10 @@ class Writer:
             "x": x or None,
             "d": d or None,
         }
-        if watcher == self._sent:
+        if sent:
             request["results"] = False
             self._unanswered += 1
-        call = self._session.submit(request, watcher)
+        call = self._session.submit(request, self._sent if sent else self._processed)
         call.at, call.end = at, at + count
         self.next = call.end
         return call
@@ -226,13 +243,15 @@ class Writer:
         elif self._kept and call.end >= self._kept[0].end:
             self._session.keep(call)
 
-    def _refused(self, reply: Reply, y: bytearray, e: bytearray) -> Refused:
+    def _refused(self, reply: Reply, y: Array, e: Array) -> Refused:
         error = wire.error_from(reply)
         if isinstance(error, Diverged):
-            error.y, error.e = (
-                np.frombuffer(b, self.shapes.dtype).reshape(-1, *self.shapes.d_row) for b in (y, e)
-            )
+            error.y, error.e = y.reshape(-1, *self.shapes.d_row), e.reshape(-1, *self.shapes.d_row)
         return error
+
+
+def _writable(data: bytes, dtype: np.dtype[Any]) -> Array:
+    return np.frombuffer(bytearray(data), dtype)
 
 
 _TAKEN: Reply = {"ok": True}  # in place of a reply whose results need not stay in memory

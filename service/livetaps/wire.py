@@ -21,10 +21,8 @@ MOST_UNPACKED = 4 << 20  # of a field that is not `bin`, since lists grow many t
 MOST_ID = 1024
 MOST_NAME = 128
 
-SAMPLE_TYPES = {
-    name: np.dtype(name).newbyteorder("<")
-    for name in "float64 float32 float16 complex128 complex64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
-}
+_BITS = {"float": (16, 32, 64), "complex": (64, 128), "int": (8, 16, 32, 64), "uint": (8, 16, 32, 64)}
+SAMPLE_TYPES = {f"{kind}{n}": np.dtype(f"{kind}{n}") for kind, bits in _BITS.items() for n in bits}
 
 Index = Annotated[int, Meta(ge=0, le=2**62)]
 Numbers = bytes | float | list[Any] | None
@@ -141,9 +139,9 @@ def encoder(convert: Callable[[Any], Any]) -> Callable[[Any], bytes]:
     return msgspec.msgpack.Encoder(enc_hook=convert).encode
 
 
-def read_request(frame: bytes) -> Request:
+def read_request(frame: bytes, length: int) -> Request:
     try:
-        if len(frame) > MOST_UNPACKED:
+        if length > MOST_UNPACKED:
             _check_sizes(frame)
         request: Request = _request(frame)
         if len(request.id) > MOST_ID:

@@ -2,12 +2,12 @@
 
 import select
 import time
-from typing import Any
 
 import zmq
 
 from livetaps import wire
 from livetaps.errors import Refused
+from livetaps.server.intake import TURN_MESSAGES, Intake
 from livetaps.server.operations import Operations
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import NOW, Replies
@@ -19,7 +19,6 @@ from livetaps.server.tasks import Tasks
 MOST_WAITING = (
     128 << 20
 )  # bytes of requests behind busy streams; beyond it nothing is read, which slows senders
-_TURN_MESSAGES, _TURN_BYTES = 128, 1 << 16
 _RETRY = 2  # milliseconds between tries at clients that are not reading
 
 
@@ -67,13 +66,15 @@ class Server:
     def _serve(self) -> None:
         # A ZeroMQ socket's descriptor only says that it may have changed. So each is read until it is empty,
         # and again after each send on it. That costs a third of what zmq.Poller does for the same.
-        requests, publish, feed = (socket.getsockopt(zmq.FD) for socket in self._sockets)
+        requests, publish, feed = (socket.fileno() for socket in self._sockets)
         alarm = self._tasks.alarm.fileno()
         everything, only_tasks = select.poll(), select.poll()
         for descriptor in (requests, publish, feed, alarm):
             everything.register(descriptor, select.POLLIN)
         only_tasks.register(alarm, select.POLLIN)
         service, publisher, replies = self._service, self._publisher, self._replies
+        read_requests = Intake(self._sockets.requests, service).turn
+        read_feed = Intake(self._sockets.feed, service).turn
         unread = {requests, publish, feed}
 
         while not self._stopping or self._tasks.waiting:
@@ -97,10 +98,10 @@ class Server:
                 replies.retry()
                 unread.add(requests)
             if reading and feed in unread:
-                if not self._read(self._sockets.feed, False, False):
+                if not read_feed(False):
                     unread.discard(feed)
                 unread.add(requests)
-            if reading and requests in unread and not self._read(self._sockets.requests, True, timeout != 0):
+            if reading and requests in unread and not read_requests(timeout != 0):
                 unread.discard(requests)
             if publisher.due is not None:
                 publisher.publish_due()
@@ -108,44 +109,11 @@ class Server:
                 publisher.used = False
                 unread.add(publish)
 
-    def _read(self, socket: Socket, routed: bool, eager: bool) -> bool:
-        """Serve one turn's messages. False if the socket is empty and nothing has been sent on it since.
-
-        When `eager`, as after a wait, the first message is answered before looking for a second.
-        """
-        service, receive = self._service, socket.recv
-        messages = size = 0
-        while messages < _TURN_MESSAGES and size < _TURN_BYTES:
-            try:
-                first = receive(NOW)
-            except zmq.Again:
-                break
-            sender: Any = (first,) if routed else None
-            frame = receive() if routed else first
-            if routed and not frame and socket.get(_MORE):  # the delimiter of a REQ
-                sender, frame = (first, frame), receive()
-            if socket.get(_MORE):
-                while socket.get(_MORE):
-                    receive()
-                frame = b""
-            messages += 1
-            size += len(frame)
-            service.handle(sender, wire.read_request(frame), len(frame))
-            if eager:
-                service.end_turn()
-                eager, messages = False, 0
-        if messages:
-            service.end_turn()
-        return messages > 0 or size >= _TURN_BYTES
-
     def _read_subscriptions(self) -> bool:
         socket = self._sockets.publish
-        for _ in range(_TURN_MESSAGES):
+        for _ in range(TURN_MESSAGES):
             try:
                 self._publisher.subscription(socket.recv(NOW))
             except zmq.Again:
                 return False
         return True
-
-
-_MORE = zmq.RCVMORE

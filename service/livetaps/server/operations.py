@@ -55,7 +55,7 @@ class Operations:
             return None
         if sender is None:
             raise Refused("the feed takes only push")
-        reply: Reply = await getattr(self, request.__struct_config__.tag)(request)
+        reply: Reply = await getattr(self, type(request).__name__.lower())(request)
         return reply
 
     async def info(self, request: wire.Info) -> Reply:
@@ -185,7 +185,7 @@ class Operations:
     async def _open(self, request: wire.Open) -> Stream:
         name = wire.check_name(request.stream)
         stream = self._find(request) if name in self._streams or request.epoch else None
-        settings = resolve_settings(request.settings, stream and stream.settings)
+        settings = resolve_settings(request.settings, stream.settings if stream else None)
         spec = None if request.spec is None else resolve(request.spec)
         if stream and spec in (stream.opened_with, stream.filter.spec):
             stream.settings = settings

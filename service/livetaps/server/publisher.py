@@ -45,7 +45,7 @@ class Publisher:
         prefix = frame[1:]
         if frame[:1] == b"\x00" and prefix in self.prefixes:
             self.prefixes.remove(prefix)
-            self._lengths -= {len(prefix): 1}  # type: ignore[arg-type]
+            self._lengths -= Counter([len(prefix)])
             self._wanted.clear()
         elif frame[:1] == b"\x01" and len(prefix) <= _LONGEST_TOPIC:
             if prefix not in self.prefixes:
@@ -74,7 +74,7 @@ class Publisher:
             self._send("events", name, {"at": at, "event": event, "message": message})
 
     def refused(self, name: str | None, at: int, message: str) -> None:
-        """A message on the feed, whose sender cannot be told. One that names no stream has the topic `events//`."""
+        """The feed's senders cannot be told. A message that names no stream has the topic `events//`."""
         try:
             name = wire.check_name(name)
         except Refused:
@@ -120,7 +120,7 @@ class Publisher:
             return
         del self._changed[name]
         if "weights" in self._wants(name):
-            fields = {"count": stream.filter.count} | stream.weights()
+            fields = stream.weights() | {"count": stream.count}
             interval = max(interval, len(fields["weights"]) / _WEIGHTS_RATE)
             self._send("weights", name, fields)
         if "stats" in self._wants(name):

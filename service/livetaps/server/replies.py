@@ -14,7 +14,7 @@ log = logging.getLogger("livetaps.server")
 Sender = tuple[bytes, ...]  # the frames that lead a reply back
 
 MOST_UNREAD = 64 << 20  # bytes of replies kept for one client, beyond ZeroMQ's own queue
-_LARGE = 1 << 17  # ZeroMQ's queue counts messages, so replies from this size are also counted in bytes
+_LARGE = 1 << 18  # ZeroMQ's queue counts messages, so replies from this size are also counted in bytes
 _MOST_QUEUED = 16 << 20
 _OVERHEAD = 100  # bytes that Python adds to each
 MORE, NOW = int(zmq.SNDMORE | zmq.DONTWAIT), int(zmq.DONTWAIT)
@@ -74,8 +74,8 @@ class Replies:
                 backlog.size -= len(reply) + _OVERHEAD
                 if backlog.dropped and not backlog.replies:
                     notice = TooLarge(
-                        f"{backlog.dropped:,} requests were carried out but their replies were dropped, because "
-                        f"{MOST_UNREAD:,} bytes of replies were unread; read them as you send, or use the feed",
+                        f"{backlog.dropped:,} requests were served but their replies were dropped, because "
+                        f"{MOST_UNREAD:,} bytes of replies were unread; read them as you send",
                         dropped=backlog.dropped,
                     )
                     backlog.replies.append((sender, wire.encode(wire.refusal(notice))))

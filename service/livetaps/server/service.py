@@ -57,7 +57,7 @@ class Service:
         """Run what was gathered."""
         gathering, self._gathering = self._gathering, {}
         for stream in gathering:
-            if stream.heavy:
+            if stream.next - stream.count > stream.light:
                 self._lanes[stream.name] = deque()
                 self._tasks.start(self._work_through(stream.name))
             else:
@@ -65,7 +65,7 @@ class Service:
 
     async def run(self, stream: Stream) -> None:
         """The same for one stream, from the task that has its lane."""
-        if stream.heavy:
+        if stream.next - stream.count > stream.light:
             self._conclude(stream, await self.apart(stream, self._attempt, stream))
             self._publisher.publish_state(stream)  # now, since it may be busy whenever the loop looks
         else:

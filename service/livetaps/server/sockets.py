@@ -46,6 +46,6 @@ def bound(context: zmq.Context[Socket], bind: str, publish: str | None, feed: st
                 else f"write it like {wire.DEFAULT_ENDPOINT}"
             )
             raise Refused(
-                f"cannot listen on {shown(endpoint)}: {zmq.strerror(error.errno)}; {hint}"
+                f"cannot listen on {shown(endpoint)}: {zmq.strerror(error.errno or 0)}; {hint}"
             ) from None
     return sockets

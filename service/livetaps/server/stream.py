@@ -38,7 +38,7 @@ class Stream:
         self.forms = Forms(Shapes(spec))
         self.count = self.next = taps.count  # `next` counts the gathered samples too
         self.spec_in_pushes: dict[str, Any] | None = None  # as last seen and found to fit
-        self._light = max(1, _LIGHT_WORK // taps.work)
+        self.light = max(1, _LIGHT_WORK // taps.work)  # the most samples that are run without a thread
         self._alone = spec["on_divergence"] == "stop"  # each push must learn whether it was the one
         self._label = {"stream": self.name, "algorithm": spec["algorithm"], "taps": spec["taps"]}
         self._stats: dict[str, Any] | None = None
@@ -46,10 +46,6 @@ class Stream:
     @property
     def synced(self) -> int:
         return self.count
-
-    @property
-    def heavy(self) -> bool:
-        return self.next - self.count > self._light
 
     def gather(self, sender: Sender | None, push: wire.Push) -> bool:
         """Take the push for the next `run`, if it simply follows on and can share that run."""
@@ -61,7 +57,7 @@ class Stream:
             return False
         x, d, count, form = self.forms.read(push)
         if self.gathered and (
-            self._alone or self.next + count - self.count > self._light or (not d) != (not self._d[0])
+            self._alone or self.next + count - self.count > self.light or (not d) != (not self._d[0])
         ):
             return False
         self.gathered.append((sender, push, count, form))
