@@ -49,14 +49,10 @@ class Shapes:
 
     def flatten(self, x: Any, d: Any) -> tuple[Array, Array, Shape]:
         """x and d as flat, contiguous arrays (empty if left out), and the shape that y and e will have."""
-        if (
-            self.plain
-            and type(x) is type(d) is np.ndarray
-            and x.dtype is d.dtype is self.dtype
-            and len(shape := x.shape) == 1
-            and shape == d.shape
-        ):
-            return x.ravel(), d.ravel(), shape
+        if type(x) is type(d) is np.ndarray and x.dtype is d.dtype is self.dtype and self.plain:
+            shape = x.shape
+            if len(shape) == 1 and shape == d.shape:
+                return x.ravel(), d.ravel(), shape
         self.require(x is not None, d is not None)
         x_flat, x_time = self._flat("x", x, self.x_row, "inputs")
         d_flat, d_time = self._flat("d", d, self.d_row, "outputs")

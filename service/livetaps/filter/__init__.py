@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping
@@ -11,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from livetaps import saved
-from livetaps.errors import Diverged, FilterWarning, Refused
+from livetaps.errors import Diverged, FilterWarning, Refused, shown
 from livetaps.files import replacing
 from livetaps.filter import snapshot
 from livetaps.filter.design import design_for
@@ -23,13 +24,17 @@ from livetaps.spec import KEYS, Spec, resolve
 from livetaps.spec.kinds import Flag, Integer
 
 MOST_FORECAST = 100_000
-_empty = np.empty
+_LONG = 8192  # results
+_empty, _ndarray = np.empty, np.ndarray
 _COUNTERS = ("count", "skipped", "divergences")
 _CHANGING = ("progress", "held", "line", "sums", "learned", "candidate", "good")
 
 
 def _warn(event: str, at: int, message: str) -> None:
-    warnings.warn(message, FilterWarning, stacklevel=4)
+    level = 2
+    while sys._getframe(level - 1).f_globals is globals():  # so that it points at the user's line
+        level += 1
+    warnings.warn(message, FilterWarning, stacklevel=level)
 
 
 class Filter:
@@ -42,11 +47,16 @@ class Filter:
     """
 
     def __init__(self, algorithm: str | None = None, **keys: Any) -> None:
-        self._spec = resolve({"algorithm": algorithm} | keys)
-        self._design = design_for(self._spec)
-        self._lock = threading.RLock()  # kernels run without the GIL
-        self._state = self._first_state()
-        self._run = self._run_or_stop if self._spec["on_divergence"] == "stop" else self._design.process
+        self._begin({"algorithm": algorithm} | keys)
+        self._draw_weights()
+
+    def _begin(self, spec: Mapping[str, Any]) -> None:
+        self._spec = resolve(spec)
+        self._design = design = design_for(self._spec)
+        self._state = design.new_state(schedules.encode(self._spec["mu"]))
+        # Kernels run without the GIL. The busiest paths take the lock by hand, at a third of `with`'s cost.
+        self._lock = threading.RLock()
+        self._run = self._run_or_stop if self._spec["on_divergence"] == "stop" else design.process
         self.on_event: Callable[[str, int, str], None] = _warn
         """Called with an event's name, its sample and a sentence. By default it gives a `FilterWarning`."""
 
@@ -55,20 +65,36 @@ class Filter:
 
         Without d nothing adapts, and e is NaN.
         """
-        design = self._design
-        shapes = design.shapes
-        if type(x) in ONE_NUMBER and type(d) in ONE_NUMBER and shapes.plain:
+        design, kind = self._design, type(x)
+        if (
+            kind is _ndarray is type(d)
+            and x.dtype is d.dtype is design.plain
+            and x.ndim == d.ndim == 1
+            and (size := len(x)) == len(d)
+        ):
+            if size != 1:
+                return self.process_flat(x.ravel(), d.ravel())
+            values, scratch = None, design.per_thread.scratch
+            y, e = _empty(1, design.plain), _empty(1, design.plain)
+        elif kind in ONE_NUMBER and type(d) in ONE_NUMBER and design.plain is not None:
             values, scratch, one_x, one_d, y, e = design.per_thread.one
-            values[0], values[1] = x, d
-            with self._lock:
-                if news := self._run(self._state, scratch, one_x, one_d, y, e):
-                    results = values[2], values[3]
-                    self._tell(news)
-                    return results
-            return values[2], values[3]
-        x, d, shape = shapes.flatten(x, d)
-        y, e = self.process_flat(x, d)
-        return (y, e) if len(shape) == 1 else (y.reshape(shape)[()], e.reshape(shape)[()])
+            values[0], values[1], x, d = x, d, one_x, one_d
+        else:
+            x, d, shape = design.shapes.flatten(x, d)
+            y, e = self.process_flat(x, d)
+            return (y, e) if len(shape) == 1 else (y.reshape(shape)[()], e.reshape(shape)[()])
+
+        # For a single sample, one more call to Python would be a good part of the cost.
+        self._lock.acquire()
+        try:
+            news = self._run(self._state, scratch, x, d, y, e)
+            if values is not None:
+                y, e = values[2], values[3]
+            if news:
+                self._tell(news)
+        finally:
+            self._lock.release()
+        return y, e
 
     def process_flat(self, x: Array, d: Array) -> tuple[Array, Array]:
         """`process` for arrays as `Shapes.flatten` gives them. It checks nothing."""
@@ -79,10 +105,16 @@ class Filter:
         else:
             x = d if shapes.predicts else x
             size = len(x) // shapes.inputs * shapes.outputs
-        y, e = _empty(size, shapes.dtype), _empty(size, shapes.dtype)
-        with self._lock:
+        if size < _LONG:
+            y, e = _empty(size, shapes.dtype), _empty(size, shapes.dtype)
+        else:  # glibc would hand two such blocks back to the system when freed, and fault them in again
+            y, e = _empty((2, size), shapes.dtype)
+        self._lock.acquire()
+        try:
             if news := self._run(self._state, design.per_thread.scratch, x, d, y, e):
                 self._tell(news)
+        finally:
+            self._lock.release()
         return y, e
 
     def forecast(self, steps: int = 1) -> Array:
@@ -106,12 +138,12 @@ class Filter:
 
     def checked(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The changes in the form that `apply` takes, or a refusal."""
-        parts = self._design.rule.parts(self._state.learned)
-        allowed = ["mu", "frozen", "weights", *(["offset"] if "offset" in parts else [])]
+        parts = [name for name in ("weights", "offset") if name in self._design.places]
+        allowed = ["mu", "frozen", *parts]
         checked: dict[str, Any] = {}
         for name, value in changes.items():
             if name not in allowed:
-                raise Refused(f"{name} cannot be set on this filter; what can: {', '.join(allowed)}")
+                raise Refused(f"{shown(name)} cannot be set on this filter; what can: {', '.join(allowed)}")
             if value is None:
                 continue
             if name in parts:
@@ -122,26 +154,27 @@ class Filter:
 
     def apply(self, changes: Mapping[str, Any]) -> None:
         with self._lock:
-            state, rule = self._state, self._design.rule
+            state, design = self._state, self._design
             now = state.progress[0]
-            state.learned[:] = self._sound_weights()
+            state.learned[:] = design.sound(state, state.learned)
             if "mu" in changes:
                 self._spec = self._spec | {"mu": changes["mu"]}
                 self._state = state._replace(schedule=schedules.encode(changes["mu"]))
-                now["adapted"] %= rule.batch
+                now["adapted"] %= design.rule.batch
                 now["caution"], now["patience"], now["ceiling"] = 0, 0, np.inf
             if "frozen" in changes:
                 now["frozen"] = changes["frozen"]
             for name in changes.keys() & {"weights", "offset"}:
                 for target in (state.learned, state.candidate, state.good):
-                    snapshot.scatter(changes[name].ravel(), rule.parts(target)[name])
+                    target[design.places[name]] = changes[name].ravel()
                 now["given"] = True
             now["stopped"] &= not changes
 
     def reset(self) -> None:
         """Forget the weights and the signals, and start the schedule again. The counters and `frozen` stay."""
         with self._lock:
-            before, self._state = self._state, self._first_state()
+            before, self._state = self._state, self._design.new_state(self._state.schedule)
+            self._draw_weights()
             for name in (*_COUNTERS, "frozen"):
                 self._state.progress[name] = before.progress[name]
 
@@ -151,7 +184,7 @@ class Filter:
             self._state.progress[name] = old._state.progress[name]
         if weights:
             with old._lock:
-                snapshot.carry_over(old._design, old._state, old._sound_weights(), self._design, self._state)
+                snapshot.carry_over(old._design, old._state, self._design, self._state)
 
     @property
     def work(self) -> int:
@@ -165,7 +198,7 @@ class Filter:
     @property
     def offset(self) -> Any:
         """The constant that a linear filter with `bias` has learned, for each output. Otherwise None."""
-        return self._part("offset")[()] if "offset" in self._design.rule.parts(self._state.learned) else None
+        return self._part("offset")[()] if "offset" in self._design.places else None
 
     @property
     def count(self) -> int:
@@ -200,15 +233,14 @@ class Filter:
     def to_bytes(self) -> bytes:
         """What `save` writes."""
         with self._lock:
-            return saved.pack(
-                {"spec": self._spec} | snapshot.export(self._design, self._state, self._sound_weights())
-            )
+            return saved.pack({"spec": self._spec} | snapshot.export(self._design, self._state))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         contents = saved.unpack(data)
         try:
-            loaded = cls(**contents["spec"])
+            loaded = cls.__new__(cls)
+            loaded._begin(contents["spec"])
             snapshot.restore(loaded._design, loaded._state, contents)
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise Refused(f"its contents do not make a filter ({error})") from None
@@ -222,32 +254,25 @@ class Filter:
         keys = (f"{k}={v!r}" for k, v in self._spec.items() if k in KEYS and v != KEYS[k].default)
         return f"Filter({self._spec['algorithm']!r}, {', '.join(keys)})"
 
-    def _first_state(self) -> State:
-        state = self._design.new_state(schedules.encode(self._spec["mu"]))
+    def _draw_weights(self) -> None:
+        state = self._state
         self._design.rule.start(state.learned)
         state.candidate[:] = state.good[:] = state.learned
-        return state
 
     def _copy_of_state(self) -> State:
         with self._lock:
             state = self._design.new_state(self._state.schedule)
             for name in _CHANGING:
-                getattr(state, name)[:] = getattr(self._state, name)
+                getattr(state, name).view(np.uint8)[:] = getattr(self._state, name).view(np.uint8)
             return state
-
-    def _sound_weights(self) -> Array:
-        """The last update may have overflowed, which the guard learns only from the next sample."""
-        state = self._state
-        sound = self._spec["on_divergence"] == "ignore" or np.isfinite(state.learned).all()
-        return state.learned if sound else state.good
 
     def _shape_of(self, part: str) -> tuple[int, ...]:
         return self._design.rule.weights_shape if part == "weights" else self._design.shapes.d_row
 
     def _part(self, name: str) -> Array:
         with self._lock:
-            views = self._design.rule.parts(self._sound_weights())[name]
-            return snapshot.gathered(views).reshape(self._shape_of(name))
+            weights = self._design.sound(self._state, self._state.learned)
+            return weights.take(self._design.places[name]).reshape(self._shape_of(name))
 
     def _checked_part(self, name: str, value: Any) -> Array:
         array, shape = numbers(name, value, self._design.shapes.dtype), self._shape_of(name)
@@ -255,7 +280,7 @@ class Filter:
             raise Refused(f"{name} has shape {array.shape}, but this filter's has shape {shape}")
         if not np.isfinite(array).all():
             raise Refused(f"{name} must be finite, but holds NaN or infinity")
-        return array
+        return array.copy()
 
     def _run_or_stop(self, state: State, scratch: Scratch, x: Array, d: Array, y: Array, e: Array) -> int:
         """The kernel cannot take samples back, so after a divergence the call is run again up to it."""

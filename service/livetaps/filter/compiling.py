@@ -4,6 +4,7 @@ What is not in the cache is compiled into it by child processes. So the two comp
 program's other threads do not have to share the interpreter with the compiler.
 """
 
+import gc
 import json
 import logging
 import os
@@ -78,5 +79,6 @@ def _compile_in_children(names: list[str], rule: Rule) -> None:
 
 
 def compile_as_child() -> None:
+    gc.disable()
     _KERNELS[sys.argv[1]](rule_for(json.loads(sys.argv[2])))
     os._exit(0)  # the parent waits, and tearing the compiler down is slow

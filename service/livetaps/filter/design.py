@@ -1,6 +1,7 @@
 """All that follows from a spec and can be shared by the filters that have it: kernels, sizes, scratch."""
 
 import threading
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -8,12 +9,12 @@ import numpy as np
 
 from livetaps.filter.compiling import kernels_for
 from livetaps.kernels import guard, levels
-from livetaps.kernels.block import SLACK, aligned_zeros
+from livetaps.kernels.block import ALIGNMENT, SLACK, aligned_zeros
 from livetaps.kernels.jit import Array
-from livetaps.kernels.state import PLAN, PROGRESS, Scratch, State
+from livetaps.kernels.state import ON_DIVERGENCE, PLAN, PROGRESS, Scratch, State
 from livetaps.rules import rule_for
 from livetaps.samples import Shapes
-from livetaps.spec import KEYS, Spec
+from livetaps.spec import Spec
 
 _MOST_AT_ONCE = 1 << 18  # values of x or d in one block
 
@@ -41,6 +42,7 @@ class Design:
         self.rule = rule = rule_for(spec)
         self.shapes = Shapes(spec)
         dtype = rule.dtype
+        self.plain = dtype if self.shapes.plain else None  # the dtype, if x and d are single columns
         self.wide = np.result_type(dtype, np.float64)
         rows = min(rule.period, max(1, _MOST_AT_ONCE // max(rule.inputs, rule.outputs)))
         self.history = slice(SLACK, SLACK + rule.width)
@@ -52,6 +54,7 @@ class Design:
         self.process = process.call
         self.setup = rule.setup.view(np.uint8)
         self.plan = np.zeros(1, PLAN)
+        stability = guard.ABSOLUTE if rule.normalised else guard.BY_POWER
         plan = {
             "adapt": adapt.address,
             "taps": rule.taps,
@@ -60,38 +63,45 @@ class Design:
             "batch": rule.batch,
             "period": rule.period,
             "rows": rows,
-            "on_divergence": KEYS["on_divergence"].kind.options.index(spec["on_divergence"]),  # type: ignore[attr-defined]
+            "on_divergence": ON_DIVERGENCE[spec["on_divergence"]],
             "largest": 1e140 if np.finfo(dtype).bits == 64 else 1e15,
             "eps": spec.get("eps") or 0.0,
             "follows": rule.normalised and spec["eps"] is None,
             "holds_d": lag < 0,
-            "stability": guard.ABSOLUTE
-            if rule.normalised
-            else guard.BY_POWER
-            if rule.linear
-            else guard.UNKNOWN,
+            "stability": stability if rule.linear else guard.UNKNOWN,
             "constant_power": spec.get("leak", 0) + (spec.get("bias", False) and not rule.normalised),
         }
         self.plan[0] = tuple(plan[name] for name in PLAN.names or ())
 
         # One more row of d is where the guard tries the good weights.
-        sizes = (1 << (size - 1).bit_length() for size in (rows, (rows + 1) * rule.outputs, rule.work + 1))
-        needs = (dtype, *sizes)
-        self.per_thread = _per_thread.get(needs) or _per_thread.setdefault(needs, PerThread(*needs))
+        sizes = [1 << (size - 1).bit_length() for size in (rows, (rows + 1) * rule.outputs, rule.work + 1)]
+        key = (dtype, *sizes)
+        self.per_thread = _per_thread.get(key) or _per_thread.setdefault(key, PerThread(dtype, *sizes))
+
+        self._opening = np.zeros(1, PROGRESS)
+        self._opening[["end", "period_end", "ceiling"]] = self.history.stop, levels.FIRST_PERIOD, np.inf
+
+    @cached_property
+    def places(self) -> dict[str, Array]:
+        """For each of the rule's parts, where its values lie in `learned`."""
+        parts = self.rule.parts(np.arange(self.rule.size, dtype=np.int32))
+        return {name: np.concatenate([view.ravel() for view in views]) for name, views in parts.items()}
 
     def new_state(self, schedule: Array) -> State:
         """The state before the first sample, but for the rule's `start`."""
         dtype, size = self.rule.dtype, self.rule.size
-        progress = np.zeros(1, PROGRESS)
-        progress["end"], progress["period_end"], progress["ceiling"] = (
-            self.history.stop,
-            levels.FIRST_PERIOD,
-            np.inf,
-        )
+        progress = np.frombuffer(bytearray(self._opening.tobytes()), PROGRESS)  # far quicker than its `copy`
         held, line = np.zeros(self.held_size, dtype), np.zeros(self.line_size, dtype)
         sums = np.zeros(3 * self.rule.outputs, self.wide)
-        learned, candidate, good = (aligned_zeros(size, dtype) for _ in range(3))
+        stride = size + -size % (ALIGNMENT // dtype.itemsize)
+        weights = aligned_zeros(3 * stride, dtype).reshape(3, stride)[:, :size]
+        learned, candidate, good = weights[0], weights[1], weights[2]
         return State(self.plan, progress, self.setup, schedule, held, line, sums, learned, candidate, good)
+
+    def sound(self, state: State, weights: Array) -> Array:
+        """These, or the good ones if the last update overflowed: the guard learns that from the next sample."""
+        ignoring = self.rule.spec["on_divergence"] == "ignore"
+        return weights if ignoring or np.isfinite(weights).all() else state.good
 
 
 _designs: WeakValueDictionary[str, Design] = WeakValueDictionary()

@@ -9,83 +9,82 @@ from livetaps.kernels.jit import Array
 from livetaps.kernels.state import PROGRESS, State
 
 _SCALARS = PROGRESS.names or ()
-_PLACES = ("end", "cursor")  # in buffers that are saved from their beginning
+_COUNTS = [name for name in _SCALARS if PROGRESS[name].kind == "i"]
+_WEIGHTS = ("learned", "candidate", "good")
 
 
-def gathered(views: list[Array]) -> Array:
-    return np.concatenate([view.ravel() for view in views])
+def _signals(design: Design, state: State) -> tuple[Array, Array]:
+    """The samples under the taps and those in the delay, oldest first."""
+    end, cursor = state.progress[0]["end"], state.progress[0]["cursor"]
+    held = np.concatenate([state.held[cursor:], state.held[:cursor]]) if cursor else state.held
+    return state.line[end - design.rule.width : end], held
 
 
-def scatter(values: Array, views: list[Array]) -> None:
-    start = 0
-    for view in views:
-        view[...] = values[start : start + view.size].reshape(view.shape)
-        start += view.size
-    if start != values.size:
-        raise ValueError(f"{values.size} values for {start} places")
+def _packed(values: Array) -> bytes:
+    return np.asarray(values, values.dtype.newbyteorder("<")).tobytes()
 
 
-def _arrays(design: Design, state: State, learned: Array) -> dict[str, list[Array]]:
-    end, cursor = state.progress["end"][0], state.progress["cursor"][0]
-    arrays = {
-        "history": [state.line[end - design.rule.width : end]],
-        "held": [state.held[cursor:], state.held[:cursor]],
-        "sums": [state.sums],
-    }
-    for prefix, source in (("", learned), ("candidate.", state.candidate), ("good.", state.good)):
-        arrays |= {prefix + name: views for name, views in design.rule.parts(source).items()}
-    return arrays
+def _unpacked(data: bytes, dtype: np.dtype[Any], size: int) -> Array:
+    values = np.frombuffer(data, dtype.newbyteorder("<"))
+    if values.size != size:
+        raise ValueError(f"{values.size} values for {size} places")
+    return values
 
 
-def export(design: Design, state: State, learned: Array) -> dict[str, Any]:
-    scalars = zip(_SCALARS, state.progress[0].item(), strict=True)
-    arrays = {name: gathered(views) for name, views in _arrays(design, state, learned).items()}
-    return {
-        "scalars": {name: value for name, value in scalars if name not in _PLACES},
-        "arrays": {name: np.asarray(a, a.dtype.newbyteorder("<")).tobytes() for name, a in arrays.items()},
-    }
+def export(design: Design, state: State) -> dict[str, Any]:
+    scalars = dict(zip(_SCALARS, state.progress.item(), strict=True))
+    del scalars["end"], scalars["cursor"]  # their buffers are saved from the beginning
+    history, held = _signals(design, state)
+    contents: dict[str, Any] = {"scalars": scalars, "history": _packed(history), "held": _packed(held)}
+    contents["sums"] = _packed(state.sums)
+    for name in _WEIGHTS:
+        weights = design.sound(state, getattr(state, name))
+        contents[name] = {part: _packed(weights.take(places)) for part, places in design.places.items()}
+    return contents
 
 
 def restore(design: Design, state: State, contents: dict[str, Any]) -> None:
     """Into a new state. Contents that do not fit raise KeyError, TypeError, ValueError or OverflowError."""
-    fresh = dict(zip(_SCALARS, state.progress[0].item(), strict=True))
-    now = {name: fresh[name] if name in _PLACES else contents["scalars"][name] for name in _SCALARS}
+    now = contents["scalars"] | {"end": design.history.stop, "cursor": 0}
     # Kernels check no bounds, so the counts that place things must make sense.
-    counts = (value for name, value in now.items() if isinstance(fresh[name], int))
-    if not all(isinstance(count, int) and 0 <= count < 2**62 for count in counts):
+    if not all(isinstance(now[name], int) and 0 <= now[name] < 2**62 for name in _COUNTS):
         raise ValueError("a count is out of range")
     if not now["period_start"] <= now["age"] < now["period_end"]:
         raise ValueError("its period has ended")
-    state.progress[0] = tuple(now.values())
-    for name, views in _arrays(design, state, state.learned).items():
-        scatter(np.frombuffer(contents["arrays"][name], views[0].dtype.newbyteorder("<")), views)
+    state.progress[0] = tuple(map(now.__getitem__, _SCALARS))
+    for name, target in (("history", state.line[design.history]), ("held", state.held), ("sums", state.sums)):
+        target[:] = _unpacked(contents[name], target.dtype, target.size)
+    for name in _WEIGHTS:
+        weights = getattr(state, name)
+        for part, places in design.places.items():
+            weights.put(places, _unpacked(contents[name][part], weights.dtype, places.size))
+        if design.rule.spec["on_divergence"] != "ignore" and not np.isfinite(weights).all():
+            raise ValueError("a weight is not finite")
 
 
-def carry_over(old: Design, source: State, learned: Array, new: Design, target: State) -> None:
+def carry_over(old: Design, source: State, new: Design, target: State) -> None:
     """Into a new state: the newest taps of a linear filter, or all of another kind if its shape is the same."""
     before, after = old.rule, new.rule
-    if (before.inputs, before.outputs) != (
-        after.inputs,
-        after.outputs,
-    ) or before.dtype.kind != after.dtype.kind:
+    if before.dtype.kind != after.dtype.kind:
         return
-    if any(before.spec[key] != after.spec[key] for key in ("delay", "predict")):
+    if any(before.spec[key] != after.spec[key] for key in ("inputs", "outputs", "delay", "predict")):
         return
-    end, shared = source.progress["end"][0], min(before.width, after.width)
-    target.line[new.history][-shared:] = source.line[end - shared : end]
-    target.held[:] = gathered(_arrays(old, source, learned)["held"])
+    history, target.held[:] = _signals(old, source)
+    shared = min(before.width, after.width)
+    target.line[new.history][-shared:] = history[-shared:]
 
-    had, parts = before.parts(learned), after.parts(target.learned)
+    learned = old.sound(source, source.learned)
+    had = {name: learned[places] for name, places in old.places.items()}
     if before.linear and after.linear:
         weights, taps = np.zeros(after.weights_shape, after.dtype), min(before.taps, after.taps)
-        weights[..., :taps] = gathered(had["weights"]).reshape(before.weights_shape)[..., :taps]
-        had["weights"] = [weights]
-        names = had.keys() & parts.keys() & {"weights", "offset"}
+        weights[..., :taps] = had["weights"].reshape(before.weights_shape)[..., :taps]
+        had["weights"] = weights.ravel()
+        names = had.keys() & new.places.keys() & {"weights", "offset"}
     else:
         alike = all(before.spec.get(key) == after.spec.get(key) for key in after.structure)
         names = set(had) if alike and type(before) is type(after) else set()
     for name in names:
-        scatter(gathered(had[name]), parts[name])
+        target.learned[new.places[name]] = had[name]
     if not np.isfinite(target.learned).all():
         target.learned[:] = target.good
     target.candidate[:] = target.good[:] = target.learned

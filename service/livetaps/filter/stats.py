@@ -8,11 +8,11 @@ from livetaps.kernels.state import D_SUM, E_SUM, PROGRESS, State
 
 def read_stats(state: State) -> dict[str, Any]:
     """Errors are over the last whole period and the present one. What is not known is None."""
-    now = dict(zip(PROGRESS.names or (), state.progress[0].item(), strict=True))
-    outputs = state.sums.size // 3
+    now = dict(zip(PROGRESS.names or (), state.progress.item(), strict=True))
+    outputs, all_sums = state.sums.size // 3, state.sums.tolist()
 
     def spread(squares: float, row: int) -> float:
-        sums = state.sums[row * outputs : (row + 1) * outputs].tolist()
+        sums = all_sums[row * outputs : (row + 1) * outputs]
         return float(squares - sum(abs(total) * abs(total) for total in sums) / max(now["measured"], 1))
 
     values = (now["measured"] + now["last_measured"]) * outputs
@@ -24,7 +24,7 @@ def read_stats(state: State) -> dict[str, Any]:
         "count": now["count"],
         "mse": mse if math.isfinite(mse) else None,
         # Rounding leaves nothing to measure beyond 320 dB.
-        "reduction_db": -10 * math.log10(max(e_spread / d_spread, 1e-32)) if known else None,
+        "reduction_db": -10 * math.log10(min(max(e_spread / d_spread, 1e-32), 1e300)) if known else None,
         "skipped": now["skipped"],
         "frozen": now["frozen"],
         "stopped": now["stopped"],

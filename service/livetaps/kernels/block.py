@@ -10,6 +10,7 @@ For each sample in turn it writes y from the weights as they stand, and then upd
 calls it by address, so that each is compiled once however many there are of the other.
 """
 
+import ctypes
 from typing import Any, NamedTuple
 
 import numba
@@ -44,7 +45,7 @@ def period_of(width: int) -> int:
 
 def aligned_zeros(size: int, dtype: np.dtype[Any]) -> Array:
     raw = np.zeros(size * dtype.itemsize + ALIGNMENT, np.uint8)
-    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % ALIGNMENT
     return raw[start : start + size * dtype.itemsize].view(dtype)
 
 

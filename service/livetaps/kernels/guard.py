@@ -10,17 +10,18 @@ import numpy as np
 
 from livetaps.kernels.block import Block, call_rule
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.state import Scratch, State, at, copy, energy, power
+from livetaps.kernels.levels import FADING
+from livetaps.kernels.state import ZERO, Scratch, State, at, copy, energy, power
 
 # What limits a rule's step: nothing known; μ‖u‖² < 2; μ < 2.
 UNKNOWN, BY_POWER, ABSOLUTE = range(3)
 
-SUSPECT = 1e3  # e's power over d's, which condemns a step known to be unstable
-CERTAIN = 1e6  # and any other
+SUSPECT = 1e3  # e's power over d's, which condemns an unstable step or a great spike
+CERTAIN = 1e6  # and whatever else
 OVERFLOW = 1e300
 STRIKES = 3  # in a row, since d and the good weights' error can both be near zero by chance
 GENTLE = 0.25  # μ‖u‖² for a step that was too large: stable, and with little misadjustment
-MOST_PATIENCE = 256
+MOST_PATIENCE = 256  # periods
 
 
 @inlined
@@ -35,14 +36,21 @@ def load_factor(plan: Any, block: Block, i: int) -> float:
 @kernel
 def restrain(plan: Any, now: Any, block: Block) -> None:
     """Lower the steps that are unsafe, as is done for a while after a divergence."""
-    usual = plan.taps * now.x_lasting + plan.constant_power if plan.stability == BY_POWER else 0.0
+    by_power = plan.stability == BY_POWER
+    # A step by power is safe well inside its limit of 2, since that power varies from sample to sample.
+    usual, safe = (plan.taps * now.x_lasting + plan.constant_power, 1.0) if by_power else (0.0, 2.0)
     for i in range(block.mu.size):
         asked = block.mu[at(i)]
-        load = max(load_factor(plan, block, i), usual)
-        unsafe = asked * (usual if usual else load) > 1.0
-        mu = min(asked, now.ceiling, (GENTLE if unsafe else 1.0) / load)
-        block.mu[at(i)] = mu
-        now.restrained |= mu < asked
+        if plan.stability == UNKNOWN:
+            now.strain += asked > now.ceiling
+            block.mu[at(i)] = min(asked, now.ceiling)
+        elif asked:
+            load = load_factor(plan, block, i)
+            now.strain += min(asked * load, 4 * safe) - safe
+            if asked * (usual if by_power else load) > safe:
+                block.mu[at(i)] = GENTLE / max(load, usual)
+            elif asked * load > safe:
+                block.mu[at(i)] = safe / load
 
 
 @kernel
@@ -80,12 +88,20 @@ def diverged(state: State, scratch: Scratch, sample: Block, d_power: float, e_po
     now.suspected = True
     if not e_power <= OVERFLOW:
         return True
-    # A spike in d excuses the errors after it only briefly, unless d's usual level is not known yet.
-    now.peak = max(d_power, now.peak * (0.25 if now.d_level else 1.0))
-    limit = SUSPECT if sample.mu[0] * load_factor(plan, sample, 0) > 2.0 else CERTAIN
-    if e_power > limit * max(now.peak, now.d_level):
+    # A burst in d is signal, and the weights that learned it are not to blame when it stops.
+    now.burst = max(now.burst, min(d_power, now.suspect_d_1, now.suspect_d_2))
+    now.suspect_d_1, now.suspect_d_2 = d_power, now.suspect_d_1
+    usual = max(now.d_level, now.burst)
+    # A spike excuses the errors after it only briefly, unless nothing else is known of d.
+    now.peak = max(d_power, now.peak * (0.25 if usual else 1.0))
+    now.shock = max(d_power, now.shock)
+    now.unstable |= sample.mu[0] * load_factor(plan, sample, ZERO) > 2.0
+    if not sample.mu[0] or (plan.stability == ABSOLUTE and not now.unstable and now.shock <= SUSPECT * usual):
+        return False  # nothing can have blown the weights up
+    limit = SUSPECT if now.unstable or now.shock > CERTAIN * usual else CERTAIN
+    if e_power > limit * max(now.peak, usual):
         now.peak = max(now.peak, min(good_error(state, scratch, sample), OVERFLOW))
-    now.strikes = now.strikes + 1 if e_power > limit * max(now.peak, now.d_level) else 0
+    now.strikes = now.strikes + 1 if e_power > limit * max(now.peak, usual) else 0
     guilty: bool = now.strikes >= STRIKES
     return guilty
 
@@ -97,13 +113,13 @@ def recover(state: State, scratch: Scratch, sample: Block) -> None:
     sound = good_error(state, scratch, sample) <= OVERFLOW
     for j in range(sample.outputs):
         sample.y[j] = scratch.d[scratch.d.size - sample.outputs + j] if sound else 0
-    copy(state.good, 0, state.learned, 0, state.good.size)
-    copy(state.good, 0, state.candidate, 0, state.good.size)
+    copy(state.good, ZERO, state.learned, ZERO, state.good.size)
+    copy(state.good, ZERO, state.candidate, ZERO, state.good.size)
     now.divergences += 1
-    now.peak, now.strikes = 0.0, 0
+    now.peak, now.shock, now.strikes, now.unstable = 0.0, 0.0, 0, False
     now.patience = min(2 * now.patience, MOST_PATIENCE) if now.patience else 2
     now.caution = now.patience
-    if plan.stability == UNKNOWN and sample.mu[0] > 0:
+    if plan.stability == UNKNOWN and sound and sample.mu[0] > 0:
         now.ceiling = sample.mu[0] / 4
 
 
@@ -112,19 +128,20 @@ def review(now: Any, learned: Array, candidate: Array, good: Array) -> None:
     """At a period's end: trust the weights that it began with if it went well, and relax if that is safe."""
     calm = not now.suspected
     if calm and now.measured and now.e_energy <= 2 * now.d_energy:
-        copy(candidate, 0, good, 0, good.size)
-    copy(learned, 0, candidate, 0, good.size)
+        copy(candidate, ZERO, good, ZERO, good.size)
+    copy(learned, ZERO, candidate, ZERO, good.size)
 
-    if now.caution and calm and not (now.restrained and now.ceiling == np.inf):
+    restrained = now.strain > 0
+    if now.caution and calm and not (restrained and now.ceiling == np.inf):
         now.caution -= 1
-        if not now.caution and now.restrained:  # by the ceiling, so try a higher one
+        if not now.caution and restrained:  # by the ceiling, so try a higher one
             now.ceiling, now.caution = 2 * now.ceiling, now.patience
         elif not now.caution:
             now.ceiling = np.inf
     elif not now.caution and now.age // (now.period_end - now.period_start) % MOST_PATIENCE == 0:
         now.patience //= 2
     if now.d_level:
-        now.peak = 0.0
+        now.peak, now.burst = 0.0, min(FADING * now.burst, CERTAIN**2 * now.d_level)
     if calm:
-        now.strikes = 0
-    now.suspected = now.restrained = False
+        now.strikes, now.shock, now.unstable = 0, 0.0, False
+    now.suspected, now.strain = False, 0.0

@@ -6,7 +6,7 @@ import numpy as np
 
 from livetaps.kernels.block import SLACK
 from livetaps.kernels.jit import Array, inlined, kernel, summing
-from livetaps.kernels.state import Scratch, State, at, copy, energy, fill, power
+from livetaps.kernels.state import ZERO, Scratch, State, at, copy, energy, fill, power
 
 
 @summing
@@ -37,55 +37,65 @@ def _hold_back(now: Any, held: Array, values: Array, start: int, count: int) -> 
 @kernel
 def _mend_x(plan: Any, now: Any, line: Array, live: Array, rows: int) -> float:
     """Replace each missing input by the one before it, and mark the samples that this spoils."""
-    for row in range(rows):
-        missing = False
-        for j in range(now.end + row * plan.inputs, now.end + (row + 1) * plan.inputs):
-            if not power(line[at(j)]) <= plan.largest**2:
-                line[at(j)], missing = line[at(j - plan.inputs)], True
-        now.missing_run = now.missing_run + 1 if missing else 0
-        if now.missing_run >= 2:
-            now.tainted = plan.taps
-        live[at(row)] = not missing and now.tainted == 0
-        now.tainted = max(now.tainted - 1, 0)
-    return energy(line, now.end, rows * plan.inputs)
+    inputs, taps, limit, end = plan.inputs, plan.taps, plan.largest**2, now.end
+    run, tainted, missing, row, row_end = now.missing_run, now.tainted, False, 0, end + inputs
+    for j in range(end, end + rows * inputs):
+        if not power(line[at(j)]) <= limit:
+            line[at(j)], missing = line[at(j - inputs)], True
+        if j + 1 == row_end:
+            if missing or run or tainted:
+                run = run + 1 if missing else 0
+                tainted = taps if run >= 2 else tainted
+                live[at(row)] = not (missing or tainted)
+                tainted, missing = max(tainted - 1, 0), False
+            row, row_end = row + 1, row_end + inputs
+    now.missing_run, now.tainted = run, tainted
+    return energy(line, end, rows * inputs)
 
 
 @kernel
 def _mend_d(plan: Any, d: Array, live: Array, rows: int) -> None:
-    for row in range(rows):
-        for j in range(row * plan.outputs, (row + 1) * plan.outputs):
-            if not power(d[at(j)]) <= plan.largest**2:
-                d[at(j)], live[at(row)] = 0, False
+    outputs, limit = plan.outputs, plan.largest**2
+    for j in range(rows * outputs):
+        if not power(d[at(j)]) <= limit:
+            d[at(j)], live[at(j if outputs == 1 else j // outputs)] = 0, False
 
 
 @inlined
-def take_samples(state: State, scratch: Scratch, x: Array, d: Array, start: int, rows: int) -> int:
-    """Append x to the line and put d in scratch. Marks, and counts, the samples that can be learned from."""
+def take_samples(
+    state: State, scratch: Scratch, x: Array, d: Array, start: int, rows: int
+) -> tuple[int, float]:
+    """Append x to the line, put d in scratch, and mark the samples that can be learned from.
+
+    Gives their number, and x's energy.
+    """
     plan, now, line, live = state.plan[0], state.progress[0], state.line, scratch.live
     history, x_count, d_count = plan.taps * plan.inputs, rows * plan.inputs, rows * plan.outputs
     if now.end + x_count + SLACK > line.size:
-        copy(line, now.end - history, line, SLACK, history)
+        copy(line, now.end - history, line, ZERO + SLACK, history)
         now.end = SLACK + history
 
     x_energy = _take(x, start * plan.inputs, line, now.end, x_count)
     if d.size:
-        d_energy = _take(d, start * plan.outputs, scratch.d, 0, d_count)
+        d_energy = _take(d, start * plan.outputs, scratch.d, ZERO, d_count)
     else:
         d_energy = np.nan
-        fill(scratch.d, 0, d_count, d_energy)
+        fill(scratch.d, ZERO, d_count, d_energy)
     if plan.holds_d:
-        d_energy = _hold_back(now, state.held, scratch.d, 0, d_count)
+        d_energy = _hold_back(now, state.held, scratch.d, ZERO, d_count)
     elif state.held.size:
         x_energy = _hold_back(now, state.held, line, now.end, x_count)
 
     for row in range(rows):
         live[at(row)] = True
-    usable = rows
-    if now.tainted or now.missing_run or not x_energy + d_energy <= plan.largest**2:
+    usable, limit = rows, plan.largest**2
+    bad_x, bad_d = now.tainted + now.missing_run > 0 or not x_energy <= limit, not d_energy <= limit
+    if bad_x:
         x_energy = _mend_x(plan, now, line, live, rows)
+    if bad_d:
         _mend_d(plan, scratch.d, live, rows)
-        for row in range(rows):
-            usable -= not live[at(row)]
+    for row in range(rows if bad_x or bad_d else 0):
+        usable -= not live[at(row)]
     now.x_energy += x_energy
     now.end += x_count
-    return usable
+    return usable, x_energy

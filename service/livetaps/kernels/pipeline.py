@@ -4,39 +4,44 @@ from typing import Any
 
 import numpy as np
 
-from livetaps.kernels import guard, levels
+from livetaps.kernels import guard, levels, regulariser
 from livetaps.kernels.block import Block, call_rule
 from livetaps.kernels.intake import take_samples
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.schedules import fill_steps
-from livetaps.kernels.state import D_CENTRE, IGNORE, STOP, Scratch, State, at, fill, power
+from livetaps.kernels.state import D_CENTRE, IGNORE, STOP, ZERO, Scratch, State, at, fill, power
 
 DIVERGED, MOSTLY_SKIPPED = 1, 2  # the bits of what `process` returns
 _AFTER_TROUBLE = 32  # samples given to the rule at once after a setback, so that many cost little
 
 
 @inlined
-def _part(block: Block, start: int, stop: int) -> Block:
+def _part(block: Block, start: int, stop: int, eps: float) -> Block:
     low, high = start * block.outputs, stop * block.outputs
-    first, mu = block.first + start * block.hop, block.mu[start:stop]
-    return Block(
-        block.line,
-        first,
-        block.hop,
-        block.width,
-        block.outputs,
-        block.eps,
-        mu,
+    first, mu, d, y = (
+        block.first + start * block.hop,
+        block.mu[start:stop],
         block.d[low:high],
         block.y[low:high],
     )
+    return Block(block.line, first, block.hop, block.width, block.outputs, eps, mu, d, y)
+
+
+@inlined
+def _latest(state: State, scratch: Scratch, rows: int, y: Array) -> Block:
+    """The samples that came last into the line."""
+    plan = state.plan[0]
+    width = plan.taps * plan.inputs
+    first = state.progress[0].end - (rows - 1) * plan.inputs - width
+    mu, d = scratch.mu[:rows], scratch.d[: rows * plan.outputs]
+    return Block(state.line, first, plan.inputs, width, plan.outputs, plan.eps, mu, d, y)
 
 
 @inlined
 def _choose_steps(state: State, live: Array, usable: int, mu: Array) -> None:
     now = state.progress[0]
-    if now.frozen:
-        fill(mu, 0, mu.size, 0.0)
+    if now.frozen or not usable:
+        fill(mu, ZERO, mu.size, 0.0)
         return
     fill_steps(state.schedule, now.adapted, state.plan[0].batch, mu[:usable])
     now.adapted += usable
@@ -51,29 +56,29 @@ def _choose_steps(state: State, live: Array, usable: int, mu: Array) -> None:
 def _inspect(state: State, scratch: Scratch, block: Block, live: Array, index: int) -> int:
     """Judge each sample, up to one at which the weights must be replaced. Gives its place, or -1."""
     plan, now, outputs = state.plan[0], state.progress[0], block.outputs
-    room, e_energy = levels.harmless_energy(now), now.e_energy
+    room, e_energy = regulariser.harmless_energy(now), now.e_energy
     for i in range(block.mu.size):
         d_power = e_power = 0.0
         for j in range(i * outputs, (i + 1) * outputs):
             d_power += power(block.d[at(j)])
             e_power += power(block.d[at(j)] - block.y[at(j)])
         if live[at(i)]:
-            room += levels.THROWN * d_power - e_power
+            room += regulariser.THROWN * d_power - e_power
         if (
             plan.follows
             and room < 0
             and 0 < block.mu[at(i)] < 2
-            and levels.learned_in_silence(plan, now, block.line, block.first + i * block.hop)
+            and regulariser.learned_in_silence(plan, now, block.line, block.first + i * block.hop)
         ):
             now.excused = e_energy
             fill(block.y, i * outputs, outputs, 0.0)
             for weights in (state.learned, state.candidate, state.good):
-                fill(weights, 0, weights.size, 0.0)
+                fill(weights, ZERO, weights.size, 0.0)
             return i
         e_energy += e_power if live[at(i)] else 0.0
         limit = guard.SUSPECT * now.d_level if live[at(i)] else guard.OVERFLOW
         if plan.on_divergence != IGNORE and not e_power <= limit:
-            sample = _part(block, i, i + 1)
+            sample = _part(block, i, i + 1, block.eps)
             if guard.diverged(state, scratch, sample, d_power, e_power):
                 now.diverged_at = index + i
                 guard.recover(state, scratch, sample)
@@ -82,40 +87,59 @@ def _inspect(state: State, scratch: Scratch, block: Block, live: Array, index: i
 
 
 @kernel
-def _tally(state: State, block: Block, live: Array, all_live: bool, e: Array) -> None:
+def _tally(now: Any, sums: Array, block: Block, live: Array, all_live: bool, e: Array) -> None:
     """Add the block to the period's sums, and blank the errors of samples that had no measurement."""
-    outputs, rows, measured = block.outputs, block.mu.size, block.mu.size
+    d, outputs, rows, measured = block.d, block.outputs, block.mu.size, block.mu.size
+    for i in range(0 if now.measured else rows):
+        if live[at(i)]:  # sums about a value of the signal's own lose nothing to an offset
+            for column in range(outputs):
+                sums[at(D_CENTRE * outputs + column)] = d[at(i * outputs + column)]
+            break
     for i in range(0 if all_live else rows):
         if not live[at(i)]:
             measured -= 1
             for column in range(outputs):
                 j = at(i * outputs + column)
-                block.d[j], e[j] = state.sums[at(D_CENTRE * outputs + column)], 0
-    levels.add_to_sums(state.progress[0], state.sums, block.d, e, outputs, rows, measured)
-    for i in range(0 if all_live else rows):
-        if not live[at(i)]:
-            fill(e, i * outputs, outputs, np.nan)
+                d[j], e[j] = sums[at(D_CENTRE * outputs + column)], 0
+    levels.add_to_sums(now, sums, d, e, outputs, rows, measured)
+    for column in range(0 if all_live else outputs):
+        for i in range(rows):
+            if not live[at(i)]:
+                e[at(i * outputs + column)] = np.nan
 
 
 @inlined
-def _adapt(state: State, scratch: Scratch, block: Block, all_live: bool, e: Array) -> None:
+def _adapt(state: State, scratch: Scratch, block: Block, usable: int, x_energy: float, e: Array) -> None:
+    """Run the rule over the block, in parts that end where eps changes or the weights are replaced."""
     plan, now, rows = state.plan[0], state.progress[0], block.mu.size
-    done, most = np.intp(0), rows
+    done = heard = ZERO
+    most, eps = rows, block.eps
     while done < rows:
-        part = _part(block, done, min(rows, done + most))
+        while done == heard:
+            if plan.follows:
+                eps = regulariser.eps_now(plan, now)
+                heard = regulariser.listen(plan, now, block, heard, x_energy)
+            else:
+                heard = rows
+        part = _part(block, done, min(heard, done + most), eps)
         errors, live = e[done * block.outputs :], scratch.live[done:]
         if now.caution:
             guard.restrain(plan, now, part)
         call_rule(plan.adapt, state.setup, state.learned, scratch.work, part)
         e_energy = levels.fill_errors(part, errors)
-        if (plan.follows and e_energy > levels.harmless_energy(now)) or guard.any_suspect(
-            now, part, errors, e_energy
-        ):
-            replaced = _inspect(state, scratch, part, live, now.count + done)
-            if replaced >= 0:  # the samples after it must be run again
-                part, most = _part(part, 0, replaced + 1), _AFTER_TROUBLE
-                levels.fill_errors(part, errors)
-        _tally(state, part, live, all_live, errors)
+        if usable:
+            thrown = plan.follows and e_energy > regulariser.harmless_energy(now)
+            doubtful = thrown or guard.any_suspect(now, part, errors, e_energy)
+        else:
+            doubtful = not e_energy <= guard.OVERFLOW
+        replaced = _inspect(state, scratch, part, live, now.count + done) if doubtful else -1
+        if replaced >= 0:  # the samples after it must be run again
+            part, most = _part(part, ZERO, replaced + 1, eps), _AFTER_TROUBLE
+            levels.fill_errors(part, errors)
+        if usable:
+            _tally(now, state.sums, part, live, usable == rows, errors)
+        else:
+            fill(errors, ZERO, part.d.size, np.nan)
         done += part.mu.size
 
 
@@ -136,20 +160,9 @@ def _next_step(state: State, scratch: Scratch) -> None:
     plan, now = state.plan[0], state.progress[0]
     fill_steps(state.schedule, now.adapted, plan.batch, scratch.mu[:1])
     if now.caution:
-        width, restrained = plan.taps * plan.inputs, now.restrained
-        last = Block(
-            state.line,
-            now.end - width,
-            plan.inputs,
-            width,
-            plan.outputs,
-            0.0,
-            scratch.mu[:1],
-            scratch.d,
-            scratch.d,
-        )
-        guard.restrain(plan, now, last)
-        now.restrained = restrained
+        strain = now.strain
+        guard.restrain(plan, now, _latest(state, scratch, ZERO + 1, scratch.d))
+        now.strain = strain
 
 
 def process(state: State, scratch: Scratch, x: Array, d: Array, y: Array, e: Array) -> int:
@@ -160,19 +173,15 @@ def process(state: State, scratch: Scratch, x: Array, d: Array, y: Array, e: Arr
     if not y.size:
         _next_step(state, scratch)
     plan, now = state.plan[0], state.progress[0]
-    outputs, width = plan.outputs, plan.taps * plan.inputs
-    start, stop, news, divergences = np.intp(0), y.size // outputs, 0, now.divergences
+    outputs, divergences = plan.outputs, now.divergences
+    start, stop, news = ZERO, y.size // outputs, 0
     while start < stop:
         rows = min(stop - start, plan.rows, now.period_end - now.age)
-        usable = take_samples(state, scratch, x, d, start, rows)
-        first = now.end - (rows - 1) * plan.inputs - width
+        usable, x_energy = take_samples(state, scratch, x, d, start, rows)
         low, high = start * outputs, (start + rows) * outputs
-        eps, mu = levels.regulariser(plan, now), scratch.mu[:rows]
-        block = Block(
-            state.line, first, plan.inputs, width, outputs, eps, mu, scratch.d[: high - low], y[low:high]
-        )
-        _choose_steps(state, scratch.live, usable, mu)
-        _adapt(state, scratch, block, usable == rows, e[low:high])
+        block = _latest(state, scratch, rows, y[low:high])
+        _choose_steps(state, scratch.live, usable, block.mu)
+        _adapt(state, scratch, block, usable, x_energy, e[low:high])
 
         start += rows
         now.count += rows
@@ -183,7 +192,9 @@ def process(state: State, scratch: Scratch, x: Array, d: Array, y: Array, e: Arr
         if now.age == now.period_end:
             news |= MOSTLY_SKIPPED * _mostly_skipped(plan, now)
             guard.review(now, state.learned, state.candidate, state.good)
+            measured = now.measured
             levels.close_period(plan, now, state.sums)
+            regulariser.review(plan, now, measured)
         if now.divergences > divergences:
             news |= DIVERGED
             if plan.on_divergence == STOP:

@@ -1,12 +1,16 @@
 """All that the pipeline is given: a filter's state, and scratch."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from livetaps.kernels.jit import Array, inlined, kernel, summing
 
 RECOVER, STOP, IGNORE = range(3)
+ON_DIVERGENCE = {"recover": RECOVER, "stop": STOP, "ignore": IGNORE}
+
+ZERO = cast("int", np.intp(0))
+"""As an argument. For a literal 0, numba would compile the callee once more."""
 
 PLAN = np.dtype(
     [
@@ -48,7 +52,7 @@ PROGRESS = np.dtype(
         ("period_skipped", "i8"),
         ("x_energy", "f8"),
         ("d_energy", "f8"),
-        ("d_spread", "f8"),  # the sum of squares about the last period's mean
+        ("d_spread", "f8"),  # the sum of squares about the period's first measurement
         ("e_energy", "f8"),
         ("measured", "i8"),  # samples in the three sums above
         # The last period with a measurement, likewise
@@ -58,25 +62,40 @@ PROGRESS = np.dtype(
         ("last_e_spread", "f8"),
         ("last_measured", "i8"),
         ("told_of_skips", "?"),
-        # Powers of the last two periods, and the levels that have lasted for three
+        # Powers of the last two periods, and what follows from the last three
         ("x_power_1", "f8"),
         ("x_power_2", "f8"),
-        ("x_lasting", "f8"),
-        ("x_level", "f8"),
+        ("x_lasting", "f8"),  # the least
+        ("x_highest", "f8"),
         ("d_power_1", "f8"),
         ("d_power_2", "f8"),
-        ("d_level", "f8"),
+        ("d_level", "f8"),  # the highest that has lasted, fading
+        # The default eps
+        ("x_level", "f8"),  # the power that x has shown
+        ("x_known", "f8"),  # what that was when this period began
+        ("x_useful", "f8"),  # x's power when the weights last did good
+        ("x_before", "f8"),  # the level before it was lowered, or 0
+        ("d_limit", "f8"),  # the power of a sample of d that brings it back
+        ("quiet", "?"),
+        ("stretch", "f8"),  # x's energy in the present stretch, and the last two
+        ("stretch_1", "f8"),
+        ("stretch_2", "f8"),
         ("given", "?"),  # the user set the weights, and they have not yet been judged over a period
         ("excused", "f8"),  # e's energy in this period when the weights were last discarded
-        # The guard
-        ("peak", "f8"),
+        # The guard. Its powers are of suspect samples
+        ("peak", "f8"),  # of d or the good weights' error, fading quickly
+        ("shock", "f8"),  # d's highest since the last calm period
+        ("burst", "f8"),  # d's highest that lasted for three samples
+        ("suspect_d_1", "f8"),  # d's at the last two
+        ("suspect_d_2", "f8"),
         ("strikes", "i8"),
         ("suspected", "?"),
+        ("unstable", "?"),  # one has had a step beyond the limit, since the last calm period
         ("diverged_at", "i8"),
         ("stopped", "?"),
         ("caution", "i8"),  # calm periods to wait before the step is free again
         ("patience", "i8"),  # what `caution` starts from
-        ("restrained", "?"),
+        ("strain", "f8"),  # positive if the steps asked for in this period were unsafe on the whole
         ("ceiling", "f8"),
     ],
     align=True,

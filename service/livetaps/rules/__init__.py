@@ -22,8 +22,6 @@ class Rule(ABC):
     batch: int = 1  # samples to an update, by which the schedule advances
     weights_shape: tuple[int, ...]  # as users see it
     normalised: ClassVar[bool] = False  # whether the kernel reads `block.eps`
-    linear: ClassVar[bool] = True  # whether y = wᵀu, with `weights` as w
-    structure: ClassVar[tuple[str, ...]] = ()  # if not, the keys that give the parts their meaning
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
@@ -33,6 +31,8 @@ class Rule(ABC):
         self.outputs: int = spec["outputs"]
         self.width = self.taps * self.inputs
         self.period = period_of(self.width)
+        self.structure = ALGORITHMS[spec["algorithm"]].structure
+        self.linear = not self.structure
 
     @abstractmethod
     def parts(self, learned: Array) -> dict[str, list[Array]]:

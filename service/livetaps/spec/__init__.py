@@ -25,7 +25,7 @@ def resolve(given: Mapping[str, Any]) -> Spec:
     for key in keys:
         if key in KEYS and key not in taken:
             raise Refused(f"{name} does not take {key}; it takes {', '.join(taken)}")
-    spec = {"algorithm": name} | checked(name, taken, keys)
+    spec: Spec = {"algorithm": name} | checked(name, taken, keys)
     if spec["predict"]:
         _settle_prediction(spec, keys)
     held = abs(spec["delay"] or spec["predict"] or 0) * spec["outputs" if spec["delay"] < 0 else "inputs"]

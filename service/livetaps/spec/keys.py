@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -76,8 +77,9 @@ class Algorithm:
     takes: tuple[str, ...]  # beyond the keys that all take
     defaults: dict[str, Any] = field(default_factory=dict)
     settle: Callable[[Spec], None] = _settle_linear  # checks and fills in what depends on several keys
+    structure: tuple[str, ...] = ()  # unless y = wᵀu, the keys that give what it learns its meaning
 
-    @property
+    @cached_property
     def keys(self) -> dict[str, Key]:
         return {
             name: replace(key, default=self.defaults[name]) if name in self.defaults else key
@@ -97,5 +99,6 @@ ALGORITHMS: dict[str, Algorithm] = {
         ("mu", "leak", "bias", "hidden", "activation", "optimizer", "batch", "normalize", "seed"),
         {"mu": 0.01, "bias": True},
         _settle_network,
+        ("taps", "hidden", "activation", "batch", "normalize"),
     ),
 }

@@ -48,7 +48,7 @@ class Integer(Kind):
         return f"a whole number from {self.least:,} to {self.most:,}"
 
     def check(self, name: str, value: Any) -> int:
-        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
             raise self.refusal(name, value)
         whole = int(value)
         if not self.least <= whole <= self.most:
@@ -68,7 +68,7 @@ class Number(Kind):
         return f"a finite number {lower}" + (f" and at most {self.most:g}" if self.most < math.inf else "")
 
     def check(self, name: str, value: Any) -> float:
-        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        if isinstance(value, bool) or not isinstance(value, (float, numbers.Real)):
             raise self.refusal(name, value)
         number: Any = value.item() if isinstance(value, np.generic) else value
         if not self.least <= number <= min(self.most, 1e308) or (self.above and number == self.least):

@@ -1,0 +1,49 @@
+"""What surrounds every rule: the delay, missing samples, the regressor and the schedule.
+
+An algorithm's twin is `twins/NAME.py`. Its `Twin(spec, weights)` has `weights`, and `step(u, d, mu)` gives y.
+"""
+
+import math
+from importlib import import_module
+
+import numpy as np
+
+
+def step_size(mu, k):
+    if not isinstance(mu, dict):
+        return mu
+    if mu["schedule"] == "piecewise":
+        return [step for at, step in mu["points"] if at <= k][-1]
+    t = (k % mu["scale"] if mu.get("repeat") else k) / mu["scale"]
+    share = {
+        "inverse": (1 + t) ** -mu.get("power", 1),
+        "exponential": math.exp(-t),
+        "linear": 1 - min(t, 1),
+        "cosine": (1 + math.cos(math.pi * min(t, 1))) / 2,
+    }[mu["schedule"]]
+    return mu["end"] + (mu["start"] - mu["end"]) * share
+
+
+def held_back(values, by):
+    return np.vstack([np.zeros((max(by, 0), values.shape[1])), values])[: len(values)]
+
+
+def run(spec, weights, x, d, frozen=range(0)):
+    """y, e, the final weights and the number of samples skipped."""
+    twin = import_module(f"twins.{spec['algorithm']}").Twin(spec, weights)
+    d = np.reshape(d, (len(d), -1))
+    x = held_back(d, spec["predict"]) if spec["predict"] else held_back(x.reshape(len(x), -1), spec["delay"])
+    d = held_back(d, -spec["delay"])
+    missing = ~np.isfinite(x).all(1)
+    usable = np.isfinite(d).all(1) & ~missing
+    for n in np.flatnonzero(missing[1:] & missing[:-1]) + 1:
+        usable[n : n + spec["taps"]] = False
+
+    taps, y, learned = np.zeros((spec["inputs"], spec["taps"])), np.empty(d.shape), 0
+    for n in range(len(d)):
+        taps = np.column_stack([np.where(np.isfinite(x[n]), x[n], taps[:, 0]), taps[:, :-1]])
+        adapts = bool(usable[n]) and n not in frozen
+        mu = step_size(spec["mu"], learned // spec.get("batch", 1)) if adapts else 0
+        y[n] = twin.step(taps.ravel(), d[n] if usable[n] else np.zeros_like(d[n]), mu)
+        learned += adapts
+    return y, np.where(usable[:, None], d - y, np.nan), twin.weights, int((~usable).sum())
