@@ -73,15 +73,16 @@ def assert_agrees(spec, x, d, mu, eps, tolerance=1e-9):
 
 
 SHAPES = [
-    *({"taps": taps} for taps in (1, 3, 8, 16, 17, 33, 100, 600, 1000, 2048)),
+    *({"taps": taps} for taps in (1, 3, 8, 10, 16, 17, 33, 100, 159, 200, 600, 1000, 2048)),
     {"taps": 1, "inputs": 37, "outputs": 2, "bias": True, "leak": 0.01},
     {"taps": 3, "inputs": 2, "outputs": 3, "bias": True, "leak": 0.01},
+    {"taps": 27, "outputs": 3, "bias": True, "leak": 0.01},
     {"taps": 40, "inputs": 3, "outputs": 2, "bias": True, "leak": 0.01},
     {"taps": 700, "inputs": 2, "outputs": 3, "bias": True, "leak": 0.001},
     {"taps": 20, "algorithm": "lms", "bias": True, "leak": 0.5},
     {"taps": 900, "algorithm": "lms"},
-    {"taps": 32, "leak": 0.3},
-    {"taps": 32, "leak": 1.5},  # the share that is kept passes through zero
+    # With the greater leak, the share that is kept passes through zero.
+    *({"taps": taps, "leak": leak} for taps in (32, 120) for leak in (0.3, 1.5)),
 ]
 
 
@@ -106,11 +107,11 @@ def test_other_types_match_the_textbook(shape, dtype, tolerance):
     assert_agrees(spec, *signals(spec, 2600), 1e-3, tolerance)
 
 
-@pytest.mark.parametrize("taps", [8, 32, 100, 1000])
+@pytest.mark.parametrize("taps", [8, 13, 32, 100, 200, 1000])
 @pytest.mark.parametrize("eps", [0.0, 1e-12, 1e10])
-def test_quiet_passages_keep_their_digits_beside_one_180_db_louder(taps, eps):
+@pytest.mark.parametrize("loud", [slice(1403, 2110), slice(1403, 1404)], ids=["passage", "click"])
+def test_quiet_passages_keep_their_digits_beside_one_180_db_louder(taps, eps, loud):
     spec = PLAIN | {"taps": taps}
-    loud = slice(1403, 2110)
     x, d, mu = signals(spec, 4000)
     x[loud] *= 1e9
     d[loud] *= 1e9
@@ -144,7 +145,9 @@ def test_zero_steps_change_nothing(shape):
 
 
 @pytest.mark.parametrize("cuts", [(), (1,) * 3000])
-@pytest.mark.parametrize("shape", [{"taps": 3}, {"taps": 32}, {"taps": 1, "inputs": 40}], ids=str)
+@pytest.mark.parametrize(
+    "shape", [{"taps": 3}, {"taps": 32}, {"taps": 120}, {"taps": 1, "inputs": 40}], ids=str
+)
 def test_leaky_weights_reach_zero(shape, cuts):
     spec = PLAIN | shape | {"algorithm": "lms", "leak": 0.6}
     x, d, mu = signals(spec, 3000)

@@ -11,7 +11,19 @@ import padasip
 from benchmarks import Row, Run, baseline
 from livetaps import Filter
 
-GOALS = {3: 1.0, 8: 1.0, 32: 1.5, 100: 2.0, 128: 2.0, 512: 3.0, 1000: 3.0, 2048: 4.0, 8192: 4.0}
+GOALS = {
+    3: 1.0,
+    8: 1.0,
+    16: 1.0,
+    32: 1.5,
+    100: 2.0,
+    128: 2.0,
+    200: 2.0,
+    512: 3.0,
+    1000: 3.0,
+    2048: 4.0,
+    8192: 4.0,
+}
 OPTIONS = {
     "inverse schedule": {"mu": {"schedule": "inverse", "start": 0.5, "end": 0.02, "scale": 1000}},
     "cosine schedule": {"mu": {"schedule": "cosine", "start": 0.5, "scale": 1000, "repeat": True}},

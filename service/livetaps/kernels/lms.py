@@ -1,4 +1,4 @@
-"""The LMS update as the textbook has it, a sample at a time. `lookahead` and `short_lms` give the same.
+"""The LMS update as the textbook has it, a sample at a time. The faster kernels give the same.
 
 `learned` holds each output's weights, laid out like a regressor, and then each output's offset.
 """
@@ -17,7 +17,14 @@ def settings_for(leak: float, bias: bool, normalised: bool, dtype: np.dtype[Any]
     """The fields that these kernels need in their record."""
     limits = np.finfo(dtype)
     tiny = float(limits.tiny / limits.eps)  # a power, or a leaky weight, below this counts as zero
-    return {"leak": float(leak), "bias": float(bias), "normalised": normalised, "tiny": tiny}
+    spread = float(limits.eps) ** (-1 / 3)  # of the power that sums slide over: a third of the digits may go
+    return {
+        "leak": float(leak),
+        "bias": float(bias),
+        "normalised": normalised,
+        "tiny": tiny,
+        "spread": spread,
+    }
 
 
 @inlined

@@ -83,9 +83,7 @@ def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[
         "lines": inputs * span << levels,  # each input, and the sums of it that the correlations need
     }
     starts = dict(zip([*sizes, "end"], np.cumsum([0, *sizes.values()]).tolist(), strict=True))
-    spread = float(np.finfo(dtype).eps) ** (-1 / 3)  # of the power in a run: a third of the digits may go
-    shape = {"taps": taps, "inputs": inputs, "levels": levels, "row": row, "span": span, "spread": spread}
-    return starts | shape
+    return starts | {"taps": taps, "inputs": inputs, "levels": levels, "row": row, "span": span}
 
 
 @kernel

@@ -15,7 +15,17 @@ from numpy import uintp
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array
 from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of
-from livetaps.kernels.simd import REGISTER_BYTES, conjugate, fma, load, load_field, masked, store, total
+from livetaps.kernels.simd import (
+    REGISTER_BYTES,
+    conjugate,
+    fma,
+    load,
+    load_field,
+    mask_of,
+    masked,
+    store,
+    total,
+)
 
 
 def mask_for(width: int, dtype: np.dtype[Any]) -> Array | None:
@@ -23,7 +33,7 @@ def mask_for(width: int, dtype: np.dtype[Any]) -> Array | None:
     used = width * dtype.itemsize
     for size in (REGISTER_BYTES, 2 * REGISTER_BYTES, 4 * REGISTER_BYTES):
         if used <= size <= 128:
-            return np.frombuffer((b"\xff" * used).ljust(size, b"\0"), dtype)
+            return mask_of(width, size // dtype.itemsize, dtype)
     return None
 
 

@@ -1,9 +1,10 @@
-"""Vectors of a whole number of registers, as numba values, sized for the processor that they compile for."""
+"""Vectors as numba values, measured in the registers of the processor that they compile for."""
 
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, codegen, config
@@ -25,11 +26,11 @@ def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
 class Vector(types.Type):  # type: ignore[misc]
     """A complex lane is two neighbouring floats, real part first. Complex vectors do not divide."""
 
-    def __init__(self, dtype: Any, registers: int) -> None:
+    def __init__(self, dtype: Any, registers: float) -> None:
         self.dtype, self.registers = dtype, registers
-        self.lanes: int = registers * REGISTER_BYTES * 8 // dtype.bitwidth
+        self.lanes = int(registers * REGISTER_BYTES * 8 // dtype.bitwidth)
         self.parts = 2 if isinstance(dtype, types.Complex) else 1  # floats in a lane
-        super().__init__(f"Vector({dtype}, {registers})")
+        super().__init__(f"Vector({dtype}, {registers:g})")
 
 
 @extending.register_model(Vector)
@@ -117,6 +118,12 @@ def _pointer(context: Any, builder: Any, array_type: Any, array: Any, offset: An
     return builder.bitcast(builder.gep(fields.data, [offset]), context.get_value_type(vector).as_pointer())
 
 
+def _sized(array: Any, registers: Any) -> Vector:
+    return Vector(
+        array.dtype, registers.registers if isinstance(registers, Vector) else registers.literal_value
+    )
+
+
 @intrinsic
 def lanes(_: Any, array: Any) -> Any:
     """How many of the array's elements fill one register: a constant."""
@@ -127,9 +134,7 @@ def lanes(_: Any, array: Any) -> Any:
 @intrinsic
 def load(_: Any, array: Any, offset: Any, registers: Any) -> Any:
     """That many registers from array[offset:]. `registers` is a constant, or a vector of that size."""
-    vector = Vector(
-        array.dtype, registers.registers if isinstance(registers, Vector) else registers.literal_value
-    )
+    vector = _sized(array, registers)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = _pointer(context, builder, array, args[0], args[1], vector)
@@ -141,7 +146,7 @@ def load(_: Any, array: Any, offset: Any, registers: Any) -> Any:
 @intrinsic
 def load_field(_: Any, field: Any) -> Any:
     """A record's array as one vector. So a record's type can set the size that a kernel is compiled for."""
-    vector = Vector(field.dtype, field.shape[0] // Vector(field.dtype, 1).lanes)
+    vector = Vector(field.dtype, field.shape[0] / Vector(field.dtype, 1).lanes)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = _pointer(context, builder, field, args[0], context.get_constant(types.intp, 0), vector)
@@ -160,8 +165,8 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic
 def zeros(_: Any, array: Any, registers: Any) -> Any:
-    """A zero vector of the array's element type."""
-    vector = Vector(array.dtype, registers.literal_value)
+    """A zero vector of the array's element type. `registers` is as for `load`."""
+    vector = _sized(array, registers)
     return vector(array, registers), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
 
 
@@ -175,12 +180,17 @@ def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     return lanewise(lambda builder, *vectors: call_llvm(builder, "fmuladd", *vectors), left, right, addend)
 
 
+def mask_of(kept: int, size: int, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """The lanes of a mask that keeps the first `kept` of `size`."""
+    return np.frombuffer((b"\xff" * kept * dtype.itemsize).ljust(size * dtype.itemsize, b"\0"), dtype)
+
+
 @intrinsic
 def masked(_: Any, vector: Any, mask: Any) -> Any:
     """The bits of the vector that are set in `mask`, a vector of the same type."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = ir.VectorType(INDEX, vector.registers * REGISTER_BYTES // 4)
+        bits = ir.VectorType(INDEX, vector.lanes * vector.dtype.bitwidth // INDEX.width)
         return builder.bitcast(builder.and_(*(builder.bitcast(value, bits) for value in args)), args[0].type)
 
     return vector(vector, vector), emit
@@ -218,7 +228,7 @@ def rotate(_: Any, vector: Any) -> Any:
             return shuffled(builder, value, value, ((i + parts) % floats for i in range(floats)))
         # Each register takes the next one's first lane and then turns. Without the fence LLVM would
         # merge the two steps into slower shuffles.
-        one = floats // vector.registers
+        one = int(floats / vector.registers)
         value = shuffled(
             builder, value, value, ((i + one * (i % one < parts)) % floats for i in range(floats))
         )

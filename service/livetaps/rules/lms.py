@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from livetaps.kernels import lms, lookahead, short_lms
+from livetaps.kernels import lms, lookahead, medium_lms, short_lms
 from livetaps.kernels.jit import Array
 from livetaps.rules import Rule
 from livetaps.spec import Spec
@@ -14,7 +14,9 @@ class Lms(Rule):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.adapt, self._row, fields = lms.adapt, self.width, {}
-        if (mask := short_lms.mask_for(self.width, self.dtype)) is not None:
+        if plan := medium_lms.plan_for(self.taps, self.inputs, spec["leak"], self.period, self.dtype):
+            self.adapt, self.work, fields = medium_lms.adapt, plan["end"], plan
+        elif (mask := short_lms.mask_for(self.width, self.dtype)) is not None:
             self.adapt, self._row, fields = short_lms.adapt, len(mask), {"mask": mask}
         elif plan := lookahead.plan_for(self.taps, self.inputs, self.outputs, self.period, self.dtype):
             self.adapt, self.work, fields = lookahead.adapt, plan["end"], plan
