@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgpack
 import numpy as np
@@ -29,7 +30,8 @@ def started(stack: ExitStack, *arguments: object) -> str:
 
 
 def service(stack: ExitStack) -> str:
-    return started(stack, "-m", "livetaps_client", "serve", "--bind", "tcp://127.0.0.1:*")
+    state = stack.enter_context(TemporaryDirectory())
+    return started(stack, "-m", "livetaps_client", "serve", "--bind", "tcp://127.0.0.1:*", "--state", state)
 
 
 def dealer(stack: ExitStack, endpoint: str) -> zmq.Socket:

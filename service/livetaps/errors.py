@@ -40,6 +40,18 @@ class Expired(Refused):
     code = "expired"
 
 
+class Forbidden(Refused):
+    code = "forbidden"
+
+
+class Storage(Refused):
+    code = "storage"
+
+
+class Damaged(Storage):
+    """A journal holds bytes that no crash explains."""
+
+
 class Failed(Refused):
     """A fault of the service's own."""
 

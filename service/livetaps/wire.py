@@ -68,6 +68,8 @@ class Push(ForStream):
     dtype: str | None = None
     spec: dict[str, Any] | None = None
     results: bool = True
+    writer: int = 0
+    follows: bool = False
 
 
 class Get(ForStream):
@@ -101,7 +103,23 @@ class Save(ForStream):
     pass
 
 
-AnyRequest = Info | List | Open | Push | Get | Set | Flush | Delete | Forecast | Save
+class History(ForStream):
+    at: Index | None = None
+    samples: Index | None = None
+
+
+class Clone(ForStream, kw_only=True):
+    to: str
+    at: Index | None = None
+
+
+class Repair(ForStream):
+    pass
+
+
+AnyRequest = (
+    Info | List | Open | Push | Get | Set | Flush | Delete | Forecast | Save | History | Clone | Repair
+)
 OPS: dict[str, type[Request]] = {kind.__name__.lower(): kind for kind in AnyRequest.__args__}
 
 

@@ -26,7 +26,7 @@ def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _checked_option(name: str, key: Key, help: str, **settings: Any) -> Callable[[Command], Command]:
+def checked_option(name: str, key: Key, help: str, **settings: Any) -> Callable[[Command], Command]:
     def read(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
         return None if text is None else key.kind.check(flag_of(name), key.kind.parse(text))
 
@@ -34,7 +34,7 @@ def _checked_option(name: str, key: Key, help: str, **settings: Any) -> Callable
 
 
 def positive_option(name: str, help: str, default: str | None = None) -> Callable[[Command], Command]:
-    return _checked_option(name, Key(Number(above=True), None, help), help, metavar="N", default=default)
+    return checked_option(name, Key(Number(above=True), None, help), help, metavar="N", default=default)
 
 
 def key_option(name: str) -> Callable[[Command], Command]:
@@ -45,7 +45,7 @@ def key_option(name: str) -> Callable[[Command], Command]:
     only = f"  [{', '.join(takers)}]" if len(takers) < len(ALGORITHMS) else ""
     if isinstance(key.kind, Flag):
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=f"{meaning}.{only}")
-    return _checked_option(name, key, f"{meaning}: {key.kind.allowed}.{only}", metavar="VALUE")
+    return checked_option(name, key, f"{meaning}: {key.kind.allowed}.{only}", metavar="VALUE")
 
 
 def spec_options(command: Command) -> Command:

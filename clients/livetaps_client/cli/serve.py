@@ -1,34 +1,91 @@
 """`livetaps serve`."""
 
+import gc
+import json
 import logging
+import resource
 import signal
 import sys
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
 import click
 
-from livetaps import wire
+from livetaps.config import OPTIONS, Endpoint, Place, read_config, resolve_options
+from livetaps.spec.kinds import Choice, Flag
+from livetaps_client.cli.options import FILE, Command, checked_option, flag_of, given
+from livetaps_client.terminal.text import printable
+
+
+class _Plain(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"{self.formatTime(record)} {record.levelname} {printable(record.message)}"
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {
+            "time": time,
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        return json.dumps(
+            line | ({"traceback": self.formatException(record.exc_info)} if record.exc_info else {})
+        )
+
+
+def _service_options(command: Command) -> Command:
+    for name, key in reversed(OPTIONS.items()):
+        help = f"{key.meaning[0].upper()}{key.meaning[1:]}." + (
+            f"  [default: {key.default}]" if key.default else ""
+        )
+        if isinstance(key.kind, Flag):
+            command = click.option(flag_of(name), is_flag=True, default=None, help=help)(command)
+        else:
+            choices = "|".join(key.kind.options) if isinstance(key.kind, Choice) else "SIZE"
+            metavar = {Endpoint: "ENDPOINT", Place: "PATH"}.get(type(key.kind), choices)  # type: ignore[arg-type]
+            command = checked_option(name, key, help, metavar=metavar)(command)
+    return command
 
 
 @click.command()
+@_service_options
 @click.option(
-    "--bind", metavar="EP", default=wire.DEFAULT_ENDPOINT, show_default=True, help="Where requests go."
+    "--config", type=FILE, help="A TOML file of these options and of streams to open. Flags win over it."
 )
-@click.option("--publish", metavar="EP", help="Where subscribers connect. By default the next port.")
-@click.option(
-    "--feed", metavar="EP", help="Where pushes that want no reply go. By default the port after that."
-)
-def serve(bind: str, publish: str | None, feed: str | None) -> None:
+def serve(config: Path | None, **flags: Any) -> None:
     """Run the service until SIGINT or SIGTERM."""
-    from livetaps.server import Server
+    in_file, streams = read_config(config) if config else ({}, [])
+    options = resolve_options(in_file | given(**flags))
+    log = _log(options["log"])
+    with suppress(ValueError, OSError):  # an active stream keeps a file open while there are enough
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    log = logging.getLogger("livetaps")
-    log.setLevel(logging.INFO)
-    server = Server(bind, publish, feed)
+    from livetaps.server import Server
+    from livetaps.store.folder import default_folder
+
+    options["state"] = options["state"] or default_folder()
+    server = Server(streams=streams, **options)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: server.stop())
     signal.set_wakeup_fd(server.wakeup_fd, warn_on_full_buffer=False)
     sys.setswitchinterval(0.0005)  # how long a thread can keep the loop from the interpreter
+    gc.freeze()  # or each full collection would walk all of numba
     log.info("Serving on %s (publish %s, feed %s).", server.endpoint, server.publish, server.feed)
+    log.info("The state is in %s. Streams there: %d.", server.store.root, len(server.store.journals))
     server.run()
     log.info("Stopped.")
+
+
+def _log(form: str) -> logging.Logger:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if form == "json" else _Plain())
+    logging.basicConfig(handlers=[handler])
+    log = logging.getLogger("livetaps")
+    log.setLevel(logging.INFO)
+    return log

@@ -5,6 +5,7 @@ from typing import Any
 import zmq
 
 from livetaps import wire
+from livetaps.server.access import Access
 from livetaps.server.replies import NOW
 from livetaps.server.service import Service
 from livetaps.server.sockets import Socket
@@ -13,11 +14,11 @@ TURN_MESSAGES, TURN_BYTES = 128, 1 << 16
 
 
 class Intake:
-    def __init__(self, socket: Socket, service: Service) -> None:
+    def __init__(self, socket: Socket, service: Service, access: Access | None) -> None:
         self._receive: Any = socket.recv
         self._watch = [(socket, int(zmq.POLLIN))]
         self._routed = socket.type == zmq.ROUTER
-        self._service = service
+        self._service, self._access = service, access
 
     def turn(self, eager: bool) -> bool:
         """False if the socket is empty, and nothing has been sent on it since that was seen.
@@ -35,7 +36,10 @@ class Intake:
             if frame.more:
                 sender, frame = self._unwrap(sender, frame)
             length = len(frame)
-            service.handle(sender, wire.read_request(frame, length), length)
+            request = wire.read_request(frame, length)
+            service.handle(
+                sender, self._access.screen(frame, request) if self._access and length else request, length
+            )
             if eager:
                 service.end_turn()
                 return bool(_poll(self._watch, 0))

@@ -120,7 +120,7 @@ class Publisher:
             return
         del self._changed[name]
         if "weights" in self._wants(name):
-            fields = stream.weights() | {"count": stream.count}
+            fields: dict[str, Any] = stream.weights() | {"count": stream.count}
             interval = max(interval, len(fields["weights"]) / _WEIGHTS_RATE)
             self._send("weights", name, fields)
         if "stats" in self._wants(name):

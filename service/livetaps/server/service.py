@@ -1,16 +1,19 @@
 """The order in which requests are served: at once if they are quick, and one at a time within a stream."""
 
 import logging
+import math
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from livetaps import wire
 from livetaps.errors import Failed, Refused
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import Sender
 from livetaps.server.stream import Outcome, Stream
-from livetaps.server.tasks import Tasks
+from livetaps.server.tasks import Tasks, finished
+from livetaps.store import Store
 
 log = logging.getLogger("livetaps.server")
 
@@ -18,6 +21,14 @@ _OVERHEAD = 400  # bytes that a waiting request takes beyond its frame
 
 Reply = dict[str, Any]
 Waiting = tuple[Sender | None, wire.Request, int]  # no sender means the feed
+Result = TypeVar("Result")
+
+
+class _Job(wire.ForStream, kw_only=True):
+    """The service's own work, which takes its turn in a stream's lane."""
+
+    work: Callable[[], Awaitable[Any]]
+    done: Future[Any]
 
 
 class Service:
@@ -27,8 +38,11 @@ class Service:
         tasks: Tasks,
         publisher: Publisher,
         send: Callable[[Sender, bytes], None],
+        store: Store,
+        sync_always: bool,
     ) -> None:
-        self._streams, self._tasks, self._publisher, self._send = streams, tasks, publisher, send
+        self.streams, self._tasks, self._publisher, self._send = streams, tasks, publisher, send
+        self._store, self.sync_always = store, sync_always
         self.operate: Callable[[wire.Request, Sender | None], Any]
         self._gathering: dict[Stream, None] = {}
         self._lanes: dict[
@@ -38,7 +52,7 @@ class Service:
 
     def handle(self, sender: Sender | None, request: Any, size: int) -> None:
         if type(request) is wire.Push and request.stream not in self._lanes:
-            stream = self._streams.get(request.stream)
+            stream = self.streams.get(request.stream)
             if stream is not None and self._gather(stream, sender, request):
                 self._gathering[stream] = None
                 return
@@ -57,19 +71,48 @@ class Service:
         """Run what was gathered."""
         gathering, self._gathering = self._gathering, {}
         for stream in gathering:
-            if stream.next - stream.count > stream.light:
+            if stream.next - stream.count > stream.light or stream.journal.due or self.sync_always:
                 self._lanes[stream.name] = deque()
                 self._tasks.start(self._work_through(stream.name))
             else:
                 self._conclude(stream, self._attempt(stream))
 
+    def in_lane(self, name: str, work: Callable[[], Awaitable[Result]]) -> Future[Result]:
+        done: Future[Result] = Future()
+        self.handle(None, _Job(stream=name, work=work, done=done), 0)
+        return done
+
+    def busy(self, name: str) -> bool:
+        return name in self._lanes
+
     async def run(self, stream: Stream) -> None:
-        """The same for one stream, from the task that has its lane."""
-        if stream.next - stream.count > stream.light:
-            self._conclude(stream, await self.apart(stream, self._attempt, stream))
-            self._publisher.publish_state(stream)  # now, since it may be busy whenever the loop looks
+        """Run what one stream has gathered, from the task that has its lane."""
+        if stream.next - stream.count > stream.light or stream.journal.due:
+            outcome = await self.apart(stream, self._attempt, stream)
         else:
-            self._conclude(stream, self._attempt(stream))
+            outcome = self._attempt(stream)
+        unsynced = None
+        if self.sync_always and not isinstance(outcome, Exception):
+            try:
+                stream.ready = False  # nothing is published ahead of the disk either
+                await finished(self._store.synced(stream.journal))
+            except Exception as error:
+                unsynced = error
+            stream.ready = True
+        self._conclude(stream, outcome, unsynced)
+        self._publisher.publish_state(stream)  # now, since it may be busy whenever the loop looks
+
+    async def on_disk(self, stream: Stream, mark: bool = False) -> None:
+        """Wait until all that the stream has taken would survive a power cut."""
+        journal = stream.journal
+        if journal.chapters[-1].failed:
+            await self.apart(stream, stream.snapshot)
+        last = journal.chapters[-1]
+        if mark and last.marked < last.end[0]:
+            journal.marked_at = -math.inf
+        elif last.durable == last.end:
+            return
+        await finished(self._store.synced(journal))
 
     async def apart(self, stream: Stream, work: Callable[..., Any], *arguments: Any) -> Any:
         """Do work with the stream's filter in a thread."""
@@ -90,7 +133,7 @@ class Service:
     async def _work_through(self, name: str) -> None:
         lane = self._lanes[name]
         while True:
-            stream = self._streams.get(name)
+            stream = self.streams.get(name)
             while (
                 stream
                 and lane
@@ -110,6 +153,12 @@ class Service:
             await self._tasks.pause()
 
     async def _answer(self, sender: Sender | None, request: wire.Request) -> None:
+        if isinstance(request, _Job):
+            try:
+                request.done.set_result(await request.work())
+            except Exception as error:
+                request.done.set_exception(error)
+            return
         try:
             reply = await self.operate(request, sender)
         except Exception as error:
@@ -133,7 +182,7 @@ class Service:
         self._reply(sender, request, wire.refusal(error))
         if sender is None:
             name = getattr(request, "stream", None)
-            stream = self._streams.get(name or "")
+            stream = self.streams.get(name or "")
             self._publisher.refused(name, stream.count if stream else 0, str(error))
 
     @staticmethod
@@ -143,7 +192,9 @@ class Service:
         except Exception as error:
             return error
 
-    def _conclude(self, stream: Stream, outcome: Outcome | Exception) -> None:
+    def _conclude(
+        self, stream: Stream, outcome: Outcome | Exception, unsynced: Exception | None = None
+    ) -> None:
         gathered, stream.gathered, start = stream.gathered, [], stream.count
         stream.changed()
         if isinstance(outcome, Exception):
@@ -153,11 +204,19 @@ class Service:
             return
         y, e, diverged = outcome
         stream.count = stream.next = stream.next if diverged is None else stream.filter.count
-        forms, synced, at, y_bytes, e_bytes = stream.forms, stream.synced, start, y.tobytes(), e.tobytes()
+        forms, synced, at, y_bytes, e_bytes = (
+            stream.forms,
+            stream.journal.synced,
+            start,
+            y.tobytes(),
+            e.tobytes(),
+        )
         for sender, push, count, form in gathered:
             if diverged is not None:
                 diverged.details |= {"at": at, "y": y_bytes, "e": e_bytes}
                 self._refuse(sender, push, diverged)
+            elif unsynced is not None:
+                self._refuse(sender, push, unsynced)
             elif sender is not None:
                 reply: Reply = {"ok": True, "at": at, "count": at + count, "synced": min(synced, at + count)}
                 if push.results:

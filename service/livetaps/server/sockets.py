@@ -1,6 +1,11 @@
 """The three sockets: their addresses and their options."""
 
+import ipaddress
 import re
+import socket as os_socket
+import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import zmq
@@ -9,6 +14,7 @@ from livetaps import wire
 from livetaps.errors import Refused, shown
 
 Socket = zmq.Socket[bytes]
+_TCP = re.compile(r"tcp://(.+):([0-9]+|\*)")
 
 
 class Sockets(NamedTuple):
@@ -17,35 +23,91 @@ class Sockets(NamedTuple):
     feed: Socket
 
 
-def beside(bind: str, step: int, role: str) -> str:
-    """The default address of a socket, given that of the requests: the next ports, or a longer path."""
-    if not (tcp := re.fullmatch(r"(tcp://.+):(\d+|\*)", bind)):
-        return f"{bind}.{role}"
-    return f"{tcp[1]}:{'*' if tcp[2] in ('*', '0') else int(tcp[2]) + step}"
+def endpoints(bind: str, publish: str | None, feed: str | None) -> list[str]:
+    """By default the other two are on the next ports, or at longer paths."""
+    tcp = _TCP.fullmatch(bind)
+
+    def beside(step: int, role: str) -> str:
+        if not tcp:
+            return bind if bind == "ipc://*" else f"{bind}.{role}"
+        return f"tcp://{tcp[1]}:{'*' if tcp[2] in ('*', '0') else int(tcp[2]) + step}"
+
+    chosen = [bind, publish or beside(1, "publish"), feed or beside(2, "feed")]
+    for endpoint in chosen:
+        found = _TCP.fullmatch(endpoint)
+        if not endpoint.startswith("ipc://") and not (found and (found[2] == "*" or int(found[2]) < 65536)):
+            raise Refused(
+                f"cannot listen on {shown(endpoint)}; write it like {wire.DEFAULT_ENDPOINT} or ipc://PATH"
+            )
+    return [endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:") for endpoint in chosen]
 
 
-def bound(context: zmq.Context[Socket], bind: str, publish: str | None, feed: str | None) -> Sockets:
+def is_local(endpoint: str) -> bool:
+    if not (tcp := _TCP.fullmatch(endpoint)):
+        return True
+    try:
+        return ipaddress.ip_address(tcp[1].strip("[]")).is_loopback
+    except ValueError:
+        return tcp[1] in ("lo", "lo0")
+
+
+def bound(
+    context: zmq.Context[Socket], addresses: list[str], protect: Callable[[Socket, str], None] | None
+) -> Sockets:
     sockets = Sockets(*(context.socket(kind) for kind in (zmq.ROUTER, zmq.XPUB, zmq.PULL)))
     sockets.requests.router_mandatory = True
     sockets.requests.sndhwm = 256
     sockets.publish.xpub_verbose = True
-    endpoints = (bind, publish or beside(bind, 1, "publish"), feed or beside(bind, 2, "feed"))
-    for socket, endpoint in zip(sockets, endpoints, strict=True):
-        # A frame over MAXMSGSIZE ends the connection without a word, so an honest mistake must fit under it.
-        socket.maxmsgsize = 4096 if socket is sockets.publish else 4 * wire.MOST_MESSAGE
-        socket.rcvhwm = 1000 if socket is sockets.publish else 128
-        socket.linger = 1000
-        wire.keep_alive(socket)
-        try:
+    try:
+        for role, socket, endpoint in zip(Sockets._fields, sockets, addresses, strict=True):
+            # A frame over MAXMSGSIZE ends the connection without a word, so an honest mistake must fit.
+            socket.maxmsgsize = 4096 if role == "publish" else 4 * wire.MOST_MESSAGE
+            socket.rcvhwm = 1000 if role == "publish" else 128
+            socket.backlog = 1024
+            socket.linger = 1000
             socket.ipv6 = "[" in endpoint
-            socket.bind(endpoint)
-        except zmq.ZMQError as error:
-            hint = (
-                "is another service there?"
-                if error.errno == zmq.EADDRINUSE
-                else f"write it like {wire.DEFAULT_ENDPOINT}"
-            )
-            raise Refused(
-                f"cannot listen on {shown(endpoint)}: {zmq.strerror(error.errno or 0)}; {hint}"
-            ) from None
+            wire.keep_alive(socket)
+            if protect:
+                protect(socket, role)
+            _bind(socket, endpoint)
+    except Refused:
+        for socket in sockets:
+            socket.close(0)
+        raise
     return sockets
+
+
+def bind_again(socket: Socket, endpoint: str) -> None:
+    """The only way to be rid of one peer is to drop them all. Those that are still allowed come back."""
+    socket.unbind(endpoint)
+    for _ in range(1000):  # the address is let go by another thread
+        time.sleep(0.002)
+        socket.poll(0)
+        try:
+            return _bind(socket, endpoint)
+        except Refused:
+            continue
+    return _bind(socket, endpoint)
+
+
+def _bind(socket: Socket, endpoint: str) -> None:
+    if endpoint.startswith("ipc://"):
+        _check_path(Path(endpoint.removeprefix("ipc://")))
+    try:
+        socket.bind(endpoint)
+    except (zmq.ZMQError, UnicodeError) as error:
+        hint = "; is another service there?" if getattr(error, "errno", 0) == zmq.EADDRINUSE else ""
+        raise Refused(f"cannot listen on {shown(endpoint)}: {error}{hint}") from None
+
+
+def _check_path(path: Path) -> None:
+    """ZeroMQ would delete whatever is there."""
+    if len(bytes(path)) > zmq.IPC_PATH_MAX_LEN:
+        raise Refused(f"cannot listen on {path}: an ipc path has at most {zmq.IPC_PATH_MAX_LEN} bytes")
+    if not path.exists():
+        return
+    if not path.is_socket():
+        raise Refused(f"cannot listen on {path}: a file is there")
+    with os_socket.socket(os_socket.AF_UNIX) as probe:
+        if probe.connect_ex(str(path)) == 0:
+            raise Refused(f"cannot listen on {path}: another service is there")

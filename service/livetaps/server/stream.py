@@ -1,4 +1,7 @@
-"""A named filter, and the pushes that are gathered to go through it together."""
+"""A named filter, its journal, and the pushes that are gathered to go through it together.
+
+Everything is journalled before it is applied, so a failed write leaves nothing to undo.
+"""
 
 import secrets
 from typing import Any
@@ -6,46 +9,87 @@ from typing import Any
 import numpy as np
 
 from livetaps import wire
-from livetaps.errors import Diverged
+from livetaps.errors import Conflict, Diverged
 from livetaps.filter import Filter
+from livetaps.filter.memory import memory_of
 from livetaps.samples import Array, Shape, Shapes
 from livetaps.server.pushes import Forms
+from livetaps.server.replay import Change, apply_change
 from livetaps.server.replies import Sender
 from livetaps.spec import Spec
 from livetaps.spec.settings import Settings
+from livetaps.store import Store
+from livetaps.store.journal import Journal
+from livetaps.store.records import CHANGE, INPUTS, SAMPLES
 
 _LIGHT_WORK = 4_000_000  # multiply-adds: about a millisecond, which the loop may spend without a thread
+_LIGHT_MEMORY = 4 << 20  # bytes of a filter whose weights it may copy likewise
+_SHOWN = ("algorithm", "taps")
+_frombuffer = np.frombuffer
 
 Gathered = tuple[Sender | None, wire.Push, int, Shape | None]  # with its number of samples and its form
 Outcome = tuple[Array, Array, Diverged | None]
 
 
+def new_epoch() -> str:
+    return secrets.token_hex(8)
+
+
 class Stream:
-    def __init__(self, name: str, taps: Filter, opened_with: Spec, settings: Settings) -> None:
-        self.name, self.settings = name, settings
-        self.epoch = secrets.token_hex(8)
+    journal: Journal
+    filter: Filter
+    count: int
+    _work: int
+    _stats: dict[str, Any] | None
+
+    def __init__(
+        self, name: str, taps: Filter, opened_with: Spec, settings: Settings, epoch: str | None = None
+    ) -> None:
+        self.name, self.settings, self.epoch = name, settings, epoch or new_epoch()
         self.ready = True  # no thread is using the filter
+        self.writer: int | None = None  # of the last push
+        self.counted_bytes = 0  # by the catalog
         self.events: list[tuple[str, int, str]] = []
         self.gathered: list[Gathered] = []
         self._x: list[bytes] = []
         self._d: list[bytes] = []
-        self.adopt(taps, opened_with)
+        self._adopt(taps, opened_with)
 
-    def adopt(self, taps: Filter, opened_with: Spec) -> None:
-        self.filter, self.opened_with = taps, opened_with
-        taps.on_event = lambda *event: self.events.append(event)
-        spec = taps.spec
-        self.forms = Forms(Shapes(spec))
-        self.count = self.next = taps.count  # `next` counts the gathered samples too
-        self.spec_in_pushes: dict[str, Any] | None = None  # as last seen and found to fit
-        self.light = max(1, _LIGHT_WORK // taps.work)  # the most samples that are run without a thread
-        self._alone = spec["on_divergence"] == "stop"  # each push must learn whether it was the one
-        self._label = {"stream": self.name, "algorithm": spec["algorithm"], "taps": spec["taps"]}
-        self._stats: dict[str, Any] | None = None
+    def create_in(self, store: Store) -> None:
+        self.attach(
+            store.create(
+                self.name, self.count, *self._snapshot_of(self.filter, self.opened_with, self.settings)
+            )
+        )
+
+    def attach(self, journal: Journal) -> None:
+        self.journal = journal
+        journal.record, journal.keep = self.settings["record"], self.settings["keep"]
+
+    def snapshot(self) -> None:
+        self.journal.begin_chapter(
+            self.count, *self._snapshot_of(self.filter, self.opened_with, self.settings)
+        )
+
+    def replace(self, taps: Filter, opened_with: Spec, settings: Settings, keep_weights: bool) -> None:
+        taps.take_over(self.filter, keep_weights)
+        self.journal.begin_chapter(self.count, *self._snapshot_of(taps, opened_with, settings))
+        self.settings = settings
+        self.attach(self.journal)
+        self._adopt(taps, opened_with)
+
+    def change(self, change: Change) -> None:
+        if self.journal.due:
+            self.snapshot()
+        self.journal.append(CHANGE, self.count, 0, wire.encode(change), work=self._work)
+        apply_change(self.filter, change)
+        self.settings = change.get("settings", self.settings)
+        self.attach(self.journal)
+        self._stats = self.filter.stats
 
     @property
     def synced(self) -> int:
-        return self.count
+        return min(self.journal.synced, self.count)  # a push that diverged is journalled whole
 
     def gather(self, sender: Sender | None, push: wire.Push) -> bool:
         """Take the push for the next `run`, if it simply follows on and can share that run."""
@@ -55,6 +99,10 @@ class Stream:
             or (push.spec is not None and push.spec != self.spec_in_pushes)
         ):
             return False
+        if push.follows and self.writer not in (None, push.writer):
+            raise Conflict(
+                "another program has pushed to the stream since this one's last push", count=self.next
+            )
         x, d, count, form = self.forms.read(push)
         if self.gathered and (
             self._alone or self.next + count - self.count > self.light or (not d) != (not self._d[0])
@@ -64,17 +112,22 @@ class Stream:
         self._x.append(x)
         self._d.append(d)
         self.next += count
+        self.writer = push.writer
         return True
 
     def run(self) -> Outcome:
         """Put the gathered samples through the filter. This may be in any thread."""
         x, d, dtype = b"".join(self._x), b"".join(self._d), self.forms.shapes.dtype
         self._x, self._d = [], []
-        was_stopped = self._alone and self.stats()["stopped"]
+        stopped, samples = self._alone and self.stats()["stopped"], self.next - self.count
+        if samples and not stopped:
+            if self.journal.due:
+                self.snapshot()
+            self.journal.append(SAMPLES if d else INPUTS, self.count, samples, x, d, samples * self._work)
         try:
-            y, e = self.filter.process_flat(np.frombuffer(x, dtype), np.frombuffer(d, dtype))
+            y, e = self.filter.process_flat(_frombuffer(x, dtype), _frombuffer(d, dtype))
         except Diverged as error:
-            if not was_stopped:
+            if not stopped:
                 self.events.append(("diverged", self.filter.count, str(error)))
             return error.y, error.e, error
         return y, e, None
@@ -89,10 +142,33 @@ class Stream:
         return self._stats
 
     def summary(self) -> dict[str, Any]:
-        return self._label | self.stats()
+        return _summary(self.name, self._spec, self.stats())
 
     def weights(self) -> dict[str, Any]:
         offset = self.filter.offset
         return wire.pack_array("weights", self.filter.weights) | (
             {} if offset is None else {"offset": wire.plain(offset)}
         )
+
+    def _adopt(self, taps: Filter, opened_with: Spec) -> None:
+        self._stats = None if self.ready else taps.stats
+        self.filter, self.opened_with = taps, opened_with
+        taps.on_event = lambda *event: self.events.append(event)
+        spec = taps.spec
+        self._spec = {key: spec[key] for key in _SHOWN}
+        self.forms = Forms(Shapes(spec))
+        self.count = self.next = taps.count  # `next` counts the gathered samples too
+        self.spec_in_pushes: dict[str, Any] | None = None  # as last seen and found to fit
+        self.memory, self._work = memory_of(spec), taps.work
+        self.bulky = self.memory > _LIGHT_MEMORY
+        self.light = _LIGHT_WORK // self._work  # the most samples that are run without a thread
+        self._alone = spec["on_divergence"] == "stop"  # each push must learn whether it was the one
+
+    def _snapshot_of(self, taps: Filter, opened_with: Spec, settings: Settings) -> tuple[bytes, bytes]:
+        summary = _summary(self.name, taps.spec, taps.stats)
+        label = {"summary": summary, "epoch": self.epoch, "opened_with": opened_with, "settings": settings}
+        return wire.encode(label), taps.to_bytes()
+
+
+def _summary(name: str, spec: Spec, stats: dict[str, Any]) -> dict[str, Any]:
+    return {"stream": name} | {key: spec[key] for key in _SHOWN} | stats

@@ -27,6 +27,7 @@ class Tasks:
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(_THREADS, "livetaps")
         self._ready: deque[Task] = deque()
+        self._calls: deque[Callable[[], None]] = deque()
         self.waiting = 0
         self.alarm, self.bell = socket.socketpair()  # the loop watches the first
         self.alarm.setblocking(False)
@@ -44,6 +45,11 @@ class Tasks:
     async def in_thread(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await finished(self._threads.submit(work, *arguments))
 
+    def call_soon(self, function: Callable[[], None]) -> None:
+        """From any thread: have the loop call it."""
+        self._calls.append(function)
+        self.ring()
+
     async def pause(self) -> None:
         """Let the loop take a turn."""
         done: Future[None] = Future()
@@ -56,6 +62,8 @@ class Tasks:
         for _ in range(len(self._ready)):
             self.waiting -= 1
             self.start(self._ready.popleft())
+        while self._calls:
+            self._calls.popleft()()
 
     def ring(self) -> None:
         """Wake the loop, from any thread."""

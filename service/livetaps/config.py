@@ -1,0 +1,77 @@
+"""How a service is set up. Each option is a flag of `serve` and a key of its TOML file."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from livetaps import wire
+from livetaps.errors import Refused, shown
+from livetaps.spec import resolve
+from livetaps.spec.kinds import Choice, Flag, Key, Kind, Size, checked
+from livetaps.spec.settings import resolve_settings
+
+
+class Endpoint(Kind):
+    allowed = f"an endpoint, such as {wire.DEFAULT_ENDPOINT}"
+
+    def check(self, name: str, value: Any) -> str:
+        if not isinstance(value, str):
+            raise self.refusal(name, value)
+        return value
+
+    def parse(self, text: str) -> Any:
+        return text
+
+
+class Place(Endpoint):
+    allowed = "a path"
+
+    def check(self, name: str, value: Any) -> Any:
+        if not isinstance(value, str | Path) or not str(value) or "\0" in str(value):
+            raise self.refusal(name, value)
+        return Path(value).expanduser()
+
+
+OPTIONS: dict[str, Key] = {
+    "bind": Key(Endpoint(), wire.DEFAULT_ENDPOINT, "where requests go"),
+    "publish": Key(Endpoint(), None, "where subscribers connect; by default the next port"),
+    "feed": Key(Endpoint(), None, "where pushes that want no reply go; by default the port after that"),
+    "state": Key(Place(), None, "the folder for the streams; by default in your data folder"),
+    "keep": Key(Size(), "1GiB", "the most that all the recordings may take"),
+    "sync": Key(Choice(("grouped", "always")), "grouped", "with always, a push is on disk before its reply"),
+    "secret_key": Key(Place(), None, "the service's .key_secret file, which turns on CURVE"),
+    "allow": Key(Place(), None, "a folder of .key files that may do everything"),
+    "allow_read": Key(Place(), None, "a folder of .key files that may only read and subscribe"),
+    "insecure": Key(Flag(), False, "listen beyond this machine with no keys, for anyone"),
+    "log": Key(Choice(("plain", "json")), "plain", "the form of the log, on standard error"),
+}
+
+
+def resolve_options(given: dict[str, Any]) -> dict[str, Any]:
+    return checked("the service", OPTIONS, given)
+
+
+def read_config(path: Path) -> tuple[dict[str, Any], list[wire.Open]]:
+    """The options that the file gives, and the requests that open its streams. Paths are from its folder."""
+    try:
+        options = tomllib.loads(path.read_text("utf-8-sig"))
+        streams = options.pop("streams", {})
+        if not isinstance(streams, dict):
+            raise Refused("write each stream as a table, [streams.NAME], that holds its spec")
+        resolved = resolve_options(options)
+        options = {k: path.parent / v if isinstance(v := resolved[k], Path) else v for k in options}
+        return options, [_opening(name, table) for name, table in streams.items()]
+    except UnicodeDecodeError:
+        raise Refused(f"{path}: a TOML file must be saved as UTF-8") from None
+    except (tomllib.TOMLDecodeError, Refused) as error:
+        raise Refused(f"{path}: {error}") from None
+
+
+def _opening(name: str, table: Any) -> wire.Open:
+    try:
+        if not isinstance(table, dict) or not isinstance(settings := table.pop("settings", {}), dict):
+            raise Refused("it must be a table of the spec's keys, with any settings in a table of their own")
+        resolve_settings(settings)
+        return wire.Open(stream=wire.check_name(name), spec=resolve(table), settings=settings, replace=True)
+    except Refused as error:
+        raise Refused(f"stream {shown(name)}: {error}") from None

@@ -1,0 +1,149 @@
+"""All the streams: those in memory, and those on disk, which are loaded when needed or in idle moments."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from livetaps import wire
+from livetaps.errors import Conflict, Damaged, Refused, TooLarge, UnknownStream, shown
+from livetaps.server import recovery
+from livetaps.server.publisher import Publisher
+from livetaps.server.service import Service
+from livetaps.server.stream import Stream
+from livetaps.server.tasks import Tasks, finished
+from livetaps.store import Store
+from livetaps.store.journal import Journal
+
+log = logging.getLogger("livetaps.server")
+
+MOST_STREAMS = 100_000
+MOST_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2  # for all the filters together
+
+
+class Catalog:
+    def __init__(self, store: Store, tasks: Tasks, publisher: Publisher, service: Service) -> None:
+        self.store, self._tasks, self._publisher, self._service = store, tasks, publisher, service
+        self.streams = service.streams
+        self.dormant: dict[str, dict[str, Any]] = {}  # the summary of each stream that is not loaded
+        self.damaged: dict[str, str] = {}  # and the cause, for those that cannot be
+        self._names: dict[Journal, str] = {}
+        self._memory = self._reserved = 0
+        self.stopping = False
+        for journal in list(store.journals.values()):
+            if summary := recovery.glance(journal):
+                self.dormant[summary["stream"]], self._names[journal] = summary, summary["stream"]
+            else:
+                self._examine_nameless(journal)
+        store.wants_snapshot = lambda journal: tasks.call_soon(lambda: self._snapshot_soon(journal))
+
+    async def lookup(self, name: str) -> Stream | None:
+        """From the task that has the name's lane."""
+        if stream := self.streams.get(wire.check_name(name)):
+            return stream
+        journal = self.store.find(name)
+        if journal is None:
+            return None
+        if name not in self.damaged:
+            try:
+                return self.admit(name, await self._tasks.in_thread(recovery.load, self.store, journal))
+            except Damaged as error:
+                self.damaged[name] = str(error)
+                log.error("%s", self._damage(name))
+                self._publisher.event(name, "damaged", 0, str(self._damage(name)))
+        raise self._damage(name)
+
+    async def find(self, request: wire.ForStream) -> Stream:
+        stream = await self.lookup(request.stream)
+        if stream is None:
+            names = [shown(name) for table in (self.streams, self.dormant) for name in islice(table, 11)]
+            others = (
+                f"there are {', '.join(names[:10])}{', ...' * (len(names) > 10)}" if names else "none is open"
+            )
+            raise UnknownStream(f"there is no stream {shown(request.stream)}; {others}")
+        if request.epoch not in (None, stream.epoch):
+            message = f"stream {shown(stream.name)} was created anew or repaired since; open it again"
+            raise Conflict(message, count=stream.count, epoch=stream.epoch)
+        return stream
+
+    def admit(self, name: str, stream: Stream | None) -> Stream | None:
+        """What has become of a name, be it nothing."""
+        self.dormant.pop(name, None)
+        self.damaged.pop(name, None)
+        if old := self.streams.pop(name, None):
+            self._memory -= old.counted_bytes
+            self._names.pop(old.journal, None)
+        if stream:
+            self.streams[name], self._names[stream.journal] = stream, name
+            stream.counted_bytes = stream.memory
+            self._memory += stream.counted_bytes
+            self._publisher.changed(name)
+        else:
+            self._publisher.forget(name)
+        return stream
+
+    @contextmanager
+    def room_for(self, memory: int, new: bool) -> Iterator[None]:
+        """Holds room for a filter while it is being made."""
+        if new and len(self.store.journals) + self._reserved >= MOST_STREAMS:
+            raise TooLarge(f"the service has {MOST_STREAMS:,} streams, which is the limit")
+        if self._memory + memory > MOST_MEMORY:
+            raise TooLarge(
+                f"this filter needs {memory:,} bytes and the others have {self._memory:,}; "
+                f"the limit for all is {MOST_MEMORY:,}, half of this machine's memory"
+            )
+        self._memory, self._reserved = self._memory + memory, self._reserved + 1
+        try:
+            yield
+        finally:
+            self._memory, self._reserved = self._memory - memory, self._reserved - 1
+
+    async def warm_up(self) -> None:
+        """Load every stream, so that damage is found early and a first push does not wait."""
+        for name in list(self.dormant):
+            if self.stopping:
+                return
+            with suppress(Refused):
+                await finished(self._service.in_lane(name, partial(self.lookup, name)))
+
+    def snapshot_all(self) -> None:
+        """After the loop has ended. A later version then has nothing to replay through its own kernels."""
+        for journal, name in list(self._names.items()):
+            try:
+                stream = self.streams.get(name)
+                if (
+                    name in self.dormant
+                    and name not in self.damaged
+                    and self.dormant[name]["count"] != journal.chapters[-1].at
+                ):
+                    stream = recovery.load(self.store, journal)
+                if stream and not journal.only_snapshot:
+                    stream.snapshot()
+            except Refused as error:
+                log.error("%s: no snapshot was made, so its journal will be replayed: %s", name, error)
+
+    def _snapshot_soon(self, journal: Journal) -> None:
+        async def snapshot() -> None:
+            stream = self.streams.get(name)
+            if stream and stream.journal.due:
+                try:
+                    await self._service.apart(stream, stream.snapshot)
+                except Refused:
+                    stream.journal.due = False  # so that the store asks again
+
+        if (name := self._names.get(journal, "")) and not self.stopping:
+            self._service.in_lane(name, snapshot)
+
+    def _examine_nameless(self, journal: Journal) -> None:
+        try:
+            if stream := recovery.load(self.store, journal):
+                self.admit(stream.name, stream)
+        except Refused as error:
+            log.error("A stream's name cannot be read, and requests for it will be refused: %s", error)
+
+    def _damage(self, name: str) -> Damaged:
+        advice = "`livetaps repair` takes it back to its last good sample"
+        return Damaged(f"stream {shown(name)} is damaged: {self.damaged[name]}; {advice}")

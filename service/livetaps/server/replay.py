@@ -1,0 +1,104 @@
+"""A snapshot, then the journal up to sample n: recovery, repeated pushes, history and cloning."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from livetaps import wire
+from livetaps.errors import Diverged
+from livetaps.filter import Filter
+from livetaps.samples import Array, Shapes
+from livetaps.store import records
+from livetaps.store.chapter import Chapter
+from livetaps.store.journal import RECORD_WORK
+from livetaps.store.records import Damage, Record
+
+Change = dict[str, Any]  # any of reset, mu, frozen, settings, and weights and offset as bytes
+
+
+class Samples(NamedTuple):
+    """A row for each sample. x has no columns with `predict`, and d is NaN where it was left out."""
+
+    at: int
+    x: Array
+    d: Array
+    y: Array
+    e: Array
+
+    @property
+    def stop(self) -> int:
+        return self.at + len(self.y)
+
+    def between(self, start: int, stop: int) -> "Samples":
+        start = max(start, self.at)
+        return Samples(start, *(rows[start - self.at : stop - self.at] for rows in self[1:]))
+
+
+def apply_change(taps: Filter, change: Change) -> None:
+    if change.get("reset"):
+        taps.reset()
+    changes = {name: change[name] for name in change.keys() & {"mu", "frozen"}}
+    for name in change.keys() & {"weights", "offset"}:
+        changes[name] = np.frombuffer(change[name], taps.spec["dtype"])
+    taps.apply(changes)
+
+
+class TornSnapshot(Exception):
+    """The chapter was being begun when the service died, and nothing in it was ever reported as on disk."""
+
+
+class Replay:
+    """Goes forwards through one chapter, which may still be growing."""
+
+    def __init__(self, chapter: Chapter, trust_mark: bool = True) -> None:
+        self.chapter, self._trust_mark = chapter, trust_mark
+        self._records: Iterator[Record] = chapter.records(records.START, trust_mark)
+        label, saved = next(self._records, None), next(self._records, None)
+        if label is None or saved is None:
+            raise TornSnapshot if chapter.draft else Damage(records.START, "the snapshot is cut short")
+        self.label: dict[str, Any] = wire.decode(label.payload)
+        self.filter = Filter.from_bytes(bytes(saved.payload))
+        self.filter.on_event = lambda *_: None
+        self.shapes = Shapes(self.filter.spec)
+        self.count = self.filter.count
+        self.offset = self.snapshot_bytes = saved.end
+        self.work = 0
+        self.last: Samples | None = None  # the push most recently replayed
+
+    def advance(self, limit: int | None = None) -> bool:
+        """Replay one record. False at the chapter's end, or at `limit` samples, after which it cannot go on."""
+        record = next(self._records, None)
+        if record is None and self.offset < self.chapter.end[0]:
+            self._records = self.chapter.records(self.offset, self._trust_mark)
+            record = next(self._records, None)
+        if record is None:
+            return False
+        if record.at != self.count:
+            raise Damage(self.offset, f"a record for sample {record.at:,} follows sample {self.count:,}")
+        samples = record.samples if limit is None else min(record.samples, limit - self.count)
+        if record.kind == records.CHANGE:
+            change = wire.decode(record.payload)
+            apply_change(self.filter, change)
+            self.label["settings"] = change.get("settings", self.label["settings"])
+        elif samples:
+            self._process(record, samples)
+        self.offset = record.end
+        self.work += RECORD_WORK + samples * self.filter.work
+        return samples == record.samples
+
+    def _process(self, record: Record, samples: int) -> None:
+        shapes = self.shapes
+        inputs, outputs = 0 if shapes.predicts else shapes.inputs, shapes.outputs
+        values = np.frombuffer(bytes(record.payload), shapes.dtype)
+        x, d = values[: samples * inputs], values[record.samples * inputs :][: samples * outputs]
+        try:
+            y, e = self.filter.process_flat(x, d)
+        except Diverged as stopped:
+            y, e = stopped.y, stopped.e
+        if record.kind == records.INPUTS:
+            d = np.full(samples * outputs, np.nan, shapes.dtype)
+        taken = y.size // outputs
+        rows = (array.reshape(-1, outputs)[:taken] for array in (d, y, e))
+        self.last = Samples(self.count, x.reshape(samples, inputs)[:taken], *rows)
+        self.count += taken

@@ -1,0 +1,86 @@
+"""One file of a stream's journal: a snapshot, then the pushes and changes that followed it."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from livetaps.store import records
+from livetaps.store.records import Damage, Record
+
+SLOTS = 64
+_NAME = re.compile(r"([0-9a-f]{32})-([0-9]+)-([0-9]+)\.(journal|draft)")
+
+
+def key_of(name: str) -> str:
+    """What stands for a stream's name on disk, since a name from the network must never become a path."""
+    return hashlib.blake2b(name.encode(), digest_size=16).hexdigest()
+
+
+def slot_of(key: str) -> str:
+    return f"{int(key[:2], 16) % SLOTS:02}"
+
+
+class Chapter:
+    """It is a draft until its snapshot is on disk, so only a draft can have a torn one."""
+
+    __slots__ = ("at", "draft", "durable", "end", "failed", "folder", "key", "marked", "number")
+
+    def __init__(self, folder: Path, key: str, number: int, at: int, draft: bool, length: int) -> None:
+        self.folder, self.key, self.number, self.at, self.draft = folder, key, number, at, draft
+        self.end = (
+            length,
+            at,
+        )  # its length and the count there: one value, so that any thread sees them agree
+        self.durable = self.end  # as much as is on disk
+        self.marked = 0  # the length that this process last wrote in the mark
+        self.failed = False  # a sync failed, so what was written may never reach the disk
+
+    @classmethod
+    def found_in(cls, folder: Path) -> Iterator[Self]:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if name := _NAME.fullmatch(entry.name):
+                    try:
+                        length = entry.stat().st_size
+                    except FileNotFoundError:  # a running service has just renamed or dropped it
+                        length = 0
+                    yield cls(folder, name[1], int(name[2]), int(name[3]), name[4] == "draft", length)
+
+    @property
+    def path(self) -> Path:
+        return self.path_as(self.draft)
+
+    def path_as(self, draft: bool) -> Path:
+        return self.folder / f"{self.key}-{self.number}-{self.at}.{'draft' if draft else 'journal'}"
+
+    def read(self, start: int = 0, size: int = -1) -> bytes:
+        try:
+            file = self.path.open("rb")
+        except FileNotFoundError:  # it may have just stopped being a draft
+            file = self.path_as(draft=False).open("rb")
+        with file:
+            file.seek(start)
+            return file.read(size)
+
+    def records(self, start: int = records.START, trust_mark: bool = True) -> Iterator[Record]:
+        """From an offset on. A draft whose snapshot is torn has fewer than two."""
+        mark = self.read(0, records.START)
+        unwritten = self.draft and (len(mark) < records.START or not any(mark))
+        durable = records.read_mark(mark)[0] if trust_mark and not unwritten else 0
+        return records.read_records(self.read(start), start, durable)
+
+    def glance(self) -> tuple[bytes, int]:
+        """Its label and its last count, without reading or checking what lies between."""
+        opening = self.read(0, 4096)
+        durable, count = records.read_mark(opening)
+        label = next(records.read_records(opening[records.START :], records.START, 0), None)
+        label = label or next(self.records(), None)  # a long schedule makes a long label
+        if label is None:
+            raise Damage(records.START, "the snapshot is missing")
+        if durable < self.end[0]:
+            for record in self.records(max(durable, records.START)):
+                count = record.at + record.samples
+        return bytes(label.payload), count

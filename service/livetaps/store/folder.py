@@ -1,0 +1,129 @@
+"""The state folder as a whole: its format, its lock, and copies of it."""
+
+import fcntl
+import os
+import re
+import secrets
+import shutil
+from collections import defaultdict
+from pathlib import Path
+
+import platformdirs
+
+from livetaps.errors import Refused
+from livetaps.store.chapter import SLOTS, Chapter
+from livetaps.store.disk import Disk
+
+FORMAT = 1
+_OURS = {"format", "format.draft", "lock", "slots", "lost+found"}
+
+
+def default_folder() -> Path:
+    return platformdirs.user_data_path("livetaps") / "state"
+
+
+def slot_folders(root: Path) -> list[Path]:
+    return [root / "slots" / f"{slot:02}" for slot in range(SLOTS)]
+
+
+def check_format(root: Path) -> None:
+    text = (root / "format").read_bytes()
+    if not (found := re.fullmatch(rb"livetaps state ([1-9][0-9]*)\n", text)):
+        raise Refused(f"{root / 'format'} is damaged: it should hold the line 'livetaps state {FORMAT}'")
+    if int(found[1]) > FORMAT:
+        raise Refused(
+            f"{root} has format {int(found[1])}, and this livetaps reads up to {FORMAT}: upgrade livetaps"
+        )
+
+
+def claim(root: Path, disk: Disk) -> int:
+    """Make the folder if need be, and lock it. The lock lasts until the descriptor is closed."""
+    disk.make_folder(root)
+    if not (root / "format").exists() and (others := {path.name for path in root.iterdir()} - _OURS):
+        raise Refused(
+            f"{root} is not a livetaps state folder, and holds {min(others)}; give an empty or new one"
+        )
+    lock = os.open(root / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Refused(f"another service is using {root}; stop it, or give another --state") from None
+        if not (root / "format").exists():
+            _lay_out(root, disk)
+        check_format(root)
+        if root.stat().st_mode & 0o077 and root.stat().st_uid == os.getuid():
+            root.chmod(0o700)
+    except BaseException:
+        os.close(lock)
+        raise
+    return lock
+
+
+def _lay_out(root: Path, disk: Disk) -> None:
+    for folder in (root / "slots", *slot_folders(root)):
+        disk.make_folder(folder)
+    with disk.opened(root / "format.draft", create=True) as descriptor:
+        disk.write_all(descriptor, f"livetaps state {FORMAT}\n".encode(), 0)
+    disk.sync([root / "format.draft", root / "slots", root, root.parent])
+    disk.rename(root / "format.draft", root / "format")
+    disk.sync([root])
+
+
+def chapters_in(folder: Path) -> dict[str, list[Chapter]]:
+    """By stream, oldest first."""
+    found = defaultdict(list)
+    for chapter in sorted(Chapter.found_in(folder), key=lambda chapter: chapter.number):
+        found[chapter.key].append(chapter)
+    return found
+
+
+def back_up(root: Path, target: Path) -> tuple[int, int]:
+    """Copy a folder that may be in use. Gives the streams and bytes copied.
+
+    Files only grow, so each stream's copy is what a crash at some moment during the backup would have left.
+    """
+    if not (root / "format").is_file():
+        raise Refused(f"{root} is not a livetaps state folder")
+    check_format(root)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise Refused(f"{target} exists and is not an empty folder; a backup never overwrites anything")
+    if target.resolve().is_relative_to(root.resolve()):
+        raise Refused(f"{target} is inside the state folder; put the backup elsewhere")
+    disk, target = Disk(), target.resolve()
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    try:
+        disk.make_folder(draft)
+        _lay_out(draft, disk)
+        sizes = []
+        for folder, copy in zip(slot_folders(root), slot_folders(draft), strict=True):
+            # A listing can miss a file that is renamed during it, but two cannot both miss the same one.
+            listings = chapters_in(folder), chapters_in(folder)
+            for key in listings[0].keys() | listings[1].keys():
+                chapters = {
+                    chapter.number: chapter for listing in listings for chapter in listing.get(key, [])
+                }
+                sizes.append(_copy_stream(disk, sorted(chapters.values(), key=lambda c: c.number), copy))
+        disk.sync_everything(draft)
+        disk.rename(draft, target)
+        disk.sync([target.parent])
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return sum(map(bool, sizes)), sum(sizes)
+
+
+def _copy_stream(disk: Disk, chapters: list[Chapter], to: Path) -> int:
+    """Newest first, since the oldest may be dropped meanwhile."""
+    size = 0
+    for chapter in reversed(chapters):
+        try:
+            data = chapter.read()
+        except FileNotFoundError:
+            if size:
+                break
+            newer = chapters_in(chapter.folder).get(chapter.key)
+            return _copy_stream(disk, newer, to) if newer else 0
+        with disk.opened(to / chapter.path.name, create=True) as descriptor:
+            disk.write_all(descriptor, data, 0)
+        size += len(data)
+    return size
