@@ -1,44 +1,57 @@
 """The asyncio twins of `Client` and `Monitor`. Every verb and property of a stream is awaited."""
 
 import asyncio
-from collections import defaultdict
+import copy
+import time
+from collections import deque
 from collections.abc import Iterable
-from contextlib import nullcontext
+from itertools import chain
 from typing import Any, Self
 
 import zmq
 import zmq.asyncio
 
-from livetaps_client.link import TICK
-from livetaps_client.monitor import Message, read_message, subscribed, topics
-from livetaps_client.session import Result, Steps
+from livetaps.errors import Refused
+from livetaps_client.link import TICK, NoAnswer
+from livetaps_client.monitor import Message, milliseconds, read_message, subscribed, topics
+from livetaps_client.session import Call, Result, Steps
+from livetaps_client.twins import Awaited, verb
 from livetaps_client.verbs import ServiceVerbs, StreamVerbs
 from livetaps_client.writer import LINGER, Writer
 
 
-class AsyncStream(StreamVerbs):
+class AsyncStream(StreamVerbs, Awaited):
     _client: "AsyncClient"
+
+    @verb
+    def process(self, x: Any = None, d: Any = None) -> Steps[tuple[Any, Any]]:
+        """y and e. Large arrays are cut into pushes, which are pipelined."""
+        return self._writer.process(x, d)
 
     async def send(self, x: Any = None, d: Any = None) -> None:
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""
         writer, client = self._writer, self._client
-        if writer.takes_as_number(x, d) and not client._closed and not client._turns[self.name].locked():
-            writer.numbers += x, d
-        else:
-            await client._run(writer.send(x, d), self.name)
-        if not client._timer:
-            client._keep_ticking()
+        try:
+            if writer.takes_as_number(x, d) and not client._closed and self.name not in client._turns:
+                writer.numbers += x, d
+            else:
+                await self._run(writer.send(x, d))
+        finally:
+            if not writer.listed:
+                client._linger(writer)
+                client._keep_ticking()
 
 
-class AsyncClient(ServiceVerbs):
+class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
     """Tasks may share one: verbs on different streams overlap, and those on one stream take turns."""
 
     def __init__(self, endpoint: str | None = None, timeout: float = 10.0) -> None:
         super().__init__(endpoint, timeout)
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._waiters: list[asyncio.Future[None]] = []
+        self._turns: dict[str, deque[Call]] = {}  # for each stream, the verb under way and those behind it
+        self._waiters: dict[Call | None, list[asyncio.Future[None]]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._watched: int | None = None
+        self._yielded = 0.0
         self._link.before_dialling = self._unwatch
 
     async def close(self) -> None:
@@ -46,14 +59,14 @@ class AsyncClient(ServiceVerbs):
         if self._closed:
             return
         try:
-            await self._run(self._flush_all())
+            await self._run(self._finish())
         finally:
             self._closed = True
             if self._timer:
                 self._timer.cancel()
             self._unwatch()
             self._link.socket.close()
-            self._wake()
+            self._fail_all(Refused("this client is closed"))
 
     async def __aenter__(self) -> Self:
         return self
@@ -64,73 +77,99 @@ class AsyncClient(ServiceVerbs):
     def _handle(self, writer: Writer) -> AsyncStream:
         return AsyncStream(self, writer)
 
+    def _in_turn(self, name: str, steps: Steps[Result]) -> Steps[Result]:
+        queue = self._turns.setdefault(name, deque())
+        queue.append(turn := Call(0, b"", 0))  # it is answered when those before it have ended
+        try:
+            while queue[0] is not turn:
+                yield turn
+            if time.monotonic() > self._yielded + LINGER:  # sends that never wait must not starve other tasks
+                self._yielded = time.monotonic()
+                asyncio.get_running_loop().call_soon(self._wake, turn)
+                yield turn
+            return (yield from steps)
+        finally:
+            queue.remove(turn)
+            if queue:
+                self._wake(queue[0])
+            else:
+                del self._turns[name]
+
     async def _run(self, steps: Steps[Result], name: str | None = None) -> Result:
-        async with nullcontext() if name is None else self._turns[name]:
-            self._require_open()
-            if not self._waiters:
-                self._link.begin()
-            try:
-                while True:
-                    next(steps)
-                    self._waiters.append(waiter := asyncio.get_running_loop().create_future())
-                    self._exchange()
-                    self._keep_ticking()
-                    await waiter
-                    self._require_open()
-            except StopIteration as end:
+        self._require_open()
+        steps = steps if name is None else self._in_turn(name, steps)
+        if not self._waiters:
+            self._link.silence = 0.0
+        try:
+            while True:
+                awaited, waiter = next(steps), asyncio.get_running_loop().create_future()
+                self._waiters.setdefault(awaited, []).append(waiter)
                 self._exchange()
-                result: Result = end.value
-                return result
-            finally:
-                steps.close()
+                self._keep_ticking()
+                try:
+                    await waiter
+                except asyncio.CancelledError:
+                    self._wake(awaited)  # so that nothing is left of this wait; the others only look again
+                    raise
+                self._require_open()
+        except StopIteration as end:
+            result: Result = end.value
+        finally:
+            steps.close()
+        self._exchange()
+        return result
 
     def _exchange(self) -> None:
         """The descriptor signals only changes, and a send can swallow one, so read until it is empty."""
-        link = self._link
+        if self._closed:
+            return
+        link, loop = self._link, asyncio.get_running_loop()
         link.transmit()
-        while link.receive(False):
-            self._wake()
+        while answered := link.receive():
+            self._wake(None)
+            if isinstance(answered, Call):
+                self._wake(answered)
         if link.session.unsent and link.connected:
-            asyncio.get_running_loop().call_soon(self._on_signal)
+            loop.call_soon(self._exchange)
         if self._watched is None:
             self._watched = link.socket.fileno()
-            asyncio.get_running_loop().add_reader(self._watched, self._on_signal)
-
-    def _on_signal(self) -> None:
-        if not self._closed:
-            self._exchange()
+            loop.add_reader(self._watched, self._exchange)
 
     def _unwatch(self) -> None:
         if self._watched is not None:
             asyncio.get_running_loop().remove_reader(self._watched)
             self._watched = None
 
-    def _keep_ticking(self) -> None:
-        self._timer = self._timer or asyncio.get_running_loop().call_later(LINGER, self._tick)
+    def _keep_ticking(self, delay: float = LINGER) -> None:
+        if not (self._timer or self._closed):
+            self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
 
     def _tick(self) -> None:
         self._timer = None
+        self._dispatch_lingering()
         try:
-            busy = self._dispatch_all()
-            if self._waiters:
-                self._link.check_timeout()
-        except TimeoutError as error:
-            busy = True
-            self._wake(error)
-        self._exchange()
-        self._wake()
-        if busy:
-            self._timer = asyncio.get_running_loop().call_later(TICK, self._tick)
+            self._exchange()
+            if self._session.unanswered:
+                self._link.tick()
+                if self._waiters:
+                    self._link.check_timeout()
+                self._exchange()
+        except (NoAnswer, Refused) as error:
+            self._fail_all(error)
+        self._wake(None)  # a call that was withdrawn makes room too
+        if self._session.unanswered:
+            self._keep_ticking(TICK)
 
-    def _wake(self, error: Exception | None = None) -> None:
-        waiters, self._waiters = self._waiters, []
-        for waiter in waiters:
-            if waiter.done():
-                continue
-            if error:
-                waiter.set_exception(error)
-            else:
+    def _wake(self, awaited: Call | None) -> None:
+        for waiter in self._waiters.pop(awaited, ()):
+            if not waiter.done():
                 waiter.set_result(None)
+
+    def _fail_all(self, error: Exception) -> None:
+        waiters, self._waiters = self._waiters, {}
+        for waiter in chain.from_iterable(waiters.values()):
+            if not waiter.done():
+                waiter.set_exception(copy.copy(error))
 
 
 class AsyncMonitor:
@@ -144,39 +183,61 @@ class AsyncMonitor:
         timeout: float = 10.0,
     ) -> None:
         self._subscription = endpoint, topics(streams, kinds), timeout
-        self._sockets: tuple[zmq.Socket[bytes], zmq.asyncio.Socket] | None = None
+        self._subscribing: asyncio.Task[None] | None = None
+        self._sockets: tuple[zmq.asyncio.Socket, zmq.Socket[bytes]] | None = None
+        self._closed = False
 
     async def receive(self, timeout: float | None = None) -> Message | None:
-        """The next message, or None after `timeout` seconds."""
-        socket = await self._socket()
+        """The next message, or None after `timeout` seconds or once it is closed."""
+        await self._subscribed()
         await asyncio.sleep(0)  # with data always ready, nothing else would ever run
-        if timeout is not None and not await socket.poll(max(0, round(timeout * 1000))):
+        if not self._sockets:
             return None
-        return read_message(*await socket.recv_multipart())
+        socket, plain = self._sockets
+        try:
+            while not plain.poll(0):  # only waiting is awaited, so cancelling cannot lose a message
+                if not await socket.poll(milliseconds(timeout)) or self._closed:
+                    return None
+        except asyncio.CancelledError:
+            if self._closed and not ((task := asyncio.current_task()) and task.cancelling()):
+                return None  # closing a socket cancels the waits on it
+            raise
+        return read_message(*plain.recv_multipart())
 
     async def close(self) -> None:
-        if self._sockets:
-            self._sockets[1].close()
-            self._sockets[0].close()
+        self._closed = True
+        sockets, self._sockets = self._sockets, None
+        for socket in sockets or ():
+            socket.close()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Message:
-        message = None if (await self._socket()).closed else await self.receive()
+        message = await self.receive()
         if message is None:
             raise StopAsyncIteration
         return message
 
     async def __aenter__(self) -> Self:
-        await self._socket()
+        try:
+            await self._subscribed()
+        except BaseException:
+            await self.close()
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _socket(self) -> zmq.asyncio.Socket:
-        if self._sockets is None:
-            plain = await asyncio.to_thread(subscribed, *self._subscription)
-            self._sockets = plain, zmq.asyncio.Socket.from_socket(plain)
-        return self._sockets[1]
+    async def _subscribed(self) -> None:
+        if not (self._sockets or self._closed):
+            if self._subscribing is None or self._subscribing.done():
+                self._subscribing = asyncio.create_task(self._subscribe())
+            await asyncio.shield(self._subscribing)
+
+    async def _subscribe(self) -> None:
+        plain = await asyncio.to_thread(subscribed, *self._subscription)
+        self._sockets = zmq.asyncio.Socket.from_socket(plain), plain
+        if self._closed:
+            await self.close()

@@ -5,44 +5,70 @@ import threading
 import time
 from typing import Any, Self
 
+from livetaps.errors import Refused
+from livetaps.samples import ONE_NUMBER
+from livetaps_client.link import NoAnswer
 from livetaps_client.session import Result, Steps
+from livetaps_client.twins import Blocking
 from livetaps_client.verbs import ServiceVerbs, StreamVerbs
 from livetaps_client.writer import LINGER, Writer
 
 
-class Stream(StreamVerbs):
+class Stream(StreamVerbs, Blocking):
     _client: "Client"
+
+    def process(self, x: Any = None, d: Any = None) -> tuple[Any, Any]:
+        """y and e. Large arrays are cut into pushes, which are pipelined."""
+        writer, client = self._writer, self._client
+        with client._lock:
+            flat_x, flat_d, shape = writer.shapes.flatten(x, d)
+            if client._closed or (call := writer.push_at_once(flat_x, flat_d)) is None:
+                return client._run(writer.process(x, d))
+            link = client._link
+            link.silence = 0.0
+            try:
+                while call.answer is None:
+                    link.wait()
+            except BaseException as error:
+                writer.take_back([call], call.at)
+                client._recover(error)
+                raise
+            return writer.results(call, shape, type(x) in ONE_NUMBER and type(d) in ONE_NUMBER)
 
     def send(self, x: Any = None, d: Any = None) -> None:
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""
         writer, client = self._writer, self._client
-        if writer.takes_as_number(x, d) and not client._closed:
-            writer.numbers += x, d
-        else:
-            client._run(writer.send(x, d))
-        if not client._courier:
-            client._start_courier()
+        try:
+            if writer.takes_as_number(x, d) and not client._closed:
+                writer.numbers += x, d
+            else:
+                client._run(writer.send(x, d))
+        finally:
+            if not writer.listed:
+                client._linger(writer)
 
 
-class Client(ServiceVerbs):
+class Client(ServiceVerbs[Stream], Blocking):
     """A connection to a service. Threads may share one; their verbs take turns."""
 
     def __init__(self, endpoint: str | None = None, timeout: float = 10.0) -> None:
         super().__init__(endpoint, timeout)
-        self._lock = threading.Lock()
-        self._courier = False  # whether a thread is delivering what `send` has left
+        self._lock = threading.RLock()
+        self._courier: threading.Thread | None = None  # it delivers what `send` has left
+        self._posted = threading.Event()
 
     def close(self) -> None:
         """Deliver all that was sent, and disconnect."""
-        if self._closed:
-            return
-        try:
-            self._run(self._flush_all())
-        finally:
-            atexit.unregister(self.close)
-            with self._lock:
+        with self._lock:
+            if self._closed:
+                return
+            try:
+                self._run(self._finish())
+            finally:
                 self._closed = True
                 self._link.socket.close()
+                self._posted.set()
+                atexit.unregister(self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -56,37 +82,49 @@ class Client(ServiceVerbs):
     def _run(self, steps: Steps[Result], name: str | None = None) -> Result:
         link = self._link
         with self._lock:
-            if self._closed:
-                self._require_open()
-            link.begin()
+            self._require_open()
+            link.silence = 0.0
             try:
                 while True:
                     next(steps)
                     link.wait()
             except StopIteration as end:
-                if link.session.unsent:
-                    link.transmit()
+                link.transmit()
                 result: Result = end.value
                 return result
-            finally:
+            except BaseException as error:
                 steps.close()
+                self._recover(error)
+                raise
 
-    def _start_courier(self) -> None:
-        self._courier = True
-        atexit.unregister(self.close)
-        atexit.register(self.close)  # a program that just ends still delivers what it sent
-        threading.Thread(target=self._deliver, name="livetaps-courier", daemon=True).start()
+    def _recover(self, error: BaseException) -> None:
+        """Ctrl-C can come between reading a reply and noting it, so whatever is unanswered is asked again."""
+        if not isinstance(error, Refused | NoAnswer) and self._session.unanswered:
+            self._link.dial()
+
+    def _linger(self, writer: Writer) -> None:
+        super()._linger(writer)
+        if not self._posted.is_set():
+            self._posted.set()
+        if self._courier is None:
+            with self._lock:
+                if self._courier is None and not self._closed:
+                    atexit.register(self.close)  # a program that just ends still delivers what it sent
+                    self._courier = threading.Thread(target=self._deliver, name="livetaps", daemon=True)
+                    self._courier.start()
 
     def _deliver(self) -> None:
-        idle = 0
-        while True:
+        link = self._link
+        while self._posted.wait():
             time.sleep(LINGER)
             with self._lock:
                 if self._closed:
                     return
-                idle = 0 if self._dispatch_all() else idle + 1
-                if idle * LINGER > 2:
-                    self._courier = False  # first, so that a send after the last look starts another
-                    if not any(writer.batched for writer in self._writers.values()):
-                        return
-                    self._courier, idle = True, 0
+                self._posted.clear()
+                self._dispatch_lingering()
+                link.transmit()
+                while link.receive():
+                    pass
+                if self._session.unanswered:
+                    link.tick()
+                    self._posted.set()

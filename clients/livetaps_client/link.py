@@ -6,15 +6,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+import msgspec
 import zmq
 
 from livetaps import wire
 from livetaps.errors import Refused, shown
 from livetaps.spec.kinds import Number
-from livetaps_client.session import Session
+from livetaps_client.session import Call, Reply, Session
 
 TICK = 0.02  # seconds that a client waits for a reply before it calls `tick`
 _PING = wire.encode({"op": "info"})
+_LAST_TRY = 0.25  # seconds
 _NOW = int(zmq.DONTWAIT)
 _send, _receive = zmq.backend.Socket.send, zmq.backend.Socket.recv  # quicker than through `zmq.Socket`
 
@@ -26,11 +28,11 @@ class NoAnswer(TimeoutError):
 def connected(kind: int, endpoint: str, **options: int) -> zmq.Socket[bytes]:
     socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
     wire.keep_alive(socket)
-    for name, value in {"linger": 0, "ipv6": "[" in endpoint, **options}.items():
+    for name, value in {"linger": 0, "ipv6": "[" in str(endpoint), **options}.items():
         setattr(socket, name, value)
     try:
         socket.connect(endpoint)
-    except (zmq.ZMQError, UnicodeError):
+    except (zmq.ZMQError, UnicodeError, TypeError):
         socket.close()
         raise Refused(
             f"{shown(endpoint)} is not an endpoint; write it like {wire.DEFAULT_ENDPOINT}"
@@ -41,18 +43,17 @@ def connected(kind: int, endpoint: str, **options: int) -> zmq.Socket[bytes]:
 class Link:
     """Each socket is one connection and never reconnects by itself, so no request can overtake a lost one."""
 
-    socket: zmq.Socket[bytes]
-
     def __init__(self, endpoint: str | None, timeout: float) -> None:
         self.endpoint = endpoint or os.environ.get("LIVETAPS_ENDPOINT") or wire.DEFAULT_ENDPOINT
-        self.timeout = Number(above=True).check("timeout", timeout)
+        self.timeout = self._limit = Number(above=True).check("timeout", timeout)
         self.session = Session(self.transmit)
-        self._patience = TICK  # how long a new socket gets to connect
-        self._silent_since: float | None = None
-        self._pinged = 0.0
-        self._told_of_compiling = False
         self.before_dialling: Callable[[], None] = lambda: None
-        self._dial()
+        self.silence = 0.0  # seconds of waiting since the last reply, or since the verb began
+        self._timed_out = False  # and nothing has been heard since
+        self._patience = TICK  # how long a new socket gets to connect
+        self._ticked = self._pinged = 0.0
+        self._told_of_compiling = False
+        self._connect()
 
     @property
     def connected(self) -> bool:
@@ -63,26 +64,23 @@ class Link:
         try:
             while unsent:
                 _send(self.socket, unsent[0].frame, _NOW)
-                unsent.popleft()
                 self._used = True
+                unsent.popleft()
         except zmq.Again:  # there is no connection, since the queue has no limit
             if self._used:
-                self._dial()
+                self.dial()
 
-    def receive(self, wait: bool) -> bool:
-        """Take one reply, waiting a tick for it if asked to."""
+    def receive(self, flags: int = _NOW) -> Call | bool:
+        """Take one reply. Gives its call if that is still wanted, and otherwise whether there was one."""
         try:
-            frame = _receive(self.socket, 0 if wait else _NOW)
+            frame = _receive(self.socket, flags)
         except zmq.Again:
             return False
-        self._silent_since, self._patience = None, TICK
-        reply = self.session.receive(frame)
-        if "id" not in reply and reply.get("opening") and not self._told_of_compiling:
-            self._told_of_compiling = True
-            logging.getLogger("livetaps.compiler").info(
-                "The service is compiling a filter, which it does only once."
-            )
-        return True
+        self.silence, self._timed_out = 0.0, False
+        try:
+            return self.session.receive(frame) or self._unasked(wire.decode(frame))
+        except msgspec.DecodeError:
+            raise Refused(f"what answers at {self.endpoint} is not a livetaps service") from None
 
     def wait(self) -> None:
         """Block until a reply comes or a tick has passed."""
@@ -90,42 +88,46 @@ class Link:
         if self.session.unsent:
             self.socket.poll(int(TICK * 1000), zmq.POLLOUT)
             self.transmit()
-        if self.session.unsent or not self.receive(True):
+        if self.session.unsent or not self.receive(0):
             self.tick()
             self.check_timeout()
 
     def tick(self) -> None:
         """Nothing came for a while. Look after the connection, and ask a quiet service whether it lives."""
         now = time.monotonic()
-        if self._silent_since is None:
-            self._silent_since = now
+        # Time in which this process did not run, or did not listen, is not the service's silence.
+        self.silence += min(now - self._ticked, 10 * TICK if self.silence else TICK)
+        self._ticked = now
         if not self.connected:
             if self._used or now > self._dialled + self._patience:
-                self._patience = min(1.3 * self._patience, 1.0)
-                self._dial()
-        elif self.session.unanswered and now > max(self._silent_since, self._pinged) + min(
-            self.timeout / 4, 1
-        ):
+                self._patience = TICK if self._used else min(1.3 * self._patience, 1.0)
+                self.dial()
+        elif min(self.silence, now - self._pinged) > min(self.timeout / 4, 1):
             self._pinged, self._used = now, True
             with suppress(zmq.Again):
                 _send(self.socket, _PING, _NOW)
 
     def check_timeout(self) -> None:
-        if self._silent_since is not None and time.monotonic() > self._silent_since + self.timeout:
-            self._silent_since = None
-            self._dial()  # so that what timed out cannot be delivered later
+        if self.silence > self._limit:
+            self.silence, self._timed_out, self._patience = 0.0, True, TICK
+            self.dial()  # so that what timed out cannot be delivered later
             raise NoAnswer(
                 f"no answer from {self.endpoint} in {self.timeout:g} s; is `livetaps serve` running there?"
             )
 
-    def begin(self) -> None:
-        """A verb starts, and gets the whole timeout."""
-        self._silent_since = None
+    def hurry(self) -> None:
+        """Before closing: a service that has had its whole timeout does not get another."""
+        if self._timed_out:
+            self._limit = min(self.timeout, _LAST_TRY)
 
-    def _dial(self) -> None:
-        if hasattr(self, "socket"):
-            self.before_dialling()
-            self.socket.close()
+    def dial(self) -> None:
+        """Start again on a new connection."""
+        self.before_dialling()
+        self.socket.close()
+        self._connect()
+        self.session.start_over()
+
+    def _connect(self) -> None:
         self.socket = connected(
             zmq.DEALER,
             self.endpoint,
@@ -136,4 +138,13 @@ class Link:
             rcvtimeo=int(TICK * 1000),
         )
         self._dialled, self._used = time.monotonic(), False
-        self.session.start_over()
+
+    def _unasked(self, reply: Reply) -> bool:
+        if "dropped" in reply:
+            self.dial()
+        elif reply.get("opening") and not self._told_of_compiling:
+            self._told_of_compiling = True
+            logging.getLogger("livetaps.compiler").info(
+                "The service is compiling a filter, which it does only once."
+            )
+        return True

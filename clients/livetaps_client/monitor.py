@@ -1,5 +1,6 @@
 """`Monitor`: the service's publications, as messages with NumPy arrays."""
 
+import math
 import re
 import secrets
 import time
@@ -13,6 +14,7 @@ from livetaps import wire
 from livetaps.errors import Refused, unknown
 from livetaps_client.client import Client
 from livetaps_client.link import NoAnswer, connected
+from livetaps_client.verbs import with_arrays
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,7 @@ class Message:
 
 
 def read_message(topic: bytes, payload: bytes) -> Message:
-    fields = wire.decode(payload)
-    for name in fields.keys() & {"e", "weights"}:
-        fields[name] = wire.unpack_array(fields, name)
+    fields = with_arrays(wire.decode(payload))
     return Message(topic.partition(b"/")[0].decode(), fields["stream"], fields)
 
 
@@ -47,7 +47,13 @@ def topics(streams: Iterable[str] | None, kinds: Iterable[str] | None) -> list[b
     for kind in kinds:
         if kind not in wire.KINDS:
             raise unknown("kind", kind, wire.KINDS)
-    return [wire.topic(kind, name) for name in names for kind in kinds]
+    if wanted := [wire.topic(kind, name) for name in names for kind in kinds]:
+        return wanted
+    raise Refused("streams and kinds cannot be empty; leave one out to get them all")
+
+
+def milliseconds(timeout: float | None) -> int | None:
+    return None if timeout is None else math.ceil(min(max(0.0, timeout * 1000), 2**31 - 1))
 
 
 def subscribed(endpoint: str | None, wanted: list[bytes], timeout: float) -> zmq.Socket[bytes]:
@@ -57,13 +63,13 @@ def subscribed(endpoint: str | None, wanted: list[bytes], timeout: float) -> zmq
         if len(wanted) >= info["limits"]["subscriptions"]:
             raise Refused(f"{len(wanted):,} topics are too many; leave streams out to get them all")
         publish = _reachable(info["publish"], client.endpoint)
-        socket = connected(zmq.SUB, publish, sndhwm=0, rcvhwm=4096)
+        socket = connected(zmq.SUB, publish, sndhwm=0, rcvhwm=1024)
         try:
             mark = f"~{secrets.token_hex(8)}"  # it sorts last, and so arrives last
             for topic in (*wanted, mark.encode()):
                 socket.subscribe(topic)
             deadline = time.monotonic() + timeout
-            while not client._run(client._session.ask({"op": "info", "subscribed": mark}))["subscribed"]:
+            while not client.info(subscribed=mark)["subscribed"]:
                 if time.monotonic() > deadline:
                     raise NoAnswer(
                         f"no answer from {publish}, where {client.endpoint} publishes, in {timeout:g} s"
@@ -98,10 +104,12 @@ class Monitor:
         self._socket = subscribed(endpoint, topics(streams, kinds), timeout)
 
     def receive(self, timeout: float | None = None) -> Message | None:
-        """The next message, or None after `timeout` seconds."""
-        if timeout is not None and not self._socket.poll(max(0, round(timeout * 1000))):
-            return None
-        return read_message(self._socket.recv(), self._socket.recv())
+        """The next message, or None after `timeout` seconds or once it is closed."""
+        while not self._socket.closed and (timeout is None or self._socket.poll(milliseconds(timeout))):
+            frames = self._socket.recv_multipart()
+            if len(frames) == 2:  # Ctrl-C can leave the second half of a message behind
+                return read_message(*frames)
+        return None
 
     def close(self) -> None:
         self._socket.close()
@@ -110,7 +118,7 @@ class Monitor:
         return self
 
     def __next__(self) -> Message:
-        message = None if self._socket.closed else self.receive()
+        message = self.receive()
         if message is None:
             raise StopIteration
         return message

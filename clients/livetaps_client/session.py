@@ -1,9 +1,10 @@
 """A client's requests and what has become of them. It does no I/O, so both kinds of client share it."""
 
 from collections import deque
-from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, Protocol, TypeVar
 
+import msgspec
 import numpy as np
 
 from livetaps import wire
@@ -11,57 +12,76 @@ from livetaps.errors import Refused, TooLarge
 
 Result = TypeVar("Result")
 Reply = dict[str, Any]
-Steps = Generator[None, None, Result]
-"""A verb under way. It yields whenever it needs another reply, and its client decides how to wait."""
 
 
-class Call:
-    __slots__ = ("at", "end", "frame", "id", "reply", "resent", "watcher")
+class Answer(msgspec.Struct, gc=False):
+    """What a push needs of its reply. Results are decoded straight into memory that an array can own."""
 
-    def __init__(self, id: int, frame: bytes, watcher: Any) -> None:
-        self.id, self.frame, self.watcher = id, frame, watcher
-        self.at = self.end = 0  # the samples of a push
-        self.reply: Reply | None = None
-        self.resent = False
+    ok: bool
+    id: int = 0
+    synced: int = 0
+    y: bytearray | None = None
+    e: bytearray | None = None
+
+
+class Call(msgspec.Struct, eq=False):
+    id: int
+    frame: bytes
+    size: int  # the bytes that it counts for, while on its way or kept
+    watcher: "Callable[[Call], None] | None" = None  # told when the answer is in place
+    at: int = 0  # the samples of a push
+    end: int = 0
+    answer: Answer | None = None
+    reply: Reply | None = None  # all of it, unless this is a push that was taken
+    resent: bool = False
+
+
+Steps = Generator[Call | None, None, Result]
+"""A verb under way. It yields the call whose answer it needs (None: any), and its client does the waiting."""
+
+
+class Keeper(Protocol):
+    """It holds pushes that were answered, but would not survive a power cut."""
+
+    def repeats(self) -> Iterable[Call]: ...
+    def request(self, op: str) -> Reply: ...
+    def synced(self, call: Call) -> None: ...
 
 
 class Session:
     def __init__(self, transmit: Callable[[], None]) -> None:
         self.transmit = transmit  # sends what is `unsent`, so far as that needs no waiting
+        self.last_id = 0
+        self.unsent: deque[Call] = deque()
         self.unanswered: dict[int, Call] = {}
         self.unanswered_bytes = 0
-        self.unsent: deque[Call] = deque()
-        self.unsynced: dict[int, Call] = {}  # pushes that were answered, but would not survive a power cut
-        self.unsynced_bytes = 0
-        self._last_id = 0
+        self.keepers: set[Keeper] = set()
+        self.kept_bytes = 0
 
-    def submit(self, request: dict[str, Any], watcher: Any = None) -> Call:
-        """`watcher(call)` is called with the reply in place."""
-        request["id"] = self._last_id = self._last_id + 1
+    def submit(self, request: Reply) -> Call:
+        self.last_id += 1
         try:
-            frame = _encode(request)
-        except (TypeError, OverflowError, UnicodeError) as error:
+            frame = _encode(request | {"id": self.last_id})
+        except (TypeError, OverflowError, UnicodeError, RecursionError) as error:
             raise Refused(f"cannot send this {request['op']}: {error}") from None
         if len(frame) > wire.MOST_MESSAGE:
             raise TooLarge(
                 f"this {request['op']} has {len(frame):,} bytes; the limit is {wire.MOST_MESSAGE:,}"
             )
-        call = Call(self._last_id, frame, watcher)
-        self.enqueue(call)
+        self.enqueue(call := Call(self.last_id, frame, len(frame)))
         return call
 
     def enqueue(self, call: Call) -> None:
-        call.reply = None
         self.unanswered[call.id] = call
-        self.unanswered_bytes += len(call.frame)
+        self.unanswered_bytes += call.size
         self.unsent.append(call)
 
-    def ask(self, request: dict[str, Any]) -> Steps[Reply]:
+    def ask(self, request: Reply) -> Steps[Reply]:
         """The reply, or its refusal raised."""
         call = self.submit(request)
         try:
             while call.reply is None:
-                yield
+                yield call
         finally:
             self.withdraw(call)
         if not call.reply["ok"] and not (
@@ -70,39 +90,47 @@ class Session:
             raise wire.error_from(call.reply)
         return {key: value for key, value in call.reply.items() if key not in ("ok", "id")}
 
+    def sync(self, keepers: Iterable[Keeper]) -> Steps[None]:
+        """Flush these streams, all at once."""
+        calls = {keeper: self.submit(keeper.request("flush")) for keeper in keepers}
+        try:
+            for keeper, call in calls.items():
+                while call.reply is None:
+                    yield call
+                keeper.synced(call)
+        finally:
+            for call in calls.values():
+                self.withdraw(call)
+
     def withdraw(self, call: Call) -> None:
         """Nobody waits for it any more, so it must not be sent later."""
         if self.unanswered.pop(call.id, None):
-            self.unanswered_bytes -= len(call.frame)
+            self.unanswered_bytes -= call.size
             if call in self.unsent:
                 self.unsent.remove(call)
 
-    def receive(self, frame: bytes) -> Reply:
-        reply: Reply = wire.decode(frame)
-        if call := self.unanswered.pop(reply.get("id", 0), None):
-            self.unanswered_bytes -= len(call.frame)
-            call.reply = reply
-            if call.watcher:
+    def receive(self, frame: bytes) -> Call | None:
+        """The call that this answers, if it is still wanted."""
+        answer = _answer(frame)
+        call = self.unanswered.pop(answer.id, None)
+        if call is not None:
+            self.unanswered_bytes -= call.size
+            call.answer = answer
+            if not (answer.ok and call.end):
+                call.reply = wire.decode(frame)
+            if call.watcher is not None:
                 call.watcher(call)
-        return reply
-
-    def keep(self, call: Call) -> None:
-        self.unsynced[call.id] = call
-        self.unsynced_bytes += len(call.frame)
-
-    def release(self, call: Call) -> None:
-        if self.unsynced.pop(call.id, None):
-            self.unsynced_bytes -= len(call.frame)
+        return call
 
     def start_over(self) -> None:
         """The connection is lost. All that the service may lack goes again, in its first order."""
         waiting = set(self.unsent)
-        for call in list(self.unsynced.values()):
-            self.release(call)
-            self.enqueue(call)
-        self.unsent = deque(sorted(self.unanswered.values(), key=lambda call: call.id))
-        for call in self.unsent:
+        calls = {call.id: call for keeper in self.keepers for call in keeper.repeats()} | self.unanswered
+        self.unanswered, self.unanswered_bytes = {}, 0
+        self.unsent.clear()
+        for _, call in sorted(calls.items()):
             call.resent |= call not in waiting
+            self.enqueue(call)
 
 
 def _from_numpy(value: Any) -> Any:
@@ -113,3 +141,4 @@ def _from_numpy(value: Any) -> Any:
 
 _DELETED_ALREADY = ("delete", "unknown_stream")
 _encode = wire.encoder(_from_numpy)
+_answer = msgspec.msgpack.Decoder(Answer).decode

@@ -1,35 +1,44 @@
-"""What can be asked of a service and of a stream, once for both kinds of client.
+"""What can be asked of a service and of a stream, once for both kinds of client."""
 
-Each verb hands its steps to `_run`. `Client` returns the result, and `AsyncClient` something to await.
-"""
-
+import builtins
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
+from collections import deque
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from livetaps import wire
 from livetaps.errors import Refused
 from livetaps.files import replacing
-from livetaps.samples import numbers
-from livetaps.spec import resolve
+from livetaps.samples import Array, numbers
+from livetaps.spec import Spec, resolve
 from livetaps_client.link import Link
-from livetaps_client.session import Reply, Steps
+from livetaps_client.session import Reply, Result, Steps
+from livetaps_client.twins import reading, verb
 from livetaps_client.writer import Writer
 
+Handle = TypeVar("Handle")
 _SETTABLE = ("mu", "frozen", "weights", "offset", "settings")
 
 
-class ServiceVerbs(ABC):
+def with_arrays(fields: Reply) -> Reply:
+    """A reply or a publication, with NumPy arrays for its payload."""
+    arrays = {name: wire.unpack_array(fields, name) for name in fields.keys() & {"y", "e", "weights"}}
+    if (offset := fields.get("offset")) is not None:
+        offset = np.array(offset, np.finfo(fields["dtype"]).dtype).ravel().view(fields["dtype"])
+        offset = offset if offset.size > 1 else offset[0]
+    return fields | arrays | ({"offset": offset} if "weights" in arrays else {})
+
+
+class ServiceVerbs(ABC, Generic[Handle]):
     def __init__(self, endpoint: str | None = None, timeout: float = 10.0) -> None:
         """Without an endpoint, LIVETAPS_ENDPOINT or else the default. `timeout` is in seconds of silence."""
         self._link = Link(endpoint, timeout)
         self._session, self.endpoint = self._link.session, self._link.endpoint
         self._writers: dict[str, Writer] = {}
+        self._lingering: deque[Writer] = deque()  # those that may have a batch to dispatch
         self._closed = False
 
     @abstractmethod
@@ -37,96 +46,100 @@ class ServiceVerbs(ABC):
         """Verbs that give the same name take turns."""
 
     @abstractmethod
-    def _handle(self, writer: Writer) -> Any: ...
+    def _handle(self, writer: Writer) -> Handle: ...
 
-    def info(self) -> Any:
-        return self._run(self._session.ask({"op": "info"}))
+    def _in_turn(self, name: str, steps: Steps[Result]) -> Steps[Result]:
+        """For a verb of the service that concerns one stream."""
+        return steps
 
-    def list(self) -> Any:
+    @verb
+    def info(self, subscribed: str | None = None) -> Steps[Reply]:
+        """The service's `protocol`, `version`, `limits`, and `publish` and `feed` endpoints."""
+        return self._session.ask({"op": "info", "subscribed": subscribed})
+
+    @verb
+    def list(self) -> Steps[builtins.list[Reply]]:
         """For each stream, a dict of its name (`stream`), `algorithm`, `taps` and stats."""
+        yield from self._drain_all()
+        return builtins.list((yield from self._session.ask({"op": "list"}))["streams"])
 
-        def steps() -> Steps[Any]:
-            for writer in tuple(self._writers.values()):
-                yield from writer.settle()
-            return (yield from self._session.ask({"op": "list"}))["streams"]
-
-        return self._run(steps())
-
+    @verb
     def open(
         self,
+        /,
         name: str,
         algorithm: str | None = None,
         *,
         replace: bool = False,
         settings: dict[str, Any] | None = None,
         **keys: Any,
-    ) -> Any:
+    ) -> Steps[Handle]:
         """Create a stream from the keys of a spec, or resume the one that they created."""
         spec = resolve({"algorithm": algorithm} | keys)
-        return self._attach(name, {"op": "open", "spec": spec, "replace": replace, "settings": settings})
+        request = {"op": "open", "spec": spec, "replace": replace, "settings": settings}
+        return self._in_turn(wire.check_name(name), self._attach(name, request))
 
-    def load(self, name: str, path: str | os.PathLike[str], *, replace: bool = False) -> Any:
+    @verb
+    def load(self, name: str, path: str | os.PathLike[str], *, replace: bool = False) -> Steps[Handle]:
         """Create a stream from a saved filter."""
-        return self._attach(name, {"op": "open", "saved": Path(path).read_bytes(), "replace": replace})
+        request = {"op": "open", "saved": Path(path).read_bytes(), "replace": replace}
+        return self._in_turn(wire.check_name(name), self._attach(name, request))
 
-    def stream(self, name: str) -> Any:
+    @verb
+    def stream(self, name: str) -> Steps[Handle]:
         """A stream that exists already."""
-        return self._attach(name, {"op": "get"})
+        return self._in_turn(wire.check_name(name), self._attach(name, {"op": "get"}))
 
-    def delete(self, name: str) -> Any:
-        def steps() -> Steps[None]:
-            if writer := self._writers.get(name):
-                with suppress(Refused):
-                    yield from writer.settle()
-            yield from self._session.ask({"op": "delete", "stream": name})
-            if writer := self._writers.pop(name, None):
-                writer.abandon()
+    @verb
+    def delete(self, name: str) -> Steps[None]:
+        return self._in_turn(wire.check_name(name), self._delete(name))
 
-        return self._run(steps(), wire.check_name(name))
+    def _delete(self, name: str) -> Steps[None]:
+        if writer := self._writers.get(name):
+            yield from writer.drain()
+        yield from self._session.ask({"op": "delete", "stream": name})
+        if writer := self._writers.pop(name, None):
+            writer.release(np.inf)
 
-    def _attach(self, name: str, request: dict[str, Any]) -> Any:
-        def steps() -> Steps[Any]:
-            if writer := self._writers.get(name):
-                yield from writer.settle()
-            return self._adopt(name, (yield from self._session.ask(request | {"stream": name})))
-
-        return self._run(steps(), wire.check_name(name))
-
-    def _adopt(self, name: str, opened: Reply) -> Any:
-        writer = self._writers.get(name)
+    def _attach(self, name: str, request: Reply) -> Steps[Handle]:
+        if writer := self._writers.get(name):
+            yield from writer.settle()
+            if request.get("replace") and writer in self._session.keepers:
+                yield from self._session.sync([writer])  # what is kept may not fit the new filter
+        opened = yield from self._session.ask(request | {"stream": name})
         if writer and writer.epoch == opened["epoch"]:
-            writer.reshape(opened["spec"])
-            writer.next = opened["count"]
+            writer.resume(opened)
         else:
             if writer:
-                writer.abandon()
+                writer.release(np.inf)
             writer = self._writers[name] = Writer(self._session, name, opened)
         return self._handle(writer)
 
-    def _flush_all(self) -> Steps[None]:
-        """All are tried, and then the first refusal is raised."""
-        refusals = []
-        for writer in tuple(self._writers.values()):
-            try:
-                if writer.owes:
-                    yield from writer.flush()
-            except Refused as error:
-                refusals.append(error)
-        if refusals:
-            raise refusals[0]
+    def _drain_all(self) -> Steps[builtins.list[Writer]]:
+        owing = [writer for writer in self._writers.values() if writer.owes]
+        for writer in owing:
+            writer.dispatch()
+        for writer in owing:
+            yield from writer.drain()
+        return owing
 
-    def _dispatch_all(self) -> bool:
-        """Done between verbs, so that sends go out by themselves. False once nothing is left."""
-        for writer in tuple(self._writers.values()):
-            if writer.batched:
-                writer.dispatch()
-        self._link.transmit()
-        heard = False
-        while self._link.receive(False):
-            heard = True
-        if not heard and self._session.unanswered:
-            self._link.tick()
-        return bool(self._session.unanswered)
+    def _finish(self) -> Steps[None]:
+        """Every stream's sends are delivered, and only then is the first refusal raised."""
+        self._link.hurry()
+        owing = yield from self._drain_all()
+        yield from self._session.sync(owing)
+        for writer in owing:
+            yield from writer.settle()
+
+    def _linger(self, writer: Writer) -> None:
+        writer.listed = True
+        self._lingering.append(writer)
+
+    def _dispatch_lingering(self) -> None:
+        for _ in range(len(self._lingering)):
+            writer = self._lingering.popleft()
+            writer.listed = False  # first, so that a send from now on lists it again
+            writer.dispatch()
 
     def _require_open(self) -> None:
         if self._closed:
@@ -136,85 +149,82 @@ class ServiceVerbs(ABC):
 class StreamVerbs:
     """A stream in the service. It has `Filter`'s verbs, with the same meaning."""
 
-    def __init__(self, client: ServiceVerbs, writer: Writer) -> None:
+    def __init__(self, client: ServiceVerbs[Any], writer: Writer) -> None:
         self._client, self._writer, self.name = client, writer, writer.name
 
-    def process(self, x: Any = None, d: Any = None) -> Any:
-        """y and e. Large arrays are cut into pushes, which are pipelined."""
-        return self._client._run(self._writer.process(x, d), self.name)
-
-    def flush(self) -> Any:
+    @verb
+    def flush(self) -> Steps[None]:
         """Wait until all that was sent is processed and on disk."""
-        return self._client._run(self._writer.flush(), self.name)
+        yield from self._ask("flush")
 
-    def get(self) -> Any:
+    @verb
+    def get(self) -> Steps[Reply]:
         """`spec`, `settings`, `count`, `synced`, `stats`, `weights` and `offset`, all from one moment."""
-        return self._ask("get", self._described)
+        return with_arrays((yield from self._ask("get")))
 
-    def set(self, **changes: Any) -> Any:
-        """Change any of `mu`, `frozen`, `weights`, `offset` and `settings`."""
+    @verb
+    def set(self, /, **changes: Any) -> Steps[None]:
+        """Change any of `mu` (its schedule starts afresh), `frozen`, `weights`, `offset` and `settings`."""
+        fields = dict(changes)
         for name, value in changes.items():
             if name not in _SETTABLE:
                 raise Refused(f"{name} cannot be set on a stream; what can: {', '.join(_SETTABLE)}")
             if name in ("weights", "offset") and value is not None:
                 array = numbers(name, value, self._writer.shapes.dtype)
-                changes[name] = array.tobytes()
-                if name == "weights":
-                    changes = changes | {"shape": array.shape}
-        return self._ask("set", lambda _: None, **changes)
+                fields |= {name: array.tobytes()} | ({"shape": array.shape} if name == "weights" else {})
+        yield from self._ask("set", **fields)
 
-    def reset(self) -> Any:
-        return self._ask("set", lambda _: None, reset=True)
+    @verb
+    def reset(self) -> Steps[None]:
+        """Forget the weights and the signals, and start the schedule again. `count` stays."""
+        yield from self._ask("set", reset=True)
 
-    def forecast(self, steps: int = 1) -> Any:
-        return self._ask("forecast", lambda reply: wire.unpack_array(reply, "y"), steps=steps)
+    @verb
+    def forecast(self, steps: int = 1) -> Steps[Array]:
+        """With `predict`: the next values of d."""
+        return wire.unpack_array((yield from self._ask("forecast", steps=steps)), "y")
 
-    def save(self, path: str | os.PathLike[str]) -> Any:
+    @verb
+    def save(self, path: str | os.PathLike[str]) -> Steps[None]:
         """Write a file for `Filter.load` or `Client.load`."""
+        reply = yield from self._ask("save")
+        with replacing(path) as draft:
+            draft.write_bytes(reply["saved"])
 
-        def write(reply: Reply) -> None:
-            with replacing(path) as draft:
-                draft.write_bytes(reply["saved"])
+    @reading
+    def weights(self) -> Steps[Array]:
+        return self._field("weights")
 
-        return self._ask("save", write)
+    @reading
+    def offset(self) -> Steps[Any]:
+        return self._field("offset")
 
-    @property
-    def weights(self) -> Any:
-        return self._one("weights")
+    @reading
+    def count(self) -> Steps[int]:
+        return self._field("count")
 
-    @property
-    def offset(self) -> Any:
-        return self._one("offset")
+    @reading
+    def spec(self) -> Steps[Spec]:
+        return self._field("spec")
 
-    @property
-    def count(self) -> Any:
-        return self._one("count")
-
-    @property
-    def spec(self) -> Any:
-        return self._one("spec")
-
-    @property
-    def stats(self) -> Any:
-        return self._one("stats")
+    @reading
+    def stats(self) -> Steps[dict[str, Any]]:
+        return self._field("stats")
 
     def __repr__(self) -> str:
         return f"<stream {self.name!r} at {self._client.endpoint}>"
 
-    def _one(self, key: str) -> Any:
-        return self._ask("get", lambda reply: self._described(reply)[key])
+    def _run(self, steps: Steps[Any]) -> Any:
+        return self._client._run(steps, self.name)
 
-    def _described(self, reply: Reply) -> Reply:
-        self._writer.release(reply["synced"])
-        offset = reply.get("offset")
-        if offset is not None:
-            offset = np.array(offset, np.finfo(reply["dtype"]).dtype).ravel().view(reply["dtype"])
-            offset = offset if offset.size > 1 else offset[0]
-        return reply | {"weights": wire.unpack_array(reply, "weights"), "offset": offset}
+    def _field(self, key: str) -> Steps[Any]:
+        return with_arrays((yield from self._ask("get")))[key]
 
-    def _ask(self, op: str, read: Callable[[Reply], Any], **fields: Any) -> Any:
-        def steps() -> Steps[Any]:
-            yield from self._writer.settle()
-            return read((yield from self._client._session.ask(self._writer.request(op, **fields))))
-
-        return self._client._run(steps(), self.name)
+    def _ask(self, op: str, **fields: Any) -> Steps[Reply]:
+        writer = self._writer
+        yield from writer.settle()
+        reply = yield from self._client._session.ask(writer.request(op, **fields))
+        if writer.owes:  # a kept push may have been refused on the way, after a restart
+            yield from writer.settle()
+        writer.release(reply.get("synced", 0))
+        return reply

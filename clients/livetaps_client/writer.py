@@ -1,124 +1,134 @@
 """One stream's pushes, from a client: cut, batched, numbered, and kept until they are on disk."""
 
+import secrets
 from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from livetaps import wire
 from livetaps.errors import Diverged, Refused
-from livetaps.samples import ONE_NUMBER, Array, Shapes
+from livetaps.samples import ONE_NUMBER, Array, Shape, Shapes
 from livetaps_client.session import Call, Reply, Session, Steps
 
 PUSH_BYTES = 120 << 10  # of x or d in one push
 WINDOW = 2 << 20  # bytes of pushes on their way
-MOST_UNSYNCED = 64 << 20
+MOST_KEPT = 64 << 20
 BATCH = 1 << 16  # bytes of small sends that go out together
 LINGER = 0.005  # seconds that they wait for more
+_MOST_NUMBERS = BATCH // 8
+_OVERHEAD = 400  # bytes that a push takes beyond its samples
+
+
+class _Push(msgspec.Struct, tag_field="op", tag="push", omit_defaults=True, gc=False):
+    """`wire.Push` as a writer sends it."""
+
+    id: int
+    stream: str
+    epoch: str
+    at: int
+    x: Any = None
+    d: Any = None
+    results: bool = True
+    writer: int = 0
+    follows: bool = False
 
 
 class Writer:
     def __init__(self, session: Session, name: str, opened: Reply) -> None:
         self._session, self.name = session, name
         self.epoch: str = opened["epoch"]
-        self.next: int = opened["count"]  # the index of the next sample to be pushed
+        self._token = 1 + secrets.randbits(31)  # tells its pushes from another writer's
+        self.listed = False  # whether its client knows that it may have a batch to dispatch
         self.numbers: list[float] = []  # x, d, x, d... of single sends
-        self._batch: list[tuple[bytes, bytes, int]] = []
-        self._batch_bytes = 0
-        self._unanswered = 0
-        self._kept: deque[Call] = deque()
+        self._x, self._d, self._batched = bytearray(), bytearray(), 0
+        self._sends: dict[int, Call] = {}  # those on their way
         self._turned_away: list[Call] = []  # sends for which the service had no room
-        self._refusal: Reply | None = None  # of a send, for the next verb to raise
-        self.reshape(opened["spec"])
+        self._refused: Call | None = None  # the first such send, for the next verb to raise
+        self._kept: deque[Call] = deque()
+        self.resume(opened)
 
-    def reshape(self, spec: dict[str, Any]) -> None:
-        self.shapes = shapes = Shapes(spec)
+    def resume(self, opened: Reply) -> None:
+        """Go on from the stream as the service has just described it."""
+        self.next: int = opened["count"]  # the index of the next sample to be pushed
+        self.shapes = shapes = Shapes(opened["spec"])
         self._per_push = max(1, PUSH_BYTES // (max(shapes.inputs, shapes.outputs) * shapes.dtype.itemsize))
+        self._sample_bytes = (shapes.inputs + shapes.outputs) * shapes.dtype.itemsize
 
-    def request(self, op: str, **fields: Any) -> dict[str, Any]:
+    def request(self, op: str, **fields: Any) -> Reply:
         return {"op": op, "stream": self.name, "epoch": self.epoch} | fields
 
     @property
-    def batched(self) -> bool:
-        return bool(self.numbers or self._batch)
-
-    @property
     def owes(self) -> bool:
-        """Whether it has sends that the service has not yet taken."""
-        return bool(self.batched or self._unanswered or self._turned_away or self._refusal)
+        """Whether it has sends that the service has not taken, or a refusal to raise."""
+        return bool(self.numbers or self._batched or self._sends or self._turned_away or self._refused)
+
+    # Pushes whose results are wanted
 
     def process(self, x: Any, d: Any) -> Steps[tuple[Any, Any]]:
-        shapes, session = self.shapes, self._session
-        x, d, shape = shapes.flatten(x, d)
-        if self.numbers or self._batch or self._unanswered or self._turned_away or self._refusal:
-            yield from self.settle()
-        if session.unsynced_bytes > MOST_UNSYNCED:
-            yield from self._sync()
-        count, start = shapes.count(x, d), self.next
+        yield from self.settle()
+        as_floats = type(x) in ONE_NUMBER and type(d) in ONE_NUMBER
+        x, d, shape = self.shapes.flatten(x, d)
+        session, shapes, start = self._session, self.shapes, self.next
+        y, e = (np.empty(shapes.count(x, d) * shapes.outputs, shapes.dtype) for _ in "ye")
         calls: deque[Call] = deque()
+        filled = 0
+
+        def collect() -> Steps[None]:
+            nonlocal filled
+            while (answer := calls[0].answer) is None:
+                yield calls[0]
+            size = len(answer.y or b"") // y.itemsize
+            for results, data in ((y, answer.y), (e, answer.e)):
+                results[filled : filled + size] = np.frombuffer(data or b"", y.dtype)
+            filled += size
+            if not answer.ok:
+                raise self._refusal(calls[0], y[:filled], e[:filled])
+            self._keep(calls.popleft())
+
         try:
-            if 0 < count <= self._per_push:
-                calls.append(call := self._push(x.tobytes(), d.tobytes(), count, False))
-                while (reply := call.reply) is None:
-                    yield
-                call.reply = _TAKEN
-                y, e = (
-                    _writable(reply.get("y", b""), shapes.dtype),
-                    _writable(reply.get("e", b""), shapes.dtype),
-                )
-            else:
-                reply, y, e = yield from self._pipeline(x, d, count, calls)
-        except BaseException:
-            self.next = start  # the same samples again will be known as a repeat, whichever were taken
-            for call in calls:
-                session.withdraw(call)
-            raise
-        if not reply["ok"]:
-            self.next = reply.get("count", start)
-            raise self._refused(reply, y, e)
-        return (y, e) if len(shape) == 1 else (y.reshape(shape)[()], e.reshape(shape)[()])
-
-    def _pipeline(
-        self, x: Array, d: Array, count: int, calls: deque[Call]
-    ) -> Steps[tuple[Reply, Array, Array]]:
-        """The last reply or the first refusal, and the results up to there."""
-        session, dtype, reply = self._session, self.shapes.dtype, _TAKEN
-        y, e = np.empty(count * self.shapes.outputs, dtype), np.empty(count * self.shapes.outputs, dtype)
-        pushed = filled = 0
-        while reply["ok"] and (pushed < count or calls):
-            if pushed < count and (not calls or session.unanswered_bytes < WINDOW):
-                if session.unsynced_bytes > MOST_UNSYNCED:
-                    yield from self._sync()
-                calls.append(self._push(*self._cut(x, d, pushed, count), False))
-                pushed += self._per_push
+            for piece in self._pieces(x, d):
+                while calls and (calls[0].answer or session.unanswered_bytes >= WINDOW):
+                    yield from collect()
+                yield from self._make_room()
+                calls.append(self._push(*piece, True, self._token, bool(calls)))
                 session.transmit()
-            elif calls[0].reply is None:
-                yield
-            else:
-                reply, calls.popleft().reply = calls[0].reply, _TAKEN
-                size = len(reply.get("y", b"")) // dtype.itemsize
-                for name, results in (("y", y), ("e", e)):
-                    results[filled : filled + size] = np.frombuffer(reply.get(name, b""), dtype)
-                filled += size
-        while calls and calls[-1].reply is None:
-            yield
-        return reply, y[:filled], e[:filled]
+            while calls:
+                yield from collect()
+        except BaseException as error:
+            self.take_back(calls, self.next if isinstance(error, Refused) else start)
+            raise
+        return _shaped(y, e, shape, as_floats)
 
-    def send(self, x: Any, d: Any) -> Steps[None]:
-        """If this raises, none of these samples were taken; if it is interrupted, all were."""
-        x, d, _ = self.shapes.flatten(x, d)
-        if self._refusal or self._turned_away:
-            yield from self.settle()
-        yield from self.make_room()
-        self._batch_numbers()
-        count = self.shapes.count(x, d)
-        if self._batch and (x.nbytes + d.nbytes > BATCH or (not d.size) != (not self._batch[0][1])):
-            self._push_batch()
-        for start in range(0, count, self._per_push):
-            self._batch.append(self._cut(x, d, start, count))
-            self._batch_bytes += x.nbytes + d.nbytes
-            if self._batch_bytes >= BATCH:
-                self._push_batch()
+    def push_at_once(self, x: Array, d: Array) -> Call | None:
+        """A short cut past `process`, for samples that fit in one push and need wait for nothing."""
+        shapes = self.shapes
+        count = len(x) if shapes.plain else shapes.count(x, d)
+        if 0 < count <= self._per_push and self._session.kept_bytes < MOST_KEPT and not self.owes:
+            return self._push(x.tobytes(), d.tobytes(), count)
+        return None
+
+    def results(self, call: Call, shape: Shape, as_floats: bool) -> tuple[Any, Any]:
+        """Of a call from `push_at_once`, when it has its answer."""
+        answer: Any = call.answer
+        y, e = (
+            _frombuffer(answer.y or b"", self.shapes.dtype),
+            _frombuffer(answer.e or b"", self.shapes.dtype),
+        )
+        if not answer.ok:
+            raise self._refusal(call, y, e)
+        self._keep(call)
+        return (y, e) if len(shape) == 1 else _shaped(y, e, shape, as_floats)
+
+    def take_back(self, calls: Iterable[Call], start: int) -> None:
+        """Whichever of them were taken, the same samples from `start` will be known as a repeat."""
+        self.next = start
+        for call in calls:
+            self._session.withdraw(call)
+
+    # Sends
 
     def takes_as_number(self, x: Any, d: Any) -> bool:
         """Whether this send can simply be added to `numbers`."""
@@ -126,132 +136,174 @@ class Writer:
             type(x) in ONE_NUMBER
             and type(d) in ONE_NUMBER
             and self.shapes.plain
-            and len(self.numbers) < BATCH // 8
-            and self._refusal is None
-            and self._session.unanswered_bytes < WINDOW
+            and len(self.numbers) < _MOST_NUMBERS
+            and self._refused is None
+            and (self.listed or self._has_room())
         )
+
+    def send(self, x: Any, d: Any) -> Steps[None]:
+        x, d, _ = self.shapes.flatten(x, d)
+        for piece in self._pieces(x, d):
+            if self._refused or self._turned_away:
+                yield from self.settle()
+            yield from self._make_room()
+            self._batch_numbers()
+            self._batch(*piece)
 
     def dispatch(self) -> None:
         """Turn what is batched into a push."""
         self._batch_numbers()
         self._push_batch()
 
-    def _push_batch(self) -> None:
-        if self._batch:
-            x, d, counts = zip(*self._batch, strict=True)
-            self._batch, self._batch_bytes = [], 0
-            self._push(b"".join(x), b"".join(d), sum(counts), True)
-
-    def make_room(self) -> Steps[None]:
-        while self._session.unanswered_bytes >= WINDOW:
-            yield
-        if self._session.unsynced_bytes > MOST_UNSYNCED:
-            yield from self._sync()
-
-    def settle(self) -> Steps[None]:
-        """Wait until all sends are answered, and raise the refusal of any."""
-        if self._refusal is None:
+    def drain(self) -> Steps[None]:
+        """Wait until all sends are answered."""
+        if self._turned_away and not self._refused:
             for call in self._turned_away:
+                call.answer = call.reply = None
+                self._sends[call.id] = call
                 self._session.enqueue(call)
-            self._unanswered += len(self._turned_away)
             self._turned_away = []
         self.dispatch()
-        while self._unanswered:
-            yield
-        if self._refusal:
-            error, self._refusal = wire.error_from(self._refusal), None
-            if not self._turned_away and error.count is not None:
-                self.next = error.count
-            raise error
+        while self._sends:
+            yield next(reversed(self._sends.values()))
 
-    def flush(self) -> Steps[None]:
-        yield from self.settle()
-        yield from self._sync()
-
-    def abandon(self) -> None:
-        """The stream is gone."""
-        self.release(2**63)
-
-    def release(self, synced: int) -> None:
-        while self._kept and self._kept[0].end <= synced:
-            self._session.release(self._kept.popleft())
-
-    def _sync(self) -> Steps[None]:
-        self.release((yield from self._session.ask(self.request("flush")))["synced"])
-
-    def _cut(self, x: Array, d: Array, start: int, count: int) -> tuple[bytes, bytes, int]:
-        if count <= self._per_push:
-            return x.tobytes(), d.tobytes(), count
-        stop, inputs, outputs = min(start + self._per_push, count), self.shapes.inputs, self.shapes.outputs
-        return (
-            x[start * inputs : stop * inputs].tobytes(),
-            d[start * outputs : stop * outputs].tobytes(),
-            stop - start,
-        )
+    def settle(self) -> Steps[None]:
+        """The same, and raise the refusal of any. Unless the disk was full, later sends are dropped."""
+        yield from self.drain()
+        if call := self._refused:
+            self._refused = None
+            if self._turned_away:
+                raise wire.error_from(call.reply or {})
+            self.numbers.clear()
+            self._x, self._d, self._batched = bytearray(), bytearray(), 0
+            raise self._refusal(call)
 
     def _batch_numbers(self) -> None:
         if size := len(self.numbers):  # another thread may be adding to them
             pairs = np.fromiter(self.numbers[:size], self.shapes.dtype, size)
             del self.numbers[:size]
-            if self._batch and not self._batch[0][1]:
-                self._push_batch()
-            self._batch.append((pairs[::2].tobytes(), pairs[1::2].tobytes(), size // 2))
-            self._batch_bytes += pairs.nbytes
+            self._batch(pairs[::2].tobytes(), pairs[1::2].tobytes(), size // 2)
 
-    def _push(self, x: bytes, d: bytes, count: int, sent: bool) -> Call:
-        at = self.next
-        request = {
-            "op": "push",
-            "stream": self.name,
-            "epoch": self.epoch,
-            "at": at,
-            "x": x or None,
-            "d": d or None,
-        }
-        if sent:
-            request["results"] = False
-            self._unanswered += 1
-        call = self._session.submit(request, self._sent if sent else self._processed)
-        call.at, call.end = at, at + count
-        self.next = call.end
-        return call
+    def _batch(self, x: Any, d: Any, count: int) -> None:
+        if bool(d) != bool(self._d):  # a push has d for all of its samples or for none
+            self._push_batch()
+        self._x += x
+        self._d += d
+        self._batched += count
+        if self._batched * self._sample_bytes >= BATCH:
+            self._push_batch()
 
-    def _processed(self, call: Call) -> None:
-        reply: Any = call.reply
-        if reply["ok"]:
-            call.watcher = self._repeated
-            self._session.keep(call)
-            self._kept.append(call)
-            if self._kept[0].end <= reply["synced"]:
-                self.release(reply["synced"])
+    def _push_batch(self) -> None:
+        if self._batched:
+            follows = bool(self._sends or self._turned_away)
+            call = self._push(self._x, self._d, self._batched, False, self._token, follows)
+            call.watcher = self._sent
+            self._x, self._d, self._batched = bytearray(), bytearray(), 0
+            if self._refused or self._turned_away:  # it must not overtake those before it
+                self._session.withdraw(call)
+                self._turned_away += [call] if self._turned_away else []
+            else:
+                self._sends[call.id] = call
 
     def _sent(self, call: Call) -> None:
-        reply: Any = call.reply
-        self._unanswered -= 1
-        self._processed(call)
-        if not reply["ok"]:
-            if reply["code"] == "storage" or (self._turned_away and reply["code"] == "gap"):
-                self._turned_away.append(call)
-            self._refusal = self._refusal or reply
+        del self._sends[call.id]
+        code = call.reply and call.reply["code"]
+        if not code or (call.resent and code == "expired"):
+            self._keep(call)
+            return
+        if self._turned_away or (code == "storage" and not self._refused):
+            self._turned_away.append(call)
+            self._turned_away.sort(key=lambda call: call.id)
+        self._refused = self._refused or call
+
+    # What is kept until it is on disk
+
+    def repeats(self) -> Iterator[Call]:
+        return (Call(c.id, c.frame, c.size, self._repeated, c.at, c.end) for c in self._kept)
+
+    def synced(self, flush: Call) -> None:
+        """A `flush` has its answer."""
+        if flush.answer and flush.answer.ok:
+            self.release(flush.answer.synced)
+        else:
+            self._lost(flush)
+
+    def release(self, synced: float) -> None:
+        kept, session = self._kept, self._session
+        while kept and kept[0].end <= synced:
+            session.kept_bytes -= kept.popleft().size
+        if not kept:
+            session.keepers.discard(self)
+
+    def _keep(self, call: Call) -> None:
+        answer: Any = call.answer
+        kept = self._kept
+        if kept and kept[0].end <= answer.synced:
+            self.release(answer.synced)
+        if call.end > answer.synced:
+            if not kept:
+                self._session.keepers.add(self)
+            call.answer = None  # the results need not stay in memory
+            kept.append(call)
+            self._session.kept_bytes += call.size
 
     def _repeated(self, call: Call) -> None:
         """A push that had been answered went again, in case the service had lost it."""
-        reply: Any = call.reply
-        call.reply = _TAKEN
-        if not reply["ok"] and reply["code"] != "expired":
-            self._refusal = self._refusal or reply
-        elif self._kept and call.end >= self._kept[0].end:
-            self._session.keep(call)
+        if call.reply and call.reply["code"] != "expired":
+            self._lost(call)
 
-    def _refused(self, reply: Reply, y: Array, e: Array) -> Refused:
-        error = wire.error_from(reply)
-        if isinstance(error, Diverged):
+    def _lost(self, call: Call) -> None:
+        self._refused = self._refused or call
+        if call.reply and call.reply["code"] != "storage":
+            self.release(np.inf)
+
+    # Both kinds of push
+
+    def _has_room(self) -> bool:
+        return self._session.unanswered_bytes < WINDOW and self._session.kept_bytes < MOST_KEPT
+
+    def _make_room(self) -> Steps[None]:
+        while self._session.unanswered_bytes >= WINDOW:
+            yield None
+        if self._session.kept_bytes >= MOST_KEPT:
+            yield from self._session.sync(self._session.keepers)
+            if self._session.kept_bytes >= MOST_KEPT and self._refused:
+                yield from self.settle()
+
+    def _pieces(self, x: Array, d: Array) -> Iterator[tuple[memoryview, memoryview, int]]:
+        count, inputs, outputs = self.shapes.count(x, d), self.shapes.inputs, self.shapes.outputs
+        for start in range(0, count, self._per_push):
+            stop = min(start + self._per_push, count)
+            yield (
+                x[start * inputs : stop * inputs].data,
+                d[start * outputs : stop * outputs].data,
+                stop - start,
+            )
+
+    def _push(
+        self, x: Any, d: Any, count: int, results: bool = True, writer: int = 0, follows: bool = False
+    ) -> Call:
+        """One that `follows` an unanswered push must not be taken after another writer's instead."""
+        session, at = self._session, self.next
+        session.last_id = id = session.last_id + 1
+        frame = _encode(_Push(id, self.name, self.epoch, at, x or None, d or None, results, writer, follows))
+        self.next = end = at + count
+        session.enqueue(call := Call(id, frame, count * self._sample_bytes + _OVERHEAD, None, at, end))
+        return call
+
+    def _refusal(self, call: Call, y: Array | None = None, e: Array | None = None) -> Refused:
+        """The error to raise. The next samples will follow on from those that the service has."""
+        error = wire.error_from(call.reply or {})
+        if call.end:
+            self.next = call.at if error.count is None else error.count
+        if isinstance(error, Diverged) and y is not None and e is not None:
             error.y, error.e = y.reshape(-1, *self.shapes.d_row), e.reshape(-1, *self.shapes.d_row)
         return error
 
 
-def _writable(data: bytes, dtype: np.dtype[Any]) -> Array:
-    return np.frombuffer(bytearray(data), dtype)
+def _shaped(y: Array, e: Array, shape: Shape, as_floats: bool) -> tuple[Any, Any]:
+    """As `Filter.process` gives them."""
+    return (y.item(), e.item()) if as_floats else (y.reshape(shape)[()], e.reshape(shape)[()])
 
 
-_TAKEN: Reply = {"ok": True}  # in place of a reply whose results need not stay in memory
+_encode, _frombuffer = wire.encode, np.frombuffer
