@@ -30,8 +30,8 @@ def textbook(spec, x, d, mu, eps):
     return y, w
 
 
-def adapted(spec, x, d, mu, eps, cuts=(), start=0.0):
-    """The same from the kernel. Its scratch is NaN, and the line's slack is huge."""
+def adapted(spec, x, d, mu, eps, cuts=(), start=0.0, slack=None):
+    """The same from the kernel. Its scratch is NaN, and the line's slack is huge unless it is given."""
     rule = rule_for(spec)
     adapt = compiled(rule.adapt, *adapt_types(rule.setup.dtype, rule.dtype)).call
     learned, work = aligned_zeros(rule.size, rule.dtype), aligned_zeros(rule.work, rule.dtype)
@@ -39,10 +39,10 @@ def adapted(spec, x, d, mu, eps, cuts=(), start=0.0):
     parts["weights"][0][:] = start
     history = np.concatenate([np.zeros((rule.taps - 1, rule.inputs), x.dtype), x])
     y, at, lengths = np.full_like(d, np.nan), 0, cycle([*cuts, rule.period])
-    huge = np.finfo(rule.dtype).max ** 0.45
+    slack = np.finfo(rule.dtype).max ** 0.45 if slack is None else slack
     while at < len(d):
         span = slice(at, at + min(next(lengths), rule.period))
-        line = np.pad(history[at : span.stop + rule.taps - 1].ravel(), SLACK, constant_values=huge)
+        line = np.pad(history[at : span.stop + rule.taps - 1].ravel(), SLACK, constant_values=slack)
         work[:] = np.nan
         shape = (SLACK, rule.inputs, rule.width, rule.outputs)
         adapt(rule.setup, learned, work, Block(line, *shape, eps, mu[span], d[span].ravel(), y[span].ravel()))
@@ -142,6 +142,13 @@ def test_zero_steps_change_nothing(shape):
     x, d, mu = signals(spec, 1200)
     _, w = adapted(spec, x, d, 0 * mu, 1e-3, CUTS, start=1e-300)
     assert (w[:, : spec["taps"] * spec["inputs"]] == 1e-300).all()
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_the_slack_does_not_sway_a_single_bit(shape):
+    spec = PLAIN | shape
+    x, d, mu = signals(spec, 1200)
+    np.testing.assert_equal(*(adapted(spec, x, d, mu, 1e-3, CUTS, slack=slack) for slack in (0.0, 0.7)))
 
 
 @pytest.mark.parametrize("cuts", [(), (1,) * 3000])

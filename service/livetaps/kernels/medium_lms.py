@@ -74,11 +74,15 @@ def _make_products(plan: Any, work: Array, block: Block, samples: int) -> None:
         store(work, to, products)
         power = lane(products, _LAGS)
         loudest = loudest if loudest > power else power
-        if not power >= share * loudest:
-            for j in range(GROUP):
-                work[uintp(to + j)] = _dot(line, at - _LAGS + j, at, taps) + plan.bias
+        worn = not power >= share * loudest
+        if worn or i < GROUP:
+            # Each lag starts when it first lies within the block, or the slack would sway the rounding.
+            longest = min(i, _LAGS)
+            for lag in range(0 if worn else longest, longest + 1):
+                work[uintp(to + _LAGS - lag)] = _dot(line, at - lag, at, taps) + plan.bias
             products = load(work, to, mask)
-            loudest = _dot(line, at - _LAGS, at - _LAGS, taps + _LAGS) + plan.bias
+            if worn:
+                loudest = _dot(line, at - longest, at - longest, taps + longest) + plan.bias
 
 
 @inlined
@@ -111,7 +115,7 @@ def _sweep(work: Array, row: int, mask: Any, line: Array, at: int, gains: Any, l
     return total(y[0]), total(y[1]), total(y[2]), total(y[3])
 
 
-@inlined
+@kernel
 def _adapt_output(plan: Any, work: Array, block: Block, samples: int, output: int, offset: Any) -> Any:
     """Adapt the weights in `work`, and give the new offset."""
     row, mask, number, learning = plan.row, load_field(plan.mask), work.dtype.type, learns(block.mu)
