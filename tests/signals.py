@@ -33,7 +33,8 @@ def in_pieces(f, x, d, sizes=RAGGED, between=lambda f: None):
         between(f)
         start += size
         if start >= len(d):
-            return tuple(map(np.concatenate, zip(*results, strict=True)))
+            break
+    return tuple(map(np.concatenate, zip(*results, strict=True)))
 
 
 def listening(f):

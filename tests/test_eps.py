@@ -115,11 +115,10 @@ def test_noise_that_starts_late_in_a_quiet_passage_does_not_throw_the_weights(ta
 
 
 @pytest.mark.parametrize(
-    ("name", "least_db"), [("drift", 15), ("long", 10), ("doubletalk", -3), ("noecho", -3)]
+    ("name", "least_db"), [("drift", 15), ("long", 10), ("doubletalk", 0), ("noecho", -3)]
 )
 def test_recorded_echo(recordings, name, least_db):
     x, d = (soundfile.read(recordings / "echo" / f"{name}_{side}.wav")[0] for side in ("far", "mic"))
     x, d = x[: len(d)], d[: len(x)]
     _, e = Filter("nlms", taps=2048, mu=0.5).process(x, d)
-    print("ERLE", name, 10 * np.log10(d.var() / e.var()))
     assert 10 * np.log10(d.var() / e.var()) > least_db

@@ -101,6 +101,12 @@ def test_results_have_the_shape_of_d(keys, x, d, shape):
         assert isinstance(result, np.ndarray if shape else float)
 
 
+def test_results_are_never_overwritten_by_later_calls():
+    f = Filter("nlms", taps=4)
+    kept = [f.process(X[i : i + 1], D[i : i + 1]) for i in range(200)]
+    assert_allclose(np.concatenate(kept, 1), Filter("nlms", taps=4).process(X[:200], D[:200]), atol=1e-9)
+
+
 def test_weights_are_by_output_then_input_then_age():
     x = noise((4000, 2))
     d = np.column_stack([through([0, 0, 3], x[:, 1]) + 5, through([2], x[:, 0])])

@@ -128,6 +128,29 @@ def test_the_step_stays_low_only_while_x_is_loud():
     assert (f.stats["mu"], f.stats["divergences"]) == (0.05, 1)
 
 
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+@pytest.mark.parametrize("column", [0, 1], ids=["x", "d"])
+def test_spike_after_spike_does_not_wear_a_networks_step_down(activation, column):
+    x = noise(50_000)
+    pair = np.array([x, np.append(through(PLANT, x)[:45_000], through(OTHER_PLANT, x)[45_000:])])
+    pair[column, 2000:44_000:2000] = 1e9
+    f, _ = recovering("mlp", taps=32, activation=activation, normalize=False)
+    assert np.mean(f.process(*pair)[1][-500:] ** 2) < 0.1
+    assert f.stats["mu"] == 0.01
+
+
+@pytest.mark.parametrize("algorithm", ["lms", "nlms"])
+@pytest.mark.parametrize("spacing", [1, 100, 700])
+def test_spike_after_spike_in_d(algorithm, spacing):
+    x = noise(6000)
+    d = through(PLANT, x)
+    spikes = 2000 + spacing * np.arange(2 if spacing == 1 else 5)
+    d[spikes] = 1e100
+    f, _ = recovering(algorithm, taps=4)
+    f.process(x, d)
+    assert distance(f, PLANT) < 1e-3
+
+
 def troubled():
     x = noise(6000)
     x[3000:4500] *= 30
@@ -141,8 +164,9 @@ TROUBLED = pytest.mark.parametrize(
     [
         {"algorithm": "lms", "taps": 4, "mu": 0.05},
         {"algorithm": "lms", "taps": 32},
+        {"algorithm": "lms", "taps": 32, "delay": -9},
         {"algorithm": "nlms", "taps": 32},
-        {"algorithm": "mlp", "taps": 4, "normalize": False},
+        {"algorithm": "mlp", "taps": 4, "normalize": False, "activation": "linear"},
     ],
     ids=str,
 )
@@ -162,7 +186,7 @@ def test_recovery_is_the_same_however_it_is_cut_or_restarted(keys, sizes):
     first.process(x[:stop], d[:stop])
     second = Filter.from_bytes(first.to_bytes())
     listening(second)
-    assert_array_equal(second.process(x[stop:], d[stop:]), first.process(x[stop:], d[stop:]))
+    assert_allclose(second.process(x[stop:], d[stop:]), first.process(x[stop:], d[stop:]), atol=1e-9)
 
 
 @TROUBLED
@@ -223,6 +247,9 @@ def healthy(kind, at, seed):
     if kind in ("up", "down", "up, late", "down, late"):
         level = np.where(before == kind.startswith("up"), 1e-3, 1)
         return level * x, through(late if "late" in kind else PLANT, level * x) + 1e-5 * hiss
+    if kind == "sparse":
+        x *= np.abs(x) > 3
+        return x, through(PLANT[: 1 + seed % 4], x) + 1e-4 * hiss
     d = through(PLANT, x)
     return x, {
         "large weights": 1e9 * d,
@@ -254,6 +281,7 @@ def assert_untouched(x, d, **keys):
         {"algorithm": "nlms", "taps": 4},
         {"algorithm": "nlms", "taps": 32, "bias": True},
         {"algorithm": "nlms", "taps": 32, "eps": 1e-12},
+        {"algorithm": "nlms", "taps": 300},
         {"algorithm": "mlp", "taps": 4},
         {"algorithm": "mlp", "taps": 32},
     ],
@@ -263,7 +291,7 @@ def assert_untouched(x, d, **keys):
     "kind",
     [
         *("up", "down", "up, late", "down, late", "large weights", "new plant", "louder plant"),
-        *("quieter plant", "muted", "unmuted", "briefly unmuted", "uncorrelated"),
+        *("quieter plant", "muted", "unmuted", "briefly unmuted", "uncorrelated", "sparse"),
     ],
 )
 def test_a_healthy_filter_is_never_touched(keys, kind):

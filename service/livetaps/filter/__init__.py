@@ -27,7 +27,6 @@ MOST_FORECAST = 100_000
 _LONG = 8192  # results
 _empty, _ndarray = np.empty, np.ndarray
 _COUNTERS = ("count", "skipped", "divergences")
-_CHANGING = ("progress", "held", "line", "sums", "learned", "candidate", "good")
 
 
 def _warn(event: str, at: int, message: str) -> None:
@@ -74,8 +73,8 @@ class Filter:
         ):
             if size != 1:
                 return self.process_flat(x.ravel(), d.ravel())
-            values, scratch = None, design.per_thread.scratch
-            y, e = _empty(1, design.plain), _empty(1, design.plain)
+            scratch, singles = design.per_thread.singles
+            values, y, e = None, next(singles), next(singles)
         elif kind in ONE_NUMBER and type(d) in ONE_NUMBER and design.plain is not None:
             values, scratch, one_x, one_d, y, e = design.per_thread.one
             values[0], values[1], x, d = x, d, one_x, one_d
@@ -123,13 +122,18 @@ class Filter:
             raise Refused("forecast needs a filter with predict, such as predict=1")
         steps = Integer(1, MOST_FORECAST).check("steps", steps)
         design, shapes = self._design, self._design.shapes
-        state = self._copy_of_state()
         y = np.empty((steps, shapes.outputs), shapes.dtype)
         unknown, e = np.zeros_like(y[0]), np.empty_like(y[0])
-        for row in y:
-            place = state.progress["cursor"][0]
-            design.process(state, design.per_thread.scratch, unknown, shapes.nothing, row, e)
-            state.held[place : place + row.size] = row
+        with self._lock:
+            state = self._state
+            undo = snapshot.undoer(state, y.size)
+            try:
+                for row in y:
+                    place = state.progress["cursor"][0]
+                    design.process(state, design.per_thread.scratch, unknown, shapes.nothing, row, e)
+                    state.held[place : place + row.size] = row
+            finally:
+                undo()
         return y.reshape(steps, *shapes.d_row)
 
     def set(self, **changes: Any) -> None:
@@ -171,7 +175,7 @@ class Filter:
             now["stopped"] &= not changes
 
     def reset(self) -> None:
-        """Forget the weights and the signals, and start the schedule again. The counters and `frozen` stay."""
+        """Forget the weights and the signals, and restart the schedule. The counters and `frozen` stay."""
         with self._lock:
             before, self._state = self._state, self._design.new_state(self._state.schedule)
             self._draw_weights()
@@ -179,7 +183,7 @@ class Filter:
                 self._state.progress[name] = before.progress[name]
 
     def take_over(self, old: "Filter", weights: bool = True) -> None:
-        """Go on from another filter's count and, where they mean the same here, its weights and recent inputs."""
+        """Go on from another filter's count and, if they mean the same here, its weights and inputs."""
         for name in _COUNTERS:
             self._state.progress[name] = old._state.progress[name]
         if weights:
@@ -259,13 +263,6 @@ class Filter:
         self._design.rule.start(state.learned)
         state.candidate[:] = state.good[:] = state.learned
 
-    def _copy_of_state(self) -> State:
-        with self._lock:
-            state = self._design.new_state(self._state.schedule)
-            for name in _CHANGING:
-                getattr(state, name).view(np.uint8)[:] = getattr(self._state, name).view(np.uint8)
-            return state
-
     def _shape_of(self, part: str) -> tuple[int, ...]:
         return self._design.rule.weights_shape if part == "weights" else self._design.shapes.d_row
 
@@ -286,12 +283,12 @@ class Filter:
         """The kernel cannot take samples back, so after a divergence the call is run again up to it."""
         design, shapes, taken = self._design, self._design.shapes, 0
         if not state.progress["stopped"][0]:
-            trial, start = self._copy_of_state(), self.count
-            news: int = design.process(trial, scratch, x, d, y, e)
+            undo, start = snapshot.undoer(state, max(x.size, y.size)), self.count
+            news: int = design.process(state, scratch, x, d, y, e)
             if not news & pipeline.DIVERGED:
-                self._state = trial
                 return news
-            at = int(trial.progress["diverged_at"][0])
+            at = int(state.progress["diverged_at"][0])
+            undo()
             taken = (at - start) * shapes.outputs
             design.process(state, scratch, x, d, y[:taken], e[:taken])
             state.learned[:] = state.candidate[:] = state.good

@@ -2,6 +2,7 @@
 
 import threading
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -32,6 +33,8 @@ class PerThread(threading.local):
             self.scratch,
             *np.split(values, 4),
         )
+        # Fresh arrays of one value. As rows of larger ones, they cost a third as much.
+        self.singles = (self.scratch, chain.from_iterable(map(np.empty, repeat((64, 1)), repeat(dtype))))
 
 
 _per_thread: WeakValueDictionary[tuple[Any, ...], PerThread] = WeakValueDictionary()
@@ -99,7 +102,7 @@ class Design:
         return State(self.plan, progress, self.setup, schedule, held, line, sums, learned, candidate, good)
 
     def sound(self, state: State, weights: Array) -> Array:
-        """These, or the good ones if the last update overflowed: the guard learns that from the next sample."""
+        """These, or the good ones after an overflow, which the guard learns of only at the next sample."""
         ignoring = self.rule.spec["on_divergence"] == "ignore"
         return weights if ignoring or np.isfinite(weights).all() else state.good
 

@@ -1,5 +1,6 @@
 """A filter's state as plain data, which does not depend on the processor or on how the samples were cut."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -62,8 +63,31 @@ def restore(design: Design, state: State, contents: dict[str, Any]) -> None:
             raise ValueError("a weight is not finite")
 
 
+def undoer(state: State, values: int) -> Callable[[], None]:
+    """What puts the state back as it is now, after at most that many values have entered the delay."""
+    arrays = (
+        state.progress.view(np.uint8),
+        state.line,
+        state.sums,
+        state.learned,
+        state.candidate,
+        state.good,
+    )
+    copies = [array.copy() for array in arrays]
+    cursor = state.progress[0]["cursor"]
+    places = np.arange(cursor, cursor + min(values, state.held.size))  # a long delay is not copied whole
+    held = state.held.take(places, mode="wrap")
+
+    def undo() -> None:
+        for array, before in zip(arrays, copies, strict=True):
+            array[:] = before
+        state.held.put(places, held, mode="wrap")
+
+    return undo
+
+
 def carry_over(old: Design, source: State, new: Design, target: State) -> None:
-    """Into a new state: the newest taps of a linear filter, or all of another kind if its shape is the same."""
+    """Into a new state: a linear filter's newest taps, or all of another kind if its shape is the same."""
     before, after = old.rule, new.rule
     if before.dtype.kind != after.dtype.kind:
         return

@@ -21,33 +21,41 @@ CERTAIN = 1e6  # and whatever else
 OVERFLOW = 1e300
 STRIKES = 3  # in a row, since d and the good weights' error can both be near zero by chance
 GENTLE = 0.25  # μ‖u‖² for a step that was too large: stable, and with little misadjustment
-MOST_PATIENCE = 256  # periods
+SWELL = 10.0  # ‖u‖² over its usual value, beyond which a step with no known limit is scaled down
+MOST_PATIENCE = 1 << 16  # periods
+FORGIVING = 256  # periods, in which patience halves
 
 
 @inlined
-def load_factor(plan: Any, block: Block, i: int) -> float:
+def _load(plan: Any, block: Block, i: int) -> float:
     """What a step is multiplied by for the test of stability."""
-    if plan.stability == BY_POWER:
-        load: float = energy(block.line, block.first + i * block.hop, block.width) + plan.constant_power
-        return load
-    return 1.0 + plan.constant_power if plan.stability == ABSOLUTE else 0.0
+    load: float = plan.constant_power
+    if plan.stability == ABSOLUTE:
+        return load + 1.0
+    return load + energy(block.line, block.first + i * block.hop, block.width)
+
+
+@inlined
+def _usual_load(plan: Any, now: Any) -> float:
+    load: float = plan.constant_power + (1.0 if plan.stability == ABSOLUTE else plan.taps * now.x_lasting)
+    return load
 
 
 @kernel
 def restrain(plan: Any, now: Any, block: Block) -> None:
     """Lower the steps that are unsafe, as is done for a while after a divergence."""
-    by_power = plan.stability == BY_POWER
-    # A step by power is safe well inside its limit of 2, since that power varies from sample to sample.
-    usual, safe = (plan.taps * now.x_lasting + plan.constant_power, 1.0) if by_power else (0.0, 2.0)
+    # A step by power is safe only well inside its limit of 2, since the power varies from sample to sample.
+    usual, safe = _usual_load(plan, now), 1.0 if plan.stability == BY_POWER else 2.0
     for i in range(block.mu.size):
-        asked = block.mu[at(i)]
+        asked, load = block.mu[at(i)], _load(plan, block, i)
         if plan.stability == UNKNOWN:
             now.strain += asked > now.ceiling
-            block.mu[at(i)] = min(asked, now.ceiling)
+            block.mu[at(i)] = min(asked, now.ceiling) * (
+                SWELL * usual / load if load > SWELL * usual else 1.0
+            )
         elif asked:
-            load = load_factor(plan, block, i)
             now.strain += min(asked * load, 4 * safe) - safe
-            if asked * (usual if by_power else load) > safe:
+            if asked * usual > safe:
                 block.mu[at(i)] = GENTLE / max(load, usual)
             elif asked * load > safe:
                 block.mu[at(i)] = safe / load
@@ -86,24 +94,30 @@ def diverged(state: State, scratch: Scratch, sample: Block, d_power: float, e_po
     """Judge a block of one sample whose error is suspect."""
     plan, now = state.plan[0], state.progress[0]
     now.suspected = True
-    if not e_power <= OVERFLOW:
-        return True
-    # A burst in d is signal, and the weights that learned it are not to blame when it stops.
-    now.burst = max(now.burst, min(d_power, now.suspect_d_1, now.suspect_d_2))
-    now.suspect_d_1, now.suspect_d_2 = d_power, now.suspect_d_1
-    usual = max(now.d_level, now.burst)
+    # What d has reached three times is signal, and the weights that learned it are not to blame.
+    now.recurring = max(now.recurring, min(d_power, now.second))
+    now.second = max(now.second, min(d_power, now.highest))
+    now.highest, now.shock = max(now.highest, d_power), max(now.shock, d_power)
+    usual, load = max(now.d_level, now.recurring), _load(plan, sample, ZERO)
     # A spike excuses the errors after it only briefly, unless nothing else is known of d.
     now.peak = max(d_power, now.peak * (0.25 if usual else 1.0))
-    now.shock = max(d_power, now.shock)
-    now.unstable |= sample.mu[0] * load_factor(plan, sample, ZERO) > 2.0
+    now.unstable |= plan.stability != UNKNOWN and sample.mu[0] * load > 2.0
+    now.jolted |= now.x_lasting > 0 and load > SUSPECT * _usual_load(plan, now)
+    if not e_power <= OVERFLOW:
+        return True
     if not sample.mu[0] or (plan.stability == ABSOLUTE and not now.unstable and now.shock <= SUSPECT * usual):
         return False  # nothing can have blown the weights up
-    limit = SUSPECT if now.unstable or now.shock > CERTAIN * usual else CERTAIN
+    limit = SUSPECT if now.unstable or now.shock > SUSPECT * CERTAIN * usual else CERTAIN
     if e_power > limit * max(now.peak, usual):
         now.peak = max(now.peak, min(good_error(state, scratch, sample), OVERFLOW))
     now.strikes = now.strikes + 1 if e_power > limit * max(now.peak, usual) else 0
     guilty: bool = now.strikes >= STRIKES
     return guilty
+
+
+@inlined
+def _acquit(now: Any) -> None:
+    now.strikes, now.shock, now.unstable, now.jolted = 0, 0.0, False, False
 
 
 @inlined
@@ -116,11 +130,15 @@ def recover(state: State, scratch: Scratch, sample: Block) -> None:
     copy(state.good, ZERO, state.learned, ZERO, state.good.size)
     copy(state.good, ZERO, state.candidate, ZERO, state.good.size)
     now.divergences += 1
-    now.peak, now.shock, now.strikes, now.unstable = 0.0, 0.0, 0, False
-    now.patience = min(2 * now.patience, MOST_PATIENCE) if now.patience else 2
-    now.caution = now.patience
-    if plan.stability == UNKNOWN and sound and sample.mu[0] > 0:
-        now.ceiling = sample.mu[0] / 4
+    if now.jolted or now.shock > SUSPECT * max(now.d_level, now.recurring) > 0:  # the step is not to blame
+        now.patience = max(now.patience, 2)
+        now.caution = max(now.caution, 2)
+    else:
+        now.caution = now.patience = min(max(2 * now.patience, 2), MOST_PATIENCE)
+        if plan.stability == UNKNOWN and sound and sample.mu[0] > 0:
+            now.ceiling = sample.mu[0] / 4
+    now.peak, now.highest, now.second = 0.0, now.recurring, now.recurring
+    _acquit(now)
 
 
 @kernel
@@ -138,10 +156,12 @@ def review(now: Any, learned: Array, candidate: Array, good: Array) -> None:
             now.ceiling, now.caution = 2 * now.ceiling, now.patience
         elif not now.caution:
             now.ceiling = np.inf
-    elif not now.caution and now.age // (now.period_end - now.period_start) % MOST_PATIENCE == 0:
+    elif not now.caution and now.age // (now.period_end - now.period_start) % FORGIVING == 0:
         now.patience //= 2
     if now.d_level:
-        now.peak, now.burst = 0.0, min(FADING * now.burst, CERTAIN**2 * now.d_level)
+        most = CERTAIN**2 * now.d_level
+        now.peak, now.highest = 0.0, min(FADING * now.highest, most)
+        now.second, now.recurring = min(FADING * now.second, most), min(FADING * now.recurring, most)
     if calm:
-        now.strikes, now.shock, now.unstable = 0, 0.0, False
+        _acquit(now)
     now.suspected, now.strain = False, 0.0

@@ -81,7 +81,7 @@ def review(plan: Any, now: Any, measured: int) -> None:
 
 @inlined
 def harmless_energy(now: Any) -> float:
-    """The energy that e can yet gain in this period, while d gains none, before the weights count as thrown."""
+    """What e can yet gain in this period, while d gains nothing, before the weights count as thrown."""
     room: float = THROWN * (now.d_energy + now.last_d_energy) + now.excused - now.e_energy
     return room
 

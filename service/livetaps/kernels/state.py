@@ -85,12 +85,13 @@ PROGRESS = np.dtype(
         # The guard. Its powers are of suspect samples
         ("peak", "f8"),  # of d or the good weights' error, fading quickly
         ("shock", "f8"),  # d's highest since the last calm period
-        ("burst", "f8"),  # d's highest that lasted for three samples
-        ("suspect_d_1", "f8"),  # d's at the last two
-        ("suspect_d_2", "f8"),
+        ("highest", "f8"),  # d's three highest, fading slowly
+        ("second", "f8"),
+        ("recurring", "f8"),
         ("strikes", "i8"),
         ("suspected", "?"),
         ("unstable", "?"),  # one has had a step beyond the limit, since the last calm period
+        ("jolted", "?"),  # or a spike in its regressor
         ("diverged_at", "i8"),
         ("stopped", "?"),
         ("caution", "i8"),  # calm periods to wait before the step is free again
