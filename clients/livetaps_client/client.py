@@ -24,16 +24,13 @@ class Stream(StreamVerbs, Blocking):
             flat_x, flat_d, shape = writer.shapes.flatten(x, d)
             if client._closed or (call := writer.push_at_once(flat_x, flat_d)) is None:
                 return client._run(writer.process(x, d))
-            link = client._link
-            link.silence = 0.0
             try:
-                while call.answer is None:
-                    link.wait()
+                client._link.exchange(call)
             except BaseException as error:
                 writer.take_back([call], call.at)
                 client._recover(error)
                 raise
-            return writer.results(call, shape, type(x) in ONE_NUMBER and type(d) in ONE_NUMBER)
+            return writer.results(call, shape, not shape and type(x) in ONE_NUMBER and type(d) in ONE_NUMBER)
 
     def send(self, x: Any = None, d: Any = None) -> None:
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""
@@ -99,7 +96,7 @@ class Client(ServiceVerbs[Stream], Blocking):
 
     def _recover(self, error: BaseException) -> None:
         """Ctrl-C can come between reading a reply and noting it, so whatever is unanswered is asked again."""
-        if not isinstance(error, Refused | NoAnswer) and self._session.unanswered:
+        if not isinstance(error, Refused | NoAnswer):
             self._link.dial()
 
     def _linger(self, writer: Writer) -> None:

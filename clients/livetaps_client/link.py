@@ -12,7 +12,7 @@ import zmq
 from livetaps import wire
 from livetaps.errors import Refused, shown
 from livetaps.spec.kinds import Number
-from livetaps_client.session import Call, Reply, Session
+from livetaps_client.session import Call, Reply, Session, read_answer
 
 TICK = 0.02  # seconds that a client waits for a reply before it calls `tick`
 _PING = wire.encode({"op": "info"})
@@ -76,11 +76,29 @@ class Link:
             frame = _receive(self.socket, flags)
         except zmq.Again:
             return False
-        self.silence, self._timed_out = 0.0, False
-        try:
-            return self.session.receive(frame) or self._unasked(wire.decode(frame))
-        except msgspec.DecodeError:
-            raise Refused(f"what answers at {self.endpoint} is not a livetaps service") from None
+        return self._note(frame)
+
+    def exchange(self, push: Call) -> None:
+        """Block until it has its answer. If it is alone and is taken at once, the session need not know."""
+        session, sent, frame = self.session, False, None
+        if not session.unanswered:
+            try:
+                _send(self.socket, push.frame, _NOW)
+                self._used = sent = True
+                answer = read_answer(frame := _receive(self.socket, 0))
+                if answer.ok and answer.id == push.id:
+                    push.answer, self._timed_out = answer, False
+                    return
+            except (zmq.Again, msgspec.DecodeError):
+                pass
+        session.enqueue(push)
+        if sent:
+            session.unsent.pop()
+        if frame is not None:
+            self._note(frame)
+        self.silence = 0.0
+        while push.answer is None:
+            self.wait()
 
     def wait(self) -> None:
         """Block until a reply comes or a tick has passed."""
@@ -138,6 +156,13 @@ class Link:
             rcvtimeo=int(TICK * 1000),
         )
         self._dialled, self._used = time.monotonic(), False
+
+    def _note(self, frame: bytes) -> Call | bool:
+        self.silence, self._timed_out = 0.0, False
+        try:
+            return self.session.receive(frame) or self._unasked(wire.decode(frame))
+        except msgspec.DecodeError:
+            raise Refused(f"what answers at {self.endpoint} is not a livetaps service") from None
 
     def _unasked(self, reply: Reply) -> bool:
         if "dropped" in reply:

@@ -111,7 +111,7 @@ class Session:
 
     def receive(self, frame: bytes) -> Call | None:
         """The call that this answers, if it is still wanted."""
-        answer = _answer(frame)
+        answer = read_answer(frame)
         call = self.unanswered.pop(answer.id, None)
         if call is not None:
             self.unanswered_bytes -= call.size
@@ -141,4 +141,4 @@ def _from_numpy(value: Any) -> Any:
 
 _DELETED_ALREADY = ("delete", "unknown_stream")
 _encode = wire.encoder(_from_numpy)
-_answer = msgspec.msgpack.Decoder(Answer).decode
+read_answer = msgspec.msgpack.Decoder(Answer).decode

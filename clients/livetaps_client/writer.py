@@ -94,6 +94,7 @@ class Writer:
                     yield from collect()
                 yield from self._make_room()
                 calls.append(self._push(*piece, True, self._token, bool(calls)))
+                session.enqueue(calls[-1])
                 session.transmit()
             while calls:
                 yield from collect()
@@ -113,10 +114,8 @@ class Writer:
     def results(self, call: Call, shape: Shape, as_floats: bool) -> tuple[Any, Any]:
         """Of a call from `push_at_once`, when it has its answer."""
         answer: Any = call.answer
-        y, e = (
-            _frombuffer(answer.y or b"", self.shapes.dtype),
-            _frombuffer(answer.e or b"", self.shapes.dtype),
-        )
+        dtype = self.shapes.dtype
+        y, e = _frombuffer(answer.y or b"", dtype), _frombuffer(answer.e or b"", dtype)
         if not answer.ok:
             raise self._refusal(call, y, e)
         self._keep(call)
@@ -199,11 +198,11 @@ class Writer:
             call = self._push(self._x, self._d, self._batched, False, self._token, follows)
             call.watcher = self._sent
             self._x, self._d, self._batched = bytearray(), bytearray(), 0
-            if self._refused or self._turned_away:  # it must not overtake those before it
-                self._session.withdraw(call)
-                self._turned_away += [call] if self._turned_away else []
-            else:
+            if self._turned_away:  # it must not overtake them
+                self._turned_away.append(call)
+            elif not self._refused:
                 self._sends[call.id] = call
+                self._session.enqueue(call)
 
     def _sent(self, call: Call) -> None:
         del self._sends[call.id]
@@ -288,8 +287,7 @@ class Writer:
         session.last_id = id = session.last_id + 1
         frame = _encode(_Push(id, self.name, self.epoch, at, x or None, d or None, results, writer, follows))
         self.next = end = at + count
-        session.enqueue(call := Call(id, frame, count * self._sample_bytes + _OVERHEAD, None, at, end))
-        return call
+        return Call(id, frame, count * self._sample_bytes + _OVERHEAD, None, at, end)
 
     def _refusal(self, call: Call, y: Array | None = None, e: Array | None = None) -> Refused:
         """The error to raise. The next samples will follow on from those that the service has."""
