@@ -74,15 +74,13 @@ def _make_products(plan: Any, work: Array, block: Block, samples: int) -> None:
         store(work, to, products)
         power = lane(products, _LAGS)
         loudest = loudest if loudest > power else power
-        worn = not power >= share * loudest
-        if worn or i < GROUP:
-            # Each lag starts when it first lies within the block, or the slack would sway the rounding.
-            longest = min(i, _LAGS)
-            for lag in range(0 if worn else longest, longest + 1):
+        if not power >= share * loudest:
+            lags = min(i, _LAGS)  # longer ones reach into the slack, which must not sway the rounding
+            for lag in range(lags + 1):
                 work[uintp(to + _LAGS - lag)] = _dot(line, at - lag, at, taps) + plan.bias
             products = load(work, to, mask)
-            if worn:
-                loudest = _dot(line, at - longest, at - longest, taps + longest) + plan.bias
+            if lags == _LAGS:
+                loudest = _dot(line, at - lags, at - lags, taps + lags) + plan.bias
 
 
 @inlined
