@@ -29,7 +29,10 @@ class Place(Endpoint):
     def check(self, name: str, value: Any) -> Any:
         if not isinstance(value, str | Path) or not str(value) or "\0" in str(value):
             raise self.refusal(name, value)
-        return Path(value).expanduser()
+        try:
+            return Path(value).expanduser()
+        except RuntimeError:
+            raise Refused(f"{name} is {shown(value)}, but there is no such user's home") from None
 
 
 OPTIONS: dict[str, Key] = {

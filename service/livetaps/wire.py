@@ -123,19 +123,9 @@ AnyRequest = (
 OPS: dict[str, type[Request]] = {kind.__name__.lower(): kind for kind in AnyRequest.__args__}
 
 
-class _Outline(Struct):
-    """What can be learned from any map without unpacking its values."""
-
-    op: Raw = NO_ID
-    id: Raw = NO_ID
-    stream: Raw = NO_ID
-    x: Raw = NO_ID
-    d: Raw = NO_ID
-    weights: Raw = NO_ID
-    offset: Raw = NO_ID
-    mu: Raw = NO_ID
-    spec: Raw = NO_ID
-    settings: Raw = NO_ID
+# What can be learned from any map without unpacking its values.
+_KEYS = dict.fromkeys(["op", *(key for kind in OPS.values() for key in kind.__struct_fields__)])
+_Outline: Any = msgspec.defstruct("_Outline", [(key, Raw, NO_ID) for key in _KEYS])
 
 
 class Unreadable(Request):
@@ -201,7 +191,7 @@ def _explain(frame: bytes, error: Exception) -> Unreadable:
     elif stray := re.fullmatch(r"Object contains unknown field `(.*)`", str(error), re.DOTALL):
         refusal = unknown(f"key for {op}:", stray[1], OPS[op].__struct_fields__)
     else:
-        cause = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error)[:300]).replace("`bytes", "`bin")
+        cause = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", re.sub(r"\bbytes\b", "bin", str(error)[:300]))
         refusal = Refused(f"bad {op}: {cause.replace('Object missing required field', 'it needs')}")
     return Unreadable(id=outline.id if len(outline.id) <= MOST_ID else NO_ID, error=refusal, stream=stream)
 

@@ -1,13 +1,10 @@
 """`livetaps serve`."""
 
 import gc
-import json
-import logging
 import resource
 import signal
 import sys
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +12,8 @@ import click
 
 from livetaps.config import OPTIONS, Endpoint, Place, read_config, resolve_options
 from livetaps.spec.kinds import Choice, Flag
+from livetaps_client.cli.logs import start_log
 from livetaps_client.cli.options import FILE, Command, checked_option, flag_of, given
-from livetaps_client.terminal.text import printable
-
-
-class _Plain(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return f"{self.formatTime(record)} {record.levelname} {printable(record.message)}"
-
-
-class _Json(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        line = {
-            "time": time,
-            "level": record.levelname.lower(),
-            "logger": record.name,
-            "message": record.getMessage(),
-        }
-        return json.dumps(
-            line | ({"traceback": self.formatException(record.exc_info)} if record.exc_info else {})
-        )
 
 
 def _service_options(command: Command) -> Command:
@@ -61,7 +39,7 @@ def serve(config: Path | None, **flags: Any) -> None:
     """Run the service until SIGINT or SIGTERM."""
     in_file, streams = read_config(config) if config else ({}, [])
     options = resolve_options(in_file | given(**flags))
-    log = _log(options["log"])
+    log = start_log(options["log"])
     with suppress(ValueError, OSError):  # an active stream keeps a file open while there are enough
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -80,12 +58,3 @@ def serve(config: Path | None, **flags: Any) -> None:
     log.info("The state is in %s. Streams there: %d.", server.store.root, len(server.store.journals))
     server.run()
     log.info("Stopped.")
-
-
-def _log(form: str) -> logging.Logger:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if form == "json" else _Plain())
-    logging.basicConfig(handlers=[handler])
-    log = logging.getLogger("livetaps")
-    log.setLevel(logging.INFO)
-    return log

@@ -1,8 +1,10 @@
 """Who may do what: CURVE keys, in folders that are read again while the service runs."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import zmq
@@ -17,6 +19,8 @@ log = logging.getLogger("livetaps.server")
 _LOOK_AGAIN = 0.25  # seconds
 _READING = (wire.Info, wire.List, wire.Get, wire.History, wire.Forecast, wire.Save, wire.Unreadable)
 
+_Version = tuple[str, int, int, int]  # a file's path, inode, size and time of change
+
 
 class Access:
     def __init__(self, secret_key: Path, allow: Path | None, allow_read: Path | None) -> None:
@@ -30,7 +34,8 @@ class Access:
         self._pair = certificates.read_pair(secret_key)
         self._folders = {False: allow_read, True: allow}
         self._may_write: dict[str, bool] = {}  # for every key that is let in
-        self._unreadable: set[Path] = set()
+        self._keys: dict[_Version, str | None] = {}  # None for a file that is no key
+        self._unlisted: set[Path] = set()
         self._looking, self._stopping = threading.Lock(), threading.Event()
         self.on_removal: Callable[[], None] = lambda: None  # called from another thread
         self._look()
@@ -57,7 +62,7 @@ class Access:
         may_write = self._may_write.get(key.decode())
         allowed = may_write is not None and (may_write or domain != "feed")
         if not allowed:
-            log.debug("Turned away the key %s from the %s socket.", key.decode(), domain)
+            log.warning("Turned away the key %s from the %s socket.", key.decode(), domain)
         return allowed
 
     def screen(self, frame: zmq.Frame, request: wire.Request) -> wire.Request:
@@ -65,7 +70,11 @@ class Access:
         may_write = self._may_write.get(str(frame.get("User-Id")))
         if may_write or (may_write is not None and isinstance(request, _READING)):
             return request
-        error = Forbidden("this key is no longer allowed" if may_write is None else "this key may only read")
+        if (
+            may_write is None
+        ):  # with no stream, so that it can neither wait in a lane nor appear in its events
+            return wire.Unreadable(id=request.id, error=Forbidden("this key is no longer allowed"))
+        error = Forbidden("this key may only read")
         return wire.Unreadable(id=request.id, stream=getattr(request, "stream", None), error=error)
 
     def stop(self) -> None:
@@ -79,21 +88,41 @@ class Access:
 
     def _look(self) -> None:
         with self._looking:
-            found, unreadable = {}, set()
+            keys, found = {}, {}
             for may_write, folder in self._folders.items():
-                try:
-                    paths = list(folder.glob("*.key")) if folder else []
-                except OSError:
-                    paths = []
-                for path in paths:
-                    try:
-                        found[certificates.read_public(path).decode()] = may_write
-                    except Refused as error:
-                        unreadable.add(path)
-                        if path not in self._unreadable:
-                            log.warning("A key was passed over: %s", error)
-            removed = self._may_write.keys() - found.keys()
-            self._may_write, self._unreadable = found, unreadable
-        if removed:
-            log.info("%d of the keys are no longer allowed.", len(removed))
-            self.on_removal()
+                for version in self._key_files(folder) if folder else ():
+                    keys[version] = key = (
+                        self._keys[version] if version in self._keys else _key_in(version[0])
+                    )
+                    if key:
+                        found[key] = may_write
+            before, self._may_write, self._keys = self._may_write, found, keys
+            if found != before:
+                writers = sum(found.values())
+                log.info("Keys that may do everything: %d. Only read: %d.", writers, len(found) - writers)
+            if before.keys() - found.keys():
+                self.on_removal()
+
+    def _key_files(self, folder: Path) -> list[_Version]:
+        try:
+            entries = [entry for entry in os.scandir(folder) if entry.name.endswith(".key")]
+        except OSError as error:
+            if folder not in self._unlisted:
+                log.error("No key in %s is let in, since it cannot be read: %s", folder, error.strerror)
+            self._unlisted.add(folder)
+            return []
+        self._unlisted.discard(folder)
+        versions = []
+        for entry in entries:
+            with suppress(OSError):  # it has just been removed, or links to nothing
+                status = entry.stat()
+                versions.append((entry.path, status.st_ino, status.st_size, status.st_ctime_ns))
+        return versions
+
+
+def _key_in(path: str) -> str | None:
+    try:
+        return certificates.read_public(path).decode()
+    except Refused as error:
+        log.warning("A key was passed over: %s", error)
+        return None

@@ -37,14 +37,16 @@ class Intake:
                 sender, frame = self._unwrap(sender, frame)
             length = len(frame)
             request = wire.read_request(frame, length)
-            service.handle(
-                sender, self._access.screen(frame, request) if self._access and length else request, length
-            )
+            if self._access and length:
+                request = self._access.screen(frame, request)
+            room = service.handle(sender, request, length)
             if eager:
                 service.end_turn()
                 return bool(_poll(self._watch, 0))
             messages += 1
             size += length
+            if not room:
+                break
         service.end_turn()
         return messages > 0
 

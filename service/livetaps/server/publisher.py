@@ -35,7 +35,6 @@ class Publisher:
         self._wanted: dict[str, frozenset[str]] = {}
         self._changed: dict[str, None] = {}  # streams whose weights and stats are owed, oldest first
         self._not_before: dict[str, float] = {}
-        self._quiet_until = 0.0
         self._large = Tracked()
         self.due: float | None = None  # when `publish_due` next has work
         self.used = False  # a send can swallow the socket's signal, so the loop must look at it again
@@ -80,9 +79,7 @@ class Publisher:
         except Refused:
             name = ""
         self.event(name, "refused", at, message)
-        if time.monotonic() > self._quiet_until:
-            self._quiet_until = time.monotonic() + 10
-            log.warning("The feed refused a message (events has each one): %s", message)
+        log.warning("The feed refused a message (events has each one): %s", message)
 
     def changed(self, name: str) -> None:
         if name not in self._changed and not self._wants(name).isdisjoint(("weights", "stats")):

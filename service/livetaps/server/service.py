@@ -11,13 +11,15 @@ from livetaps import wire
 from livetaps.errors import Failed, Refused
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import Sender
-from livetaps.server.stream import Outcome, Stream
+from livetaps.server.stream import LIGHT_WORK, Outcome, Stream
 from livetaps.server.tasks import Tasks, finished
 from livetaps.store import Store
 
 log = logging.getLogger("livetaps.server")
 
 _OVERHEAD = 400  # bytes that a waiting request takes beyond its frame
+_SMALL = 1 << 18  # a larger push goes through its lane, so that its bytes are counted until it has run
+_LISTING = "/"  # the lane for `list`, which is no stream's name
 
 Reply = dict[str, Any]
 Waiting = tuple[Sender | None, wire.Request, int]  # no sender means the feed
@@ -45,37 +47,39 @@ class Service:
         self._store, self.sync_always = store, sync_always
         self.operate: Callable[[wire.Request, Sender | None], Any]
         self._gathering: dict[Stream, None] = {}
-        self._lanes: dict[
-            str, deque[Waiting]
-        ] = {}  # for each stream with a request under way, those behind it
-        self.waiting_bytes = 0
+        self._work = 0  # multiply-adds in what is gathered
+        self.lanes: dict[str, deque[Waiting]] = {}  # for each busy stream, the requests that wait for it
+        self.waiting_bytes = [0, 0]  # in the lanes: from the requests socket, and from the feed
 
-    def handle(self, sender: Sender | None, request: Any, size: int) -> None:
-        if type(request) is wire.Push and request.stream not in self._lanes:
+    def handle(self, sender: Sender | None, request: Any, size: int) -> bool:
+        """False once the turn holds enough work, and the other sockets should be looked at."""
+        if type(request) is wire.Push and request.stream not in self.lanes and size < _SMALL:
             stream = self.streams.get(request.stream)
-            if stream is not None and self._gather(stream, sender, request):
+            if stream is not None and (work := stream.try_gather(sender, request)):
                 self._gathering[stream] = None
-                return
+                self._work += work
+                return self._work < LIGHT_WORK
         self.end_turn()
-        name = getattr(request, "stream", None)
+        name = _LISTING if type(request) is wire.List else getattr(request, "stream", None)
         if name is None:
             self._tasks.start(self._answer(sender, request))
-            return
-        idle = name not in self._lanes
-        self._lanes.setdefault(name, deque()).append((sender, request, size + _OVERHEAD))
-        self.waiting_bytes += size + _OVERHEAD
-        if idle:
+            return False
+        busy = name in self.lanes
+        self.lanes.setdefault(name, deque()).append((sender, request, size + _OVERHEAD))
+        self.waiting_bytes[sender is None] += size + _OVERHEAD
+        if not busy:
             self._tasks.start(self._work_through(name))
+        return busy
 
     def end_turn(self) -> None:
         """Run what was gathered."""
-        gathering, self._gathering = self._gathering, {}
+        gathering, self._gathering, self._work = self._gathering, {}, 0
         for stream in gathering:
             if stream.next - stream.count > stream.light or stream.journal.due or self.sync_always:
-                self._lanes[stream.name] = deque()
+                self.lanes[stream.name] = deque()
                 self._tasks.start(self._work_through(stream.name))
             else:
-                self._conclude(stream, self._attempt(stream))
+                self._conclude(stream, stream.run())
 
     def in_lane(self, name: str, work: Callable[[], Awaitable[Result]]) -> Future[Result]:
         done: Future[Result] = Future()
@@ -83,14 +87,14 @@ class Service:
         return done
 
     def busy(self, name: str) -> bool:
-        return name in self._lanes
+        return name in self.lanes
 
     async def run(self, stream: Stream) -> None:
         """Run what one stream has gathered, from the task that has its lane."""
         if stream.next - stream.count > stream.light or stream.journal.due:
-            outcome = await self.apart(stream, self._attempt, stream)
+            outcome = await self.apart(stream, stream.run)
         else:
-            outcome = self._attempt(stream)
+            outcome = stream.run()
         unsynced = None
         if self.sync_always and not isinstance(outcome, Exception):
             try:
@@ -123,32 +127,26 @@ class Service:
         finally:
             stream.ready = True
 
-    @staticmethod
-    def _gather(stream: Stream, sender: Sender | None, push: wire.Push) -> bool:
-        try:
-            return stream.gather(sender, push)
-        except Refused:  # it will be refused again in its turn
-            return False
-
     async def _work_through(self, name: str) -> None:
-        lane = self._lanes[name]
+        lane = self.lanes[name]
         while True:
-            stream = self.streams.get(name)
+            stream, taken = self.streams.get(name), []
             while (
                 stream
                 and lane
                 and type(push := lane[0][1]) is wire.Push
-                and self._gather(stream, lane[0][0], push)
+                and stream.try_gather(lane[0][0], push)
             ):
-                self.waiting_bytes -= lane.popleft()[2]
+                taken.append(lane.popleft())
             if stream and stream.gathered:
                 await self.run(stream)
             elif lane:
-                sender, request, size = lane.popleft()
-                await self._answer(sender, request)
-                self.waiting_bytes -= size
+                taken.append(lane.popleft())
+                await self._answer(*taken[0][:2])
+            for sender, _, size in taken:
+                self.waiting_bytes[sender is None] -= size
             if not lane:
-                del self._lanes[name]
+                del self.lanes[name]
                 return
             await self._tasks.pause()
 
@@ -185,18 +183,11 @@ class Service:
             stream = self.streams.get(name or "")
             self._publisher.refused(name, stream.count if stream else 0, str(error))
 
-    @staticmethod
-    def _attempt(stream: Stream) -> Outcome | Exception:
-        try:
-            return stream.run()
-        except Exception as error:
-            return error
-
     def _conclude(
         self, stream: Stream, outcome: Outcome | Exception, unsynced: Exception | None = None
     ) -> None:
         gathered, stream.gathered, start = stream.gathered, [], stream.count
-        stream.changed()
+        stream.known_stats = None
         if isinstance(outcome, Exception):
             stream.next = start
             for sender, push, _, _ in gathered:
@@ -204,13 +195,8 @@ class Service:
             return
         y, e, diverged = outcome
         stream.count = stream.next = stream.next if diverged is None else stream.filter.count
-        forms, synced, at, y_bytes, e_bytes = (
-            stream.forms,
-            stream.journal.synced,
-            start,
-            y.tobytes(),
-            e.tobytes(),
-        )
+        forms, synced, at = stream.forms, stream.journal.synced, start
+        y_bytes, e_bytes = y.tobytes(), e.tobytes()
         for sender, push, count, form in gathered:
             if diverged is not None:
                 diverged.details |= {"at": at, "y": y_bytes, "e": e_bytes}
@@ -218,10 +204,10 @@ class Service:
             elif unsynced is not None:
                 self._refuse(sender, push, unsynced)
             elif sender is not None:
-                reply: Reply = {"ok": True, "at": at, "count": at + count, "synced": min(synced, at + count)}
+                end = at + count
+                reply: Reply = {"ok": True, "at": at, "count": end, "synced": synced if synced < end else end}
                 if push.results:
-                    low = (at - start) * forms.d_bytes
-                    high = low + count * forms.d_bytes
+                    low, high = (at - start) * forms.d_bytes, (end - start) * forms.d_bytes
                     forms.add_results(reply, push, form, y_bytes[low:high], e_bytes[low:high])
                 if push.id:
                     reply["id"] = push.id

@@ -1,6 +1,8 @@
 """The three sockets: their addresses and their options."""
 
+import errno
 import ipaddress
+import os
 import re
 import socket as os_socket
 import time
@@ -14,7 +16,8 @@ from livetaps import wire
 from livetaps.errors import Refused, shown
 
 Socket = zmq.Socket[bytes]
-_TCP = re.compile(r"tcp://(.+):([0-9]+|\*)")
+_TCP = re.compile(r"tcp://(.+):([0-9]{1,5}|\*)")
+_QUEUED = 32  # messages that ZeroMQ reads ahead from one sender. It cannot count their bytes
 
 
 class Sockets(NamedTuple):
@@ -29,17 +32,20 @@ def endpoints(bind: str, publish: str | None, feed: str | None) -> list[str]:
 
     def beside(step: int, role: str) -> str:
         if not tcp:
-            return bind if bind == "ipc://*" else f"{bind}.{role}"
+            return f"{bind}.{role}"
         return f"tcp://{tcp[1]}:{'*' if tcp[2] in ('*', '0') else int(tcp[2]) + step}"
 
-    chosen = [bind, publish or beside(1, "publish"), feed or beside(2, "feed")]
-    for endpoint in chosen:
-        found = _TCP.fullmatch(endpoint)
-        if not endpoint.startswith("ipc://") and not (found and (found[2] == "*" or int(found[2]) < 65536)):
-            raise Refused(
-                f"cannot listen on {shown(endpoint)}; write it like {wire.DEFAULT_ENDPOINT} or ipc://PATH"
-            )
-    return [endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:") for endpoint in chosen]
+    return [_exact(each) for each in (bind, publish or beside(1, "publish"), feed or beside(2, "feed"))]
+
+
+def _exact(endpoint: str) -> str:
+    """As `info` can hand it to a client that runs in another folder."""
+    if endpoint.isprintable():
+        if (tcp := _TCP.fullmatch(endpoint)) and (tcp[2] == "*" or int(tcp[2]) < 65536):
+            return endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:")
+        if ipc := re.fullmatch(r"ipc://([^*].*)", endpoint):
+            return endpoint if ipc[1].startswith("@") else f"ipc://{Path(ipc[1]).absolute()}"
+    raise Refused(f"cannot listen on {shown(endpoint)}; write it like {wire.DEFAULT_ENDPOINT} or ipc://PATH")
 
 
 def is_local(endpoint: str) -> bool:
@@ -62,7 +68,7 @@ def bound(
         for role, socket, endpoint in zip(Sockets._fields, sockets, addresses, strict=True):
             # A frame over MAXMSGSIZE ends the connection without a word, so an honest mistake must fit.
             socket.maxmsgsize = 4096 if role == "publish" else 4 * wire.MOST_MESSAGE
-            socket.rcvhwm = 1000 if role == "publish" else 128
+            socket.rcvhwm = 1000 if role == "publish" else _QUEUED
             socket.backlog = 1024
             socket.linger = 1000
             socket.ipv6 = "[" in endpoint
@@ -104,10 +110,11 @@ def _check_path(path: Path) -> None:
     """ZeroMQ would delete whatever is there."""
     if len(bytes(path)) > zmq.IPC_PATH_MAX_LEN:
         raise Refused(f"cannot listen on {path}: an ipc path has at most {zmq.IPC_PATH_MAX_LEN} bytes")
-    if not path.exists():
+    if not os.path.lexists(path):
         return
     if not path.is_socket():
         raise Refused(f"cannot listen on {path}: a file is there")
     with os_socket.socket(os_socket.AF_UNIX) as probe:
-        if probe.connect_ex(str(path)) == 0:
+        probe.setblocking(False)
+        if probe.connect_ex(str(path)) != errno.ECONNREFUSED:  # the only sign that nobody listens
             raise Refused(f"cannot listen on {path}: another service is there")

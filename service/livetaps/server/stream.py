@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from livetaps import wire
-from livetaps.errors import Conflict, Diverged
+from livetaps.errors import Conflict, Diverged, Refused
 from livetaps.filter import Filter
 from livetaps.filter.memory import memory_of
 from livetaps.samples import Array, Shape, Shapes
@@ -22,7 +22,7 @@ from livetaps.store import Store
 from livetaps.store.journal import Journal
 from livetaps.store.records import CHANGE, INPUTS, SAMPLES
 
-_LIGHT_WORK = 4_000_000  # multiply-adds: about a millisecond, which the loop may spend without a thread
+LIGHT_WORK = 4_000_000  # multiply-adds: about a millisecond, which the loop may spend without a thread
 _LIGHT_MEMORY = 4 << 20  # bytes of a filter whose weights it may copy likewise
 _SHOWN = ("algorithm", "taps")
 _frombuffer = np.frombuffer
@@ -40,7 +40,7 @@ class Stream:
     filter: Filter
     count: int
     _work: int
-    _stats: dict[str, Any] | None
+    known_stats: dict[str, Any] | None
 
     def __init__(
         self, name: str, taps: Filter, opened_with: Spec, settings: Settings, epoch: str | None = None
@@ -85,61 +85,72 @@ class Stream:
         apply_change(self.filter, change)
         self.settings = change.get("settings", self.settings)
         self.attach(self.journal)
-        self._stats = self.filter.stats
+        self.known_stats = self.filter.stats
 
     @property
     def synced(self) -> int:
         return min(self.journal.synced, self.count)  # a push that diverged is journalled whole
 
-    def gather(self, sender: Sender | None, push: wire.Push) -> bool:
-        """Take the push for the next `run`, if it simply follows on and can share that run."""
+    def gather(self, sender: Sender | None, push: wire.Push) -> None:
+        """Take a push that is known to be next, or refuse it."""
+        self.try_gather(sender, push, refusing=True)
+
+    def try_gather(self, sender: Sender | None, push: wire.Push, refusing: bool = False) -> int:
+        """Take the push for the next `run`, if it simply follows on and can share that run.
+
+        Gives the work that it adds, or 0 if it was not taken.
+        """
         if (
             (push.at is not None and push.at != self.next)
             or (push.epoch is not None and push.epoch != self.epoch)
             or (push.spec is not None and push.spec != self.spec_in_pushes)
         ):
-            return False
-        if push.follows and self.writer not in (None, push.writer):
-            raise Conflict(
-                "another program has pushed to the stream since this one's last push", count=self.next
-            )
-        x, d, count, form = self.forms.read(push)
+            return 0
+        try:
+            if push.follows and self.writer not in (None, push.writer):
+                raise Conflict(
+                    "another program has pushed to the stream since this one's last push", count=self.next
+                )
+            x, d, count, form = self.forms.read(push)
+        except Refused:
+            if refusing:
+                raise
+            return 0  # it will be refused in its turn
         if self.gathered and (
             self._alone or self.next + count - self.count > self.light or (not d) != (not self._d[0])
         ):
-            return False
+            return 0
         self.gathered.append((sender, push, count, form))
         self._x.append(x)
         self._d.append(d)
         self.next += count
         self.writer = push.writer
-        return True
+        return count * self._work + 1
 
-    def run(self) -> Outcome:
+    def run(self) -> Outcome | Exception:
         """Put the gathered samples through the filter. This may be in any thread."""
         x, d, dtype = b"".join(self._x), b"".join(self._d), self.forms.shapes.dtype
         self._x, self._d = [], []
         stopped, samples = self._alone and self.stats()["stopped"], self.next - self.count
-        if samples and not stopped:
-            if self.journal.due:
-                self.snapshot()
-            self.journal.append(SAMPLES if d else INPUTS, self.count, samples, x, d, samples * self._work)
         try:
+            if samples and not stopped:
+                if self.journal.due:
+                    self.snapshot()
+                self.journal.append(SAMPLES if d else INPUTS, self.count, samples, x, d, samples * self._work)
             y, e = self.filter.process_flat(_frombuffer(x, dtype), _frombuffer(d, dtype))
         except Diverged as error:
             if not stopped:
                 self.events.append(("diverged", self.filter.count, str(error)))
             return error.y, error.e, error
+        except Exception as error:  # for each of the pushes
+            return error
         return y, e, None
-
-    def changed(self) -> None:
-        self._stats = None
 
     def stats(self) -> dict[str, Any]:
         """While a thread uses the filter, as they were before."""
-        if self._stats is None:
-            self._stats = self.filter.stats
-        return self._stats
+        if self.known_stats is None:
+            self.known_stats = self.filter.stats
+        return self.known_stats
 
     def summary(self) -> dict[str, Any]:
         return _summary(self.name, self._spec, self.stats())
@@ -151,7 +162,7 @@ class Stream:
         )
 
     def _adopt(self, taps: Filter, opened_with: Spec) -> None:
-        self._stats = None if self.ready else taps.stats
+        self.known_stats = None if self.ready else taps.stats
         self.filter, self.opened_with = taps, opened_with
         taps.on_event = lambda *event: self.events.append(event)
         spec = taps.spec
@@ -161,7 +172,7 @@ class Stream:
         self.spec_in_pushes: dict[str, Any] | None = None  # as last seen and found to fit
         self.memory, self._work = memory_of(spec), taps.work
         self.bulky = self.memory > _LIGHT_MEMORY
-        self.light = _LIGHT_WORK // self._work  # the most samples that are run without a thread
+        self.light = LIGHT_WORK // self._work  # the most samples that are run without a thread
         self._alone = spec["on_divergence"] == "stop"  # each push must learn whether it was the one
 
     def _snapshot_of(self, taps: Filter, opened_with: Spec, settings: Settings) -> tuple[bytes, bytes]:
