@@ -20,16 +20,16 @@ from livetaps_client import Client
 TRIPS, BLOCKS, MESSAGES, SENDS = 200, 64, 5000, 20_000
 
 
-def started(stack: ExitStack, *arguments: object) -> str:
+def started(stack: ExitStack, *arguments: object) -> tuple[subprocess.Popen, str]:
     command = [sys.executable, *map(str, arguments)]
     child = stack.enter_context(
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     )
     stack.callback(child.terminate)
-    return next(found[0] for line in child.stdout if (found := re.search(r"tcp://[\d.]+:\d+", line)))
+    return child, next(found[0] for line in child.stdout if (found := re.search(r"tcp://[\d.]+:\d+", line)))
 
 
-def service(stack: ExitStack) -> str:
+def service_process(stack: ExitStack) -> tuple[subprocess.Popen, str]:
     state = stack.enter_context(TemporaryDirectory())
     return started(stack, "-m", "livetaps_client", "serve", "--bind", "tcp://127.0.0.1:*", "--state", state)
 
@@ -41,7 +41,7 @@ def dealer(stack: ExitStack, endpoint: str) -> zmq.Socket:
 
 
 def peer(stack: ExitStack, *arguments: object) -> zmq.Socket:
-    return dealer(stack, started(stack, Path(__file__).with_name("peers.py"), *arguments))
+    return dealer(stack, started(stack, Path(__file__).with_name("peers.py"), *arguments)[1])
 
 
 def pin_to_one_core(stack: ExitStack) -> None:
@@ -68,13 +68,13 @@ def signals(count: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((2, count))
 
 
-def push(count: int) -> bytes:
+def push(count: int, stream: str = "bench") -> bytes:
     x, d = signals(count)
-    return msgpack.packb({"op": "push", "stream": "bench", "x": x.tobytes(), "d": d.tobytes()})
+    return msgpack.packb({"op": "push", "stream": stream, "x": x.tobytes(), "d": d.tobytes()})
 
 
 def opened(stack: ExitStack, taps: int):
-    client = stack.enter_context(Client(service(stack)))
+    client = stack.enter_context(Client(service_process(stack)[1]))
     return client.endpoint, client.open("bench", "nlms", taps=taps, mu=0.5)
 
 
@@ -134,7 +134,7 @@ def rows() -> Iterator[Row]:
         yield Row(
             f"service, round trip of 64, {client}", "echo", 1 / 1.5, TRIPS, stacked(round_trip, plain), "trip"
         )
-        for taps, goal in ((32, None), (512, 1.75)):
+        for taps, goal in ((32, 1), (512, 1.75)):
             name = f"service, blocks of 4,096, {taps} taps, {client}"
             yield Row(name, "minimal loop", goal, 4096 * BLOCKS, stacked(blocks, taps, plain))
     yield Row("service, one-sample messages, plain client", "echo", 0.5, MESSAGES, stacked(messages))

@@ -8,7 +8,7 @@ from livetaps import wire
 from livetaps.errors import Refused, shown
 from livetaps.spec import resolve
 from livetaps.spec.kinds import Choice, Flag, Key, Kind, Size, checked
-from livetaps.spec.settings import resolve_settings
+from livetaps.spec.settings import SETTINGS, resolve_settings
 
 
 class Endpoint(Kind):
@@ -74,6 +74,11 @@ def _opening(name: str, table: Any) -> wire.Open:
     try:
         if not isinstance(table, dict) or not isinstance(settings := table.pop("settings", {}), dict):
             raise Refused("it must be a table of the spec's keys, with any settings in a table of their own")
+        for key in table:
+            if key in SETTINGS:
+                raise Refused(f"{key} is a setting, not part of the spec: write it as settings.{key}")
+            if key in OPTIONS:
+                raise Refused(f"{key} is an option of the service: put it above the first [streams.NAME]")
         resolve_settings(settings)
         return wire.Open(stream=wire.check_name(name), spec=resolve(table), settings=settings, replace=True)
     except Refused as error:
