@@ -43,7 +43,7 @@ class Shapes:
         self.outputs: int = spec["outputs"]
         self.x_row: Shape = (self.inputs,) if self.inputs > 1 else ()
         self.d_row: Shape = (self.outputs,) if self.outputs > 1 else ()
-        self.predicts = bool(spec["predict"])
+        self.predicts = bool(spec["predict"]) or spec["taps"] is None  # there is no x
         self.plain = not (self.x_row or self.d_row or self.predicts)
         self.nothing: Array = np.empty(0, self.dtype)
 

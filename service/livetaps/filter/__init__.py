@@ -52,7 +52,7 @@ class Filter:
     def _begin(self, spec: Mapping[str, Any]) -> None:
         self._spec = resolve(spec)
         self._design = design = design_for(self._spec)
-        self._state = design.new_state(schedules.encode(self._spec["mu"]))
+        self._state = design.new_state(schedules.encode(self._spec.get("mu", 1.0)))
         # Kernels run without the GIL. The busiest paths take the lock by hand, at a third of `with`'s cost.
         self._lock = threading.RLock()
         self._run = self._run_or_stop if self._spec["on_divergence"] == "stop" else design.process
@@ -142,8 +142,8 @@ class Filter:
 
     def checked(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The changes in the form that `apply` takes, or a refusal."""
-        parts = [name for name in ("weights", "offset") if name in self._design.places]
-        allowed = ["mu", "frozen", *parts]
+        parts = self._design.rule.shown
+        allowed = [*(["mu"] if "mu" in self._spec else []), "frozen", *parts]
         checked: dict[str, Any] = {}
         for name, value in changes.items():
             if name not in allowed:
@@ -170,7 +170,7 @@ class Filter:
                 now["frozen"] = changes["frozen"]
             for name in changes.keys() & {"weights", "offset"}:
                 for target in (state.learned, state.candidate, state.good):
-                    target[design.places[name]] = changes[name].ravel()
+                    design.rule.write(target, name, changes[name].ravel())
                 now["given"] = True
             now["stopped"] &= not changes
 
@@ -193,7 +193,7 @@ class Filter:
     @property
     def work(self) -> int:
         """Roughly, the multiply-adds that a sample takes."""
-        return self._design.rule.size + 64
+        return self._design.rule.cost + 64
 
     @property
     def weights(self) -> Array:
@@ -202,7 +202,7 @@ class Filter:
     @property
     def offset(self) -> Any:
         """The constant that a linear filter with `bias` has learned, for each output. Otherwise None."""
-        return self._part("offset")[()] if "offset" in self._design.places else None
+        return self._part("offset")[()] if "offset" in self._design.rule.shown else None
 
     @property
     def count(self) -> int:
@@ -220,7 +220,7 @@ class Filter:
         with self._lock:
             scratch = design.per_thread.scratch
             design.process(self._state, scratch, nothing, nothing, nothing, nothing)
-            return read_stats(self._state) | {"mu": float(scratch.mu[0])}
+            return read_stats(self._state) | {"mu": float(scratch.mu[0]) if "mu" in self._spec else None}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that is needed to carry on exactly."""
@@ -269,7 +269,7 @@ class Filter:
     def _part(self, name: str) -> Array:
         with self._lock:
             weights = self._design.sound(self._state, self._state.learned)
-            return weights.take(self._design.places[name]).reshape(self._shape_of(name))
+            return self._design.rule.read(weights, name).reshape(self._shape_of(name))
 
     def _checked_part(self, name: str, value: Any) -> Array:
         array, shape = numbers(name, value, self._design.shapes.dtype), self._shape_of(name)
@@ -307,7 +307,7 @@ class Filter:
         if news & pipeline.DIVERGED:
             at = int(self._state.progress["diverged_at"][0])
             message = f"the filter diverged at sample {at:,} and went back to its last good weights"
-            self.on_event("diverged", at, f"{message}; its step is now {self.stats['mu']:.3g}")
+            self.on_event("diverged", at, message + (f"; its step is now {self.stats['mu']:.3g}" if "mu" in self._spec else ""))
         if news & pipeline.MOSTLY_SKIPPED:
             message = "most recent samples were skipped, because x or d was NaN or infinite"
             self.on_event(

@@ -1,7 +1,6 @@
 """All that follows from a spec and can be shared by the filters that have it: kernels, sizes, scratch."""
 
 import threading
-from functools import cached_property
 from itertools import chain, repeat
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,8 +8,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from livetaps.filter.compiling import kernels_for
-from livetaps.kernels import guard, levels
+from livetaps.kernels import levels
 from livetaps.kernels.block import ALIGNMENT, SLACK, aligned_zeros
+from livetaps.kernels.guard import BY_POWER
 from livetaps.kernels.jit import Array
 from livetaps.kernels.state import ON_DIVERGENCE, PLAN, PROGRESS, Scratch, State
 from livetaps.rules import rule_for
@@ -23,8 +23,7 @@ _MOST_AT_ONCE = 1 << 18  # values of x or d in one block
 class PerThread(threading.local):
     def __init__(self, dtype: np.dtype[Any], rows: int, targets: int, work: int) -> None:
         steps = aligned_zeros(rows, np.finfo(dtype).dtype)
-        self.scratch = Scratch(
-            np.zeros(rows, bool), steps, aligned_zeros(targets, dtype), aligned_zeros(work, dtype)
+        self.scratch = Scratch(*np.zeros((2, rows), bool), steps, aligned_zeros(targets, dtype), aligned_zeros(work, dtype)
         )
         # A single x, d, y and e, for calls that would otherwise be mostly allocation.
         values = np.zeros(4, dtype)
@@ -48,8 +47,9 @@ class Design:
         self.plain = dtype if self.shapes.plain else None  # the dtype, if x and d are single columns
         self.wide = np.result_type(dtype, np.float64)
         rows = min(rule.period, max(1, _MOST_AT_ONCE // max(rule.inputs, rule.outputs)))
-        self.history = slice(SLACK, SLACK + rule.width)
-        self.line_size = 2 * SLACK + rule.width + max(rows, rule.taps) * rule.inputs
+        kept = rule.taps + rule.history
+        self.history = slice(SLACK, SLACK + kept * rule.inputs)
+        self.line_size = self.history.stop + max(rows, kept) * rule.inputs + SLACK
         lag = spec["predict"] or spec["delay"]
         self.held_size = abs(lag) * (rule.outputs if lag < 0 else rule.inputs)
 
@@ -57,10 +57,10 @@ class Design:
         self.process = process.call
         self.setup = rule.setup.view(np.uint8)
         self.plan = np.zeros(1, PLAN)
-        stability = guard.ABSOLUTE if rule.normalised else guard.BY_POWER
         plan = {
             "adapt": adapt.address,
             "taps": rule.taps,
+            "history": kept * rule.inputs,
             "inputs": rule.inputs,
             "outputs": rule.outputs,
             "batch": rule.batch,
@@ -69,10 +69,11 @@ class Design:
             "on_divergence": ON_DIVERGENCE[spec["on_divergence"]],
             "largest": 1e140 if np.finfo(dtype).bits == 64 else 1e15,
             "eps": spec.get("eps") or 0.0,
-            "follows": rule.normalised and spec["eps"] is None,
+            "follows": rule.normalised and spec.get("eps") is None,
+            "blind": rule.blind,
             "holds_d": lag < 0,
-            "stability": stability if rule.linear else guard.UNKNOWN,
-            "constant_power": spec.get("leak", 0) + (spec.get("bias", False) and not rule.normalised),
+            "stability": rule.stability,
+            "constant_power": spec.get("leak", 0) + (spec.get("bias", False) and rule.stability == BY_POWER),
         }
         self.plan[0] = tuple(plan[name] for name in PLAN.names or ())
 
@@ -83,12 +84,6 @@ class Design:
 
         self._opening = np.zeros(1, PROGRESS)
         self._opening[["end", "period_end", "ceiling"]] = self.history.stop, levels.FIRST_PERIOD, np.inf
-
-    @cached_property
-    def places(self) -> dict[str, Array]:
-        """For each of the rule's parts, where its values lie in `learned`."""
-        parts = self.rule.parts(np.arange(self.rule.size, dtype=np.int32))
-        return {name: np.concatenate([view.ravel() for view in views]) for name, views in parts.items()}
 
     def new_state(self, schedule: Array) -> State:
         """The state before the first sample, but for the rule's `start`."""

@@ -18,7 +18,7 @@ def _signals(design: Design, state: State) -> tuple[Array, Array]:
     """The samples under the taps and those in the delay, oldest first."""
     end, cursor = state.progress[0]["end"], state.progress[0]["cursor"]
     held = np.concatenate([state.held[cursor:], state.held[:cursor]]) if cursor else state.held
-    return state.line[end - design.rule.width : end], held
+    return state.line[end - design.plan["history"][0] : end], held
 
 
 def _packed(values: Array) -> bytes:
@@ -40,7 +40,7 @@ def export(design: Design, state: State) -> dict[str, Any]:
     contents["sums"] = _packed(state.sums)
     for name in _WEIGHTS:
         weights = design.sound(state, getattr(state, name))
-        contents[name] = {part: _packed(weights.take(places)) for part, places in design.places.items()}
+        contents[name] = {part: _packed(weights.take(places)) for part, places in design.rule.places.items()}
     return contents
 
 
@@ -57,7 +57,7 @@ def restore(design: Design, state: State, contents: dict[str, Any]) -> None:
         target[:] = _unpacked(contents[name], target.dtype, target.size)
     for name in _WEIGHTS:
         weights = getattr(state, name)
-        for part, places in design.places.items():
+        for part, places in design.rule.places.items():
             weights.put(places, _unpacked(contents[name][part], weights.dtype, places.size))
         if design.rule.spec["on_divergence"] != "ignore" and not np.isfinite(weights).all():
             raise ValueError("a weight is not finite")
@@ -94,22 +94,23 @@ def carry_over(old: Design, source: State, new: Design, target: State) -> None:
     if any(before.spec[key] != after.spec[key] for key in ("inputs", "outputs", "delay", "predict")):
         return
     history, target.held[:] = _signals(old, source)
-    shared = min(before.width, after.width)
+    shared = min(history.size, target.line[new.history].size)
     target.line[new.history][-shared:] = history[-shared:]
 
     learned = old.sound(source, source.learned)
-    had = {name: learned[places] for name, places in old.places.items()}
     if before.linear and after.linear:
         weights, taps = np.zeros(after.weights_shape, after.dtype), min(before.taps, after.taps)
-        weights[..., :taps] = had["weights"].reshape(before.weights_shape)[..., :taps]
-        had["weights"] = weights.ravel()
-        names = had.keys() & new.places.keys() & {"weights", "offset"}
+        weights[..., :taps] = before.read(learned, "weights").reshape(before.weights_shape)[..., :taps]
+        after.write(target.learned, "weights", weights.ravel())
+        if "offset" in before.shown and "offset" in after.shown:
+            after.write(target.learned, "offset", before.read(learned, "offset"))
+    elif type(before) is type(after) and all(before.spec.get(k) == after.spec.get(k) for k in after.structure):
+        for name in before.places.keys() & after.places.keys():
+            if before.places[name].size == after.places[name].size:
+                target.learned[after.places[name]] = learned[before.places[name]]
     else:
-        alike = all(before.spec.get(key) == after.spec.get(key) for key in after.structure)
-        names = set(had) if alike and type(before) is type(after) else set()
-    for name in names:
-        target.learned[new.places[name]] = had[name]
+        return
     if not np.isfinite(target.learned).all():
         target.learned[:] = target.good
     target.candidate[:] = target.good[:] = target.learned
-    target.progress["given"] = bool(names)
+    target.progress["given"] = True

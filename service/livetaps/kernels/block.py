@@ -7,7 +7,12 @@ Every rule has one kernel, `adapt(setup, learned, work, block)`:
 - `work` is scratch, which holds anything at all when the call begins.
 
 For each sample in turn it writes y from the weights as they stand, and then updates them. The pipeline
-calls it by address, so that each is compiled once however many there are of the other.
+calls it by address, so that each is compiled once however many there are of the other. That way `setup`
+arrives as bytes, so its length means nothing.
+
+The guard may put an older `learned` back at any sample, and tries one on single samples with a step of 0.
+So a rule that keeps anything of the signals in `learned` notes there the age that it expects next, and
+starts that part afresh, from the line, when `block.age` is another.
 """
 
 import ctypes
@@ -36,6 +41,8 @@ class Block(NamedTuple):
     mu: Array  # a step for each sample, of the real type. Where it is 0 nothing at all is learned
     d: Array  # len(mu) rows of `outputs`, flat
     y: Array  # likewise, to be filled. Unlike the line, these three have no slack
+    measured: Array  # for each sample, whether d is a measurement. If not, it is 0 or junk
+    age: int  # of the first sample: how many came before it since the last reset
 
 
 def period_of(width: int) -> int:
@@ -56,7 +63,9 @@ def array_type(dtype: Any, readonly: bool = False) -> Any:
 def adapt_types(setup: np.dtype[Any], dtype: np.dtype[Any]) -> tuple[Any, ...]:
     """The types of the arguments of `adapt`."""
     samples, steps = array_type(dtype), array_type(np.finfo(dtype).dtype)
-    block = types.NamedTuple([samples, *[types.intp] * 4, types.float64, steps, samples, samples], Block)
+    block = types.NamedTuple(
+        [samples, *[types.intp] * 4, types.float64, steps, samples, samples, array_type(bool), types.intp], Block
+    )
     return array_type(setup), samples, samples, block
 
 

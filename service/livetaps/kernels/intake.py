@@ -54,11 +54,13 @@ def _mend_x(plan: Any, now: Any, line: Array, live: Array, rows: int) -> float:
 
 
 @kernel
-def _mend_d(plan: Any, d: Array, live: Array, rows: int) -> None:
+def _mend_d(plan: Any, d: Array, live: Array, measured: Array, rows: int) -> None:
     outputs, limit = plan.outputs, plan.largest**2
     for j in range(rows * outputs):
         if not power(d[at(j)]) <= limit:
-            d[at(j)], live[at(j if outputs == 1 else j // outputs)] = 0, False
+            row = at(j if outputs == 1 else j // outputs)
+            d[at(j)], measured[row] = 0, False
+            live[row] &= plan.blind
 
 
 @inlined
@@ -70,7 +72,7 @@ def take_samples(
     Gives their number, and x's energy.
     """
     plan, now, line, live = state.plan[0], state.progress[0], state.line, scratch.live
-    history, x_count, d_count = plan.taps * plan.inputs, rows * plan.inputs, rows * plan.outputs
+    history, x_count, d_count = plan.history, rows * plan.inputs, rows * plan.outputs
     if now.end + x_count + SLACK > line.size:
         copy(line, now.end - history, line, ZERO + SLACK, history)
         now.end = SLACK + history
@@ -87,13 +89,13 @@ def take_samples(
         x_energy = _hold_back(now, state.held, line, now.end, x_count)
 
     for row in range(rows):
-        live[at(row)] = True
+        live[at(row)] = scratch.measured[at(row)] = True
     usable, limit = rows, plan.largest**2
     bad_x, bad_d = now.tainted + now.missing_run > 0 or not x_energy <= limit, not d_energy <= limit
     if bad_x:
         x_energy = _mend_x(plan, now, line, live, rows)
     if bad_d:
-        _mend_d(plan, scratch.d, live, rows)
+        _mend_d(plan, scratch.d, live, scratch.measured, rows)
     for row in range(rows if bad_x or bad_d else 0):
         usable -= not live[at(row)]
     now.x_energy += x_energy

@@ -4,6 +4,8 @@ import functools
 import hashlib
 import os
 import pickle
+import re
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -17,6 +19,8 @@ from numba.core.compiler_lock import global_compiler_lock
 
 Array = np.ndarray[Any, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_IMPORT = re.compile(r"^from (livetaps[.\w]*) import (\([^)]*|.*)", re.MULTILINE)
 
 # Without numba's runtime there is no reference counting, which makes calls and compiling much cheaper.
 # Full fastmath would delete the checks for NaN, so the most that any kernel gets is `reassoc`.
@@ -92,7 +96,7 @@ def compiled(function: Callable[..., Any], *argument_types: Any, cached_only: bo
 
 def _compile(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Compiled:
     dispatcher = numba.njit(**_OPTIONS, nogil=True)(function)
-    if folder := cache_folder():
+    if folder := cache_folder(function.__module__):
         usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
         try:
             dispatcher.enable_caching()
@@ -110,13 +114,24 @@ def _compile(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> C
     return Compiled(call, result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
+def _sources(module: str) -> dict[str, bytes]:
+    """Its source, and those of the kernels that it imports, directly or not."""
+    found: dict[str, bytes] = {}
+    waiting = [module]
+    while waiting:
+        name = waiting.pop()
+        path = getattr(sys.modules.get(name), "__file__", None)
+        if path and name not in found:
+            found[name] = Path(path).read_bytes()
+            for package, names in _IMPORT.findall(found[name].decode()):
+                waiting += [package, *(f"{package}.{word}" for word in re.findall(r"\w+", names))]
+    return found
+
+
 @functools.cache
-def cache_folder() -> Path | None:
-    """A folder named for all the kernels' sources: numba alone misses a change in a callee's file."""
-    package = Path(__file__).parents[1]
-    digest = hashlib.sha256(repr((numba.__version__, config.BOUNDSCHECK)).encode())
-    for source in sorted([*package.glob("kernels/**/*.py"), *package.glob("rules/**/*.py")]):
-        digest.update(source.read_bytes())
+def cache_folder(module: str) -> Path | None:
+    """A folder named for all of a kernel's sources: numba alone misses a change in a callee's file."""
+    digest = hashlib.sha256(repr((numba.__version__, config.BOUNDSCHECK, sorted(_sources(module).items()))).encode())
     root = Path(config.CACHE_DIR) if config.CACHE_DIR else platformdirs.user_cache_path("livetaps")
     folder = root / f"kernels-{digest.hexdigest()[:16]}"
     try:

@@ -18,23 +18,19 @@ _AFTER_TROUBLE = 32  # samples given to the rule at once after a setback, so tha
 @inlined
 def _part(block: Block, start: int, stop: int, eps: float) -> Block:
     low, high = start * block.outputs, stop * block.outputs
-    first, mu, d, y = (
-        block.first + start * block.hop,
-        block.mu[start:stop],
-        block.d[low:high],
-        block.y[low:high],
-    )
-    return Block(block.line, first, block.hop, block.width, block.outputs, eps, mu, d, y)
+    first, mu, d = block.first + start * block.hop, block.mu[start:stop], block.d[low:high]
+    y, measured, age = block.y[low:high], block.measured[start:], block.age + start
+    return Block(block.line, first, block.hop, block.width, block.outputs, eps, mu, d, y, measured, age)
 
 
 @inlined
 def _latest(state: State, scratch: Scratch, rows: int, y: Array) -> Block:
     """The samples that came last into the line."""
-    plan = state.plan[0]
+    plan, now = state.plan[0], state.progress[0]
     width = plan.taps * plan.inputs
-    first = state.progress[0].end - (rows - 1) * plan.inputs - width
+    first = now.end - (rows - 1) * plan.inputs - width
     mu, d = scratch.mu[:rows], scratch.d[: rows * plan.outputs]
-    return Block(state.line, first, plan.inputs, width, plan.outputs, plan.eps, mu, d, y)
+    return Block(state.line, first, plan.inputs, width, plan.outputs, plan.eps, mu, d, y, scratch.measured, now.age)
 
 
 @inlined

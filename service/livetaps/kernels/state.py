@@ -16,6 +16,7 @@ PLAN = np.dtype(
     [
         ("adapt", "i8"),  # the address of the rule's kernel
         ("taps", "i8"),
+        ("history", "i8"),  # values that the line keeps from one block to the next
         ("inputs", "i8"),
         ("outputs", "i8"),
         ("batch", "i8"),
@@ -25,6 +26,7 @@ PLAN = np.dtype(
         ("largest", "f8"),  # samples beyond this size count as infinite, so that sums of squares stay finite
         ("eps", "f8"),  # unless it follows the signal
         ("follows", "?"),
+        ("blind", "?"),
         ("holds_d", "?"),  # the delay is negative
         ("stability", "i8"),  # see `guard`
         ("constant_power", "f8"),  # what bias and leak add to ‖u‖² in the limit on the step
@@ -123,6 +125,7 @@ class State(NamedTuple):
 
 class Scratch(NamedTuple):
     live: Array  # whether each sample can be learned from
+    measured: Array
     mu: Array
     d: Array
     work: Array

@@ -3,13 +3,16 @@
 import numpy as np
 
 from livetaps.kernels import lms, lookahead, medium_lms, short_lms
+from livetaps.kernels.guard import ABSOLUTE, BY_POWER
 from livetaps.kernels.jit import Array
-from livetaps.rules import Rule
+from livetaps.rules import Rule, setup_of
 from livetaps.spec import Spec
 
 
 class Lms(Rule):
     """step = μ."""
+
+    stability = BY_POWER
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -22,10 +25,8 @@ class Lms(Rule):
             self.adapt, self.work, fields = lookahead.adapt, plan["end"], plan
         # These go last: numba warns when one record that a function is given begins like another.
         fields |= lms.settings_for(spec["leak"], spec["bias"], self.normalised, self.dtype)
-        record = [(name, np.asarray(value).dtype, np.shape(value)) for name, value in fields.items()]
-        self.setup = np.array([tuple(fields.values())], np.dtype(record, align=True))
+        self.setup = setup_of(**fields)
         self.size = self.outputs * (self._row + 1)
-        self.weights_shape = (*(n for n in (self.outputs, self.inputs) if n > 1), self.taps)
 
     def parts(self, learned: Array) -> dict[str, list[Array]]:
         rows, offsets = np.split(learned[: self.size], [self.outputs * self._row])
@@ -37,4 +38,4 @@ class Lms(Rule):
 class Nlms(Lms):
     """step = μ / (eps + ‖u‖²)."""
 
-    normalised = True
+    normalised, stability = True, ABSOLUTE

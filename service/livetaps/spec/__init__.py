@@ -1,13 +1,22 @@
-"""The spec: one flat map that defines a filter."""
+"""The spec: one flat map that defines a filter. Python, the wire, config files and flags all read it here."""
 
+import pkgutil
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 from livetaps.errors import Refused, TooLarge, shown, unknown
-from livetaps.spec.keys import ALGORITHMS, KEYS, MOST_DELAY, Spec
+from livetaps.spec import families
+from livetaps.spec.keys import KEYS, MOST_DELAY, Algorithm, Spec
 from livetaps.spec.kinds import checked
 
 __all__ = ["ALGORITHMS", "KEYS", "Spec", "resolve"]
+
+ALGORITHMS: dict[str, Algorithm] = {}
+for _found in pkgutil.iter_modules(families.__path__, f"{families.__name__}."):
+    _family = import_module(_found.name)
+    KEYS.update(_family.KEYS)
+    ALGORITHMS.update(_family.ALGORITHMS)
 
 
 def resolve(given: Mapping[str, Any]) -> Spec:

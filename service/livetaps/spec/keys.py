@@ -1,13 +1,12 @@
-"""Every key of a spec and every algorithm. Python, the wire, config files and flags all read these tables."""
+"""The keys that algorithms share, and how one is declared. Each family adds its own keys to the table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
-from livetaps.errors import Refused, TooLarge
-from livetaps.spec.kinds import REQUIRED, Choice, Flag, Integer, Key, Number, Several
+from livetaps.errors import TooLarge
+from livetaps.spec.kinds import REQUIRED, Choice, Flag, Integer, Key, Number
 from livetaps.spec.schedules import Step
 
 Spec = dict[str, Any]
@@ -16,13 +15,12 @@ MOST_TAPS = 1 << 20
 MOST_COLUMNS = 1 << 16
 MOST_WEIGHTS = 1 << 24
 MOST_DELAY = 1 << 24
-ACTIVATIONS = ("linear", "tanh", "sigmoid", "relu")
 
 KEYS: dict[str, Key] = {
     "taps": Key(Integer(1, MOST_TAPS), REQUIRED, "how many recent samples of each input the filter sees"),
     "inputs": Key(Integer(1, MOST_COLUMNS), 1, "columns of x"),
     "outputs": Key(Integer(1, MOST_COLUMNS), 1, "columns of d"),
-    "dtype": Key(Choice(("float64",)), "float64", "the type of the samples and weights"),
+    "dtype": Key(Choice(("float64", "float32", "complex128", "complex64")), "float64", "the type of the samples and weights"),
     "mu": Key(Step(), REQUIRED, "the step size"),
     "eps": Key(Number(), None, "added to the input's power; by default it follows the signal"),
     "leak": Key(Number(), 0.0, "shrinks the weights by mu times this at each update"),
@@ -33,14 +31,6 @@ KEYS: dict[str, Key] = {
     "on_divergence": Key(
         Choice(("recover", "stop", "ignore")), "recover", "what to do if the filter blows up"
     ),
-    "hidden": Key(Several(Integer(1, MOST_COLUMNS), 256), [16], "the widths of the hidden layers"),
-    "activation": Key(
-        Several(Choice(ACTIVATIONS), 257), None, "tanh by default; for all hidden layers, or for each layer"
-    ),
-    "optimizer": Key(Choice(("sgd",)), "sgd", "how gradients become steps"),
-    "batch": Key(Integer(1, 1 << 20), 1, "samples whose gradients are averaged into one update"),
-    "normalize": Key(Flag(), True, "standardise the inputs and d by running statistics"),
-    "seed": Key(Integer(0, 2**63 - 1), 0, "draws the first weights"),
 }
 _COMMON = ("taps", "inputs", "outputs", "dtype", "delay", "predict", "rate", "on_divergence")
 
@@ -50,23 +40,7 @@ def limit_weights(count: int) -> None:
         raise TooLarge(f"this spec needs {count:,} weights; the limit is {MOST_WEIGHTS:,}")
 
 
-def _settle_network(spec: Spec) -> None:
-    """Give every layer, the last too, its own activation."""
-    depth = len(spec["hidden"])
-    named = spec["activation"] or ["tanh"] * depth
-    if not spec["bias"]:
-        raise Refused("mlp always learns a bias; leave bias out, or set it to true")
-    if len(named) not in (1, depth, depth + 1):
-        raise Refused(
-            f"activation has {len(named)} names for {depth} hidden layers: give one for all of them, "
-            "one for each, or one more for the output layer"
-        )
-    spec["activation"] = [*(named * max(depth, 1) if len(named) == 1 else named), "linear"][: depth + 1]
-    widths = [spec["taps"] * spec["inputs"], *spec["hidden"], spec["outputs"]]
-    limit_weights(sum((fan_in + 1) * units for fan_in, units in pairwise(widths)))
-
-
-def _settle_linear(spec: Spec) -> None:
+def settle_linear(spec: Spec) -> None:
     limit_weights(spec["taps"] * spec["inputs"] * spec["outputs"])
 
 
@@ -76,7 +50,7 @@ class Algorithm:
     rule: str  # "module:class" under livetaps.rules, named so that reading a spec loads no compiler
     takes: tuple[str, ...]  # beyond the keys that all take
     defaults: dict[str, Any] = field(default_factory=dict)
-    settle: Callable[[Spec], None] = _settle_linear  # checks and fills in what depends on several keys
+    settle: Callable[[Spec], None] = settle_linear  # checks and fills in what depends on several keys
     structure: tuple[str, ...] = ()  # unless y = wᵀu, the keys that give what it learns its meaning
 
     @cached_property
@@ -86,19 +60,3 @@ class Algorithm:
             for name, key in KEYS.items()
             if name in _COMMON or name in self.takes
         }
-
-
-ALGORITHMS: dict[str, Algorithm] = {
-    "lms": Algorithm("least mean squares", "lms:Lms", ("mu", "leak", "bias"), {"mu": 0.01}),
-    "nlms": Algorithm(
-        "normalised least mean squares", "lms:Nlms", ("mu", "eps", "leak", "bias"), {"mu": 0.5}
-    ),
-    "mlp": Algorithm(
-        "a neural network, trained by backpropagation",
-        "mlp:Mlp",
-        ("mu", "leak", "bias", "hidden", "activation", "optimizer", "batch", "normalize", "seed"),
-        {"mu": 0.01, "bias": True},
-        _settle_network,
-        ("taps", "hidden", "activation", "batch", "normalize"),
-    ),
-}

@@ -1,0 +1,50 @@
+"""Neural networks."""
+
+from itertools import pairwise
+
+from livetaps.errors import Refused
+from livetaps.spec.keys import MOST_COLUMNS, Algorithm, Spec, limit_weights
+from livetaps.spec.kinds import Choice, Flag, Integer, Key, Several
+
+ACTIVATIONS = ("linear", "tanh", "sigmoid", "relu")
+
+KEYS = {
+    "hidden": Key(Several(Integer(1, MOST_COLUMNS), 256), [16], "the widths of the hidden layers"),
+    "activation": Key(
+        Several(Choice(ACTIVATIONS), 257), None, "tanh by default; for all hidden layers, or for each layer"
+    ),
+    "optimizer": Key(Choice(("sgd",)), "sgd", "how gradients become steps"),
+    "batch": Key(Integer(1, 1 << 20), 1, "samples whose gradients are averaged into one update"),
+    "normalize": Key(Flag(), True, "standardise the inputs and d by running statistics"),
+    "seed": Key(Integer(0, 2**63 - 1), 0, "draws the first weights"),
+}
+
+
+def _settle_network(spec: Spec) -> None:
+    """Give every layer, the last too, its own activation."""
+    if spec["dtype"].startswith("complex"):
+        raise Refused("mlp takes real samples, so dtype must be float64 or float32")
+    depth = len(spec["hidden"])
+    named = spec["activation"] or ["tanh"] * depth
+    if not spec["bias"]:
+        raise Refused("mlp always learns a bias; leave bias out, or set it to true")
+    if len(named) not in (1, depth, depth + 1):
+        raise Refused(
+            f"activation has {len(named)} names for {depth} hidden layers: give one for all of them, "
+            "one for each, or one more for the output layer"
+        )
+    spec["activation"] = [*(named * max(depth, 1) if len(named) == 1 else named), "linear"][: depth + 1]
+    widths = [spec["taps"] * spec["inputs"], *spec["hidden"], spec["outputs"]]
+    limit_weights(sum((fan_in + 1) * units for fan_in, units in pairwise(widths)))
+
+
+ALGORITHMS = {
+    "mlp": Algorithm(
+        "a neural network, trained by backpropagation",
+        "mlp:Mlp",
+        ("mu", "leak", "bias", *KEYS),
+        {"mu": 0.01, "bias": True},
+        _settle_network,
+        ("taps", "hidden", "activation", "batch", "normalize"),
+    ),
+}
