@@ -33,9 +33,20 @@ OPTIONS = {
 }
 
 
+def options_for(algorithm):
+    """Those above that it takes, with its twin's own OPTIONS, which may replace them or drop them with None."""
+    options = OPTIONS | getattr(pipeline.twin_of(algorithm), "OPTIONS", {})
+    keys = ALGORITHMS[algorithm].keys.keys()
+    return {
+        label: chosen for label, chosen in options.items() if chosen is not None and chosen.keys() <= keys
+    }
+
+
 class Case:
     def __init__(self, algorithm, options, gaps):
-        self.keys = {"algorithm": algorithm, "taps": 4} | options
+        self.keys = (
+            {"algorithm": algorithm, "taps": 4} | getattr(pipeline.twin_of(algorithm), "NEEDS", {}) | options
+        )
         spec, random = self.new().spec, np.random.default_rng(1)
         x = random.standard_normal((SAMPLES, spec["inputs"]))
         d = x @ random.standard_normal((spec["inputs"], spec["outputs"]))
@@ -57,9 +68,8 @@ class Case:
 @pytest.fixture(
     params=[
         pytest.param((name, options, gaps), id=f"{name}, {label}{', gaps' * gaps}")
-        for name, algorithm in ALGORITHMS.items()
-        for label, options in OPTIONS.items()
-        if options.keys() <= algorithm.keys.keys()
+        for name in ALGORITHMS
+        for label, options in options_for(name).items()
         for gaps in (False, True)
     ]
 )
@@ -98,8 +108,10 @@ def test_saved_and_loaded_it_carries_on_exactly(case):
     steady, restarted = case.new(), case.new()
     for start, stop in ((0, 1), (1, 202), (202, 512), (512, 821), (821, None)):
         restarted = Filter.from_bytes(restarted.to_bytes())
-        assert_close(restarted.process(*case.part(start, stop)), steady.process(*case.part(start, stop)))
-    assert_close(restarted.weights, steady.weights)
+        assert_array_equal(
+            restarted.process(*case.part(start, stop)), steady.process(*case.part(start, stop))
+        )
+    assert_array_equal(restarted.weights, steady.weights)
     assert restarted.stats == pytest.approx(steady.stats)
 
 

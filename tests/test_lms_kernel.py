@@ -45,7 +45,8 @@ def adapted(spec, x, d, mu, eps, cuts=(), start=0.0, slack=None):
         line = np.pad(history[at : span.stop + rule.taps - 1].ravel(), SLACK, constant_values=slack)
         work[:] = np.nan
         shape = (SLACK, rule.inputs, rule.width, rule.outputs)
-        adapt(rule.setup, learned, work, Block(line, *shape, eps, mu[span], d[span].ravel(), y[span].ravel()))
+        samples = (mu[span], d[span].ravel(), y[span].ravel(), np.ones(len(mu[span]), bool), at)
+        adapt(rule.setup, learned, work, Block(line, *shape, eps, *samples))
         at = span.stop
     return y, np.hstack([part.reshape(rule.outputs, -1) for (part,) in parts.values()])
 

@@ -5,7 +5,7 @@ import pytest
 
 from livetaps import Filter
 from livetaps.kernels.network.standardise import MEMORY
-from livetaps.spec.keys import ACTIVATIONS
+from livetaps.spec.families.network import ACTIVATIONS
 from twins.mlp import Twin
 
 LEARNED_DB = 12  # of `plant`, of which the best linear filter removes 9 dB

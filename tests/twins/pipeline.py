@@ -1,12 +1,17 @@
 """What surrounds every rule: the delay, missing samples, the regressor and the schedule.
 
 An algorithm's twin is `twins/NAME.py`. Its `Twin(spec, weights)` has `weights`, and `step(u, d, mu)` gives y.
+The module may have NEEDS, keys that every test must give it, and OPTIONS, more sets of keys to test it with.
 """
 
 import math
 from importlib import import_module
 
 import numpy as np
+
+
+def twin_of(algorithm):
+    return import_module(f"twins.{algorithm}")
 
 
 def step_size(mu, k):
@@ -30,7 +35,7 @@ def held_back(values, by):
 
 def run(spec, weights, x, d, frozen=range(0)):
     """y, e, the final weights and the number of samples skipped."""
-    twin = import_module(f"twins.{spec['algorithm']}").Twin(spec, weights)
+    twin = twin_of(spec["algorithm"]).Twin(spec, weights)
     d = np.reshape(d, (len(d), -1))
     x = held_back(d, spec["predict"]) if spec["predict"] else held_back(x.reshape(len(x), -1), spec["delay"])
     d = held_back(d, -spec["delay"])
@@ -39,11 +44,11 @@ def run(spec, weights, x, d, frozen=range(0)):
     for n in np.flatnonzero(missing[1:] & missing[:-1]) + 1:
         usable[n : n + spec["taps"]] = False
 
-    taps, y, learned = np.zeros((spec["inputs"], spec["taps"])), np.empty(d.shape), 0
+    taps, y, learned = np.zeros((spec["inputs"], spec["taps"])), np.empty_like(d), 0
     for n in range(len(d)):
         taps = np.column_stack([np.where(np.isfinite(x[n]), x[n], taps[:, 0]), taps[:, :-1]])
         adapts = bool(usable[n]) and n not in frozen
-        mu = step_size(spec["mu"], learned // spec.get("batch", 1)) if adapts else 0
+        mu = step_size(spec.get("mu", 1.0), learned // spec.get("batch", 1)) if adapts else 0
         y[n] = twin.step(taps.ravel(), d[n] if usable[n] else np.zeros_like(d[n]), mu)
         learned += adapts
     return y, np.where(usable[:, None], d - y, np.nan), twin.weights, int((~usable).sum())

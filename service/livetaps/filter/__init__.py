@@ -307,7 +307,11 @@ class Filter:
         if news & pipeline.DIVERGED:
             at = int(self._state.progress["diverged_at"][0])
             message = f"the filter diverged at sample {at:,} and went back to its last good weights"
-            self.on_event("diverged", at, message + (f"; its step is now {self.stats['mu']:.3g}" if "mu" in self._spec else ""))
+            self.on_event(
+                "diverged",
+                at,
+                message + (f"; its step is now {self.stats['mu']:.3g}" if "mu" in self._spec else ""),
+            )
         if news & pipeline.MOSTLY_SKIPPED:
             message = "most recent samples were skipped, because x or d was NaN or infinite"
             self.on_event(

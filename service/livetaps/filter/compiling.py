@@ -75,7 +75,9 @@ def _compile_in_children(lacking: list[int], rule: Rule) -> None:
     spec, quiet = json.dumps(rule.spec | {"mu": None}), subprocess.DEVNULL
     with ExitStack() as children:
         for index in lacking:
-            child = subprocess.Popen([*python, str(index)], env=environment, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+            child = subprocess.Popen(
+                [*python, str(index)], env=environment, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
+            )
             children.enter_context(child)
             with suppress(BrokenPipeError), cast("IO[bytes]", child.stdin) as pipe:
                 pipe.write(spec.encode())

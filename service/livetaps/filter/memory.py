@@ -20,4 +20,6 @@ def _memory(text: str) -> int:
     rule = rule_for(spec)
     held = abs(spec["predict"] or spec["delay"]) * max(rule.inputs, rule.outputs)
     # The guard keeps two more copies of what is learned.
-    return int(_FIXED + (3 * rule.size + 2 * (rule.taps + rule.history) * rule.inputs + held) * rule.dtype.itemsize)
+    return int(
+        _FIXED + (3 * rule.size + 2 * (rule.taps + rule.history) * rule.inputs + held) * rule.dtype.itemsize
+    )

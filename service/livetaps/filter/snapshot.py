@@ -104,7 +104,9 @@ def carry_over(old: Design, source: State, new: Design, target: State) -> None:
         after.write(target.learned, "weights", weights.ravel())
         if "offset" in before.shown and "offset" in after.shown:
             after.write(target.learned, "offset", before.read(learned, "offset"))
-    elif type(before) is type(after) and all(before.spec.get(k) == after.spec.get(k) for k in after.structure):
+    elif type(before) is type(after) and all(
+        before.spec.get(k) == after.spec.get(k) for k in after.structure
+    ):
         for name in before.places.keys() & after.places.keys():
             if before.places[name].size == after.places[name].size:
                 target.learned[after.places[name]] = learned[before.places[name]]

@@ -64,7 +64,8 @@ def adapt_types(setup: np.dtype[Any], dtype: np.dtype[Any]) -> tuple[Any, ...]:
     """The types of the arguments of `adapt`."""
     samples, steps = array_type(dtype), array_type(np.finfo(dtype).dtype)
     block = types.NamedTuple(
-        [samples, *[types.intp] * 4, types.float64, steps, samples, samples, array_type(bool), types.intp], Block
+        [samples, *[types.intp] * 4, types.float64, steps, samples, samples, array_type(bool), types.intp],
+        Block,
     )
     return array_type(setup), samples, samples, block
 

@@ -68,7 +68,19 @@ def good_error(state: State, scratch: Scratch, sample: Block) -> float:
     y = scratch.d[scratch.d.size - outputs :]
     sample.mu[0] = 0
     line, first, measured = sample.line, sample.first, sample.measured
-    trial = Block(line, first, sample.hop, sample.width, outputs, sample.eps, sample.mu, sample.d, y, measured, sample.age)
+    trial = Block(
+        line,
+        first,
+        sample.hop,
+        sample.width,
+        outputs,
+        sample.eps,
+        sample.mu,
+        sample.d,
+        y,
+        measured,
+        sample.age,
+    )
     call_rule(state.plan[0].adapt, state.setup, state.good, scratch.work, trial)
     sample.mu[0] = mu
     total = 0.0

@@ -131,7 +131,9 @@ def _sources(module: str) -> dict[str, bytes]:
 @functools.cache
 def cache_folder(module: str) -> Path | None:
     """A folder named for all of a kernel's sources: numba alone misses a change in a callee's file."""
-    digest = hashlib.sha256(repr((numba.__version__, config.BOUNDSCHECK, sorted(_sources(module).items()))).encode())
+    digest = hashlib.sha256(
+        repr((numba.__version__, config.BOUNDSCHECK, sorted(_sources(module).items()))).encode()
+    )
     root = Path(config.CACHE_DIR) if config.CACHE_DIR else platformdirs.user_cache_path("livetaps")
     folder = root / f"kernels-{digest.hexdigest()[:16]}"
     try:

@@ -30,7 +30,9 @@ def _latest(state: State, scratch: Scratch, rows: int, y: Array) -> Block:
     width = plan.taps * plan.inputs
     first = now.end - (rows - 1) * plan.inputs - width
     mu, d = scratch.mu[:rows], scratch.d[: rows * plan.outputs]
-    return Block(state.line, first, plan.inputs, width, plan.outputs, plan.eps, mu, d, y, scratch.measured, now.age)
+    return Block(
+        state.line, first, plan.inputs, width, plan.outputs, plan.eps, mu, d, y, scratch.measured, now.age
+    )
 
 
 @inlined

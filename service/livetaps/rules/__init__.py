@@ -41,7 +41,10 @@ class Rule(ABC):
         self.period = period_of(self.width)
         self.structure = ALGORITHMS[spec["algorithm"]].structure
         self.linear = not self.structure
-        self.weights_shape = (*(n for n in (self.outputs, self.inputs) if n > 1), self.taps)  # as users see it
+        self.weights_shape = (
+            *(n for n in (self.outputs, self.inputs) if n > 1),
+            self.taps,
+        )  # as users see it
         self.shown = ("weights", "offset") if self.linear and spec.get("bias") else ("weights",)
 
     @property

@@ -20,7 +20,11 @@ KEYS: dict[str, Key] = {
     "taps": Key(Integer(1, MOST_TAPS), REQUIRED, "how many recent samples of each input the filter sees"),
     "inputs": Key(Integer(1, MOST_COLUMNS), 1, "columns of x"),
     "outputs": Key(Integer(1, MOST_COLUMNS), 1, "columns of d"),
-    "dtype": Key(Choice(("float64", "float32", "complex128", "complex64")), "float64", "the type of the samples and weights"),
+    "dtype": Key(
+        Choice(("float64", "float32", "complex128", "complex64")),
+        "float64",
+        "the type of the samples and weights",
+    ),
     "mu": Key(Step(), REQUIRED, "the step size"),
     "eps": Key(Number(), None, "added to the input's power; by default it follows the signal"),
     "leak": Key(Number(), 0.0, "shrinks the weights by mu times this at each update"),

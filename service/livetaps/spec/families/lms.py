@@ -7,5 +7,7 @@ KEYS: dict[str, Key] = {}
 
 ALGORITHMS = {
     "lms": Algorithm("least mean squares", "lms:Lms", ("mu", "leak", "bias"), {"mu": 0.01}),
-    "nlms": Algorithm("normalised least mean squares", "lms:Nlms", ("mu", "eps", "leak", "bias"), {"mu": 0.5}),
+    "nlms": Algorithm(
+        "normalised least mean squares", "lms:Nlms", ("mu", "eps", "leak", "bias"), {"mu": 0.5}
+    ),
 }
