@@ -34,7 +34,7 @@ OPTIONS = {
 
 
 def options_for(algorithm):
-    """Those above that it takes, with its twin's own OPTIONS, which may replace them or drop them with None."""
+    """Those above that it takes, with its twin's OPTIONS, which may replace them or drop them with None."""
     options = OPTIONS | getattr(pipeline.twin_of(algorithm), "OPTIONS", {})
     keys = ALGORITHMS[algorithm].keys.keys()
     return {

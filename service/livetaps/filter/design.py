@@ -23,8 +23,9 @@ _MOST_AT_ONCE = 1 << 18  # values of x or d in one block
 class PerThread(threading.local):
     def __init__(self, dtype: np.dtype[Any], rows: int, targets: int, work: int) -> None:
         steps = aligned_zeros(rows, np.finfo(dtype).dtype)
+        live, measured = np.zeros((2, rows), bool)
         self.scratch = Scratch(
-            *np.zeros((2, rows), bool), steps, aligned_zeros(targets, dtype), aligned_zeros(work, dtype)
+            live, measured, steps, aligned_zeros(targets, dtype), aligned_zeros(work, dtype)
         )
         # A single x, d, y and e, for calls that would otherwise be mostly allocation.
         values = np.zeros(4, dtype)

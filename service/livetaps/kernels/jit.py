@@ -7,14 +7,14 @@ import pickle
 import re
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
 import platformdirs
-from numba.core import codegen, compiler, config, event
+from numba.core import codegen, compiler, config
 from numba.core.compiler_lock import global_compiler_lock
 
 Array = np.ndarray[Any, Any]
@@ -67,53 +67,73 @@ summing = _jit(fastmath={"contract", "reassoc"})
 class Compiled(NamedTuple):
     call: Callable[..., Any]  # from Python. It checks nothing: the arguments must have the compiled types
     address: int  # for other kernels
-
-
-class NotCached(Exception):
-    pass
-
-
-class _Forbid(event.Listener):  # type: ignore[misc]
-    def on_start(self, _: object) -> None:
-        raise NotCached
-
-    def on_end(self, _: object) -> None:
-        pass
+    owner: Any  # what keeps the code in memory
 
 
 _loaded: dict[tuple[Any, ...], Compiled] = {}
 
 
-def compiled(function: Callable[..., Any], *argument_types: Any, cached_only: bool = False) -> Compiled:
-    """The machine code of a plain function for these types, from the cache if it is there."""
+def cached(function: Callable[..., Any], *argument_types: Any) -> Compiled | None:
+    """The machine code of a plain function for these types, if that needs no compiling."""
     key = (function, argument_types)
     if key not in _loaded:
-        forbid = event.install_listener("numba:compile", _Forbid()) if cached_only else nullcontext()
-        with global_compiler_lock, forbid:
-            _loaded[key] = _compile(function, argument_types)
+        with global_compiler_lock:
+            dispatcher = _dispatcher(function, argument_types)
+            try:
+                # The public way first loads all of the compiler, which takes half of a program's start.
+                result = dispatcher._cache._load_overload(argument_types, dispatcher.targetctx)
+            except AttributeError:  # there is no cache
+                return None
+            except (EOFError, pickle.UnpicklingError, OSError):  # a file cut short by a crash or a full disk
+                with suppress(OSError):
+                    dispatcher._cache.flush()
+                return None
+            if result is None:
+                return None
+            _loaded.setdefault(key, _entry(result))
     return _loaded[key]
 
 
-def _compile(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Compiled:
+def compiled(function: Callable[..., Any], *argument_types: Any) -> Compiled:
+    """The same, compiled now if need be."""
+    with global_compiler_lock:
+        if found := cached(function, *argument_types):
+            return found
+        dispatcher = _dispatcher(function, argument_types)
+        try:
+            dispatcher.compile(argument_types)
+        except (EOFError, pickle.UnpicklingError, OSError):  # the cache is of no use, which costs only time
+            dispatcher._cache.disable()
+            dispatcher.compile(argument_types)
+        return _loaded.setdefault((function, argument_types), _entry(dispatcher.overloads[argument_types]))
+
+
+def _entry(result: Any) -> Compiled:
+    return Compiled(
+        result.entry_point, result.library.get_pointer_to_function(result.fndesc.llvm_func_name), result
+    )
+
+
+def _dispatcher(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+    """Its cache has a folder named for all that the code depends on.
+
+    numba alone misses a change in a callee's file, and two processes that add versions to one folder at
+    the same time can mix them up.
+    """
     dispatcher = numba.njit(**_OPTIONS, nogil=True)(function)
-    if folder := cache_folder(function.__module__):
+    if root := cache_root():
+        target = (numba.__version__, config.BOUNDSCHECK, dispatcher.targetctx.codegen().magic_tuple())
+        depends = (target, argument_types, sorted(_sources(function.__module__).items()))
+        folder = root / f"kernel-{hashlib.sha256(repr(depends).encode()).hexdigest()[:16]}"
         usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
         try:
             dispatcher.enable_caching()
         finally:
             config.CACHE_DIR = usual
-    try:
-        call = dispatcher.compile(argument_types)
-    except (EOFError, pickle.UnpicklingError):  # a cache file cut short by a crash or a full disk
-        dispatcher.recompile()
-        call = dispatcher.compile(argument_types)
-    except OSError:  # the cache cannot be written, which costs only time
-        dispatcher._cache.disable()
-        call = dispatcher.compile(argument_types)
-    result = dispatcher.overloads[argument_types]
-    return Compiled(call, result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+    return dispatcher
 
 
+@functools.cache
 def _sources(module: str) -> dict[str, bytes]:
     """Its source, and those of the kernels that it imports, directly or not."""
     found: dict[str, bytes] = {}
@@ -129,15 +149,10 @@ def _sources(module: str) -> dict[str, bytes]:
 
 
 @functools.cache
-def cache_folder(module: str) -> Path | None:
-    """A folder named for all of a kernel's sources: numba alone misses a change in a callee's file."""
-    digest = hashlib.sha256(
-        repr((numba.__version__, config.BOUNDSCHECK, sorted(_sources(module).items()))).encode()
-    )
+def cache_root() -> Path | None:
     root = Path(config.CACHE_DIR) if config.CACHE_DIR else platformdirs.user_cache_path("livetaps")
-    folder = root / f"kernels-{digest.hexdigest()[:16]}"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        root.mkdir(parents=True, exist_ok=True)
     except OSError:
         return None
-    return folder if os.access(folder, os.W_OK) else None
+    return root if os.access(root, os.W_OK) else None
