@@ -9,6 +9,7 @@ import click
 
 import livetaps
 from livetaps.errors import Refused
+from livetaps_client.cli.backup import backup
 from livetaps_client.cli.demo import demo
 from livetaps_client.cli.replay import replay
 from livetaps_client.cli.serve import serve
@@ -16,7 +17,7 @@ from livetaps_client.cli.streams import change, delete, get, list_streams
 from livetaps_client.cli.watch import watch
 from livetaps_client.terminal.text import printable
 
-COMMANDS = [demo, replay, serve, watch, list_streams, get, change, delete]
+COMMANDS = [demo, replay, serve, watch, list_streams, get, change, delete, backup]
 
 
 class _Livetaps(click.Group):

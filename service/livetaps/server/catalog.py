@@ -16,6 +16,7 @@ from livetaps.server.service import Service
 from livetaps.server.stream import Stream
 from livetaps.server.tasks import Tasks, finished
 from livetaps.store import Store
+from livetaps.store.chapter import key_of
 from livetaps.store.journal import Journal
 
 log = logging.getLogger("livetaps.server")
@@ -30,14 +31,19 @@ class Catalog:
         self.streams = service.streams
         self.dormant: dict[str, dict[str, Any]] = {}  # the summary of each stream that is not loaded
         self.damaged: dict[str, str] = {}  # and the cause, for those that cannot be
+        self.nameless: dict[str, str] = {}  # the same by key, where the damage hides the name
         self._names: dict[Journal, str] = {}
         self._memory = self._reserved = 0
         self.stopping = False
         for journal in list(store.journals.values()):
-            if summary := recovery.glance(journal):
-                self.dormant[summary["stream"]], self._names[journal] = summary, summary["stream"]
-            else:
+            summary, damage = recovery.glance(store, journal)
+            if summary is None:
                 self._examine_nameless(journal)
+                continue
+            name = summary["stream"]
+            self.dormant[name], self._names[journal] = summary, name
+            if damage:
+                self._note_damage(name, damage)
         store.wants_snapshot = lambda journal: tasks.call_soon(lambda: self._snapshot_soon(journal))
 
     async def lookup(self, name: str) -> Stream | None:
@@ -51,9 +57,7 @@ class Catalog:
             try:
                 return self.admit(name, await self._tasks.in_thread(recovery.load, self.store, journal))
             except Damaged as error:
-                self.damaged[name] = str(error)
-                log.error("%s", self._damage(name))
-                self._publisher.event(name, "damaged", 0, str(self._damage(name)))
+                self._note_damage(name, error)
         raise self._damage(name)
 
     async def find(self, request: wire.ForStream) -> Stream:
@@ -112,13 +116,11 @@ class Catalog:
     def snapshot_all(self) -> None:
         """After the loop has ended. A later version then has nothing to replay through its own kernels."""
         for journal, name in list(self._names.items()):
+            if not journal.chapters:  # it was deleted before it was ever loaded
+                continue
             try:
                 stream = self.streams.get(name)
-                if (
-                    name in self.dormant
-                    and name not in self.damaged
-                    and self.dormant[name]["count"] != journal.chapters[-1].at
-                ):
+                if name in self.dormant and name not in self.damaged and recovery.needs_replay(journal):
                     stream = recovery.load(self.store, journal)
                 if stream and not journal.only_snapshot:
                     stream.snapshot()
@@ -129,10 +131,7 @@ class Catalog:
         async def snapshot() -> None:
             stream = self.streams.get(name)
             if stream and stream.journal.due:
-                try:
-                    await self._service.apart(stream, stream.snapshot)
-                except Refused:
-                    stream.journal.due = False  # so that the store asks again
+                await self._service.apart(stream, stream.snapshot)
 
         if (name := self._names.get(journal, "")) and not self.stopping:
             self._service.in_lane(name, snapshot)
@@ -143,6 +142,13 @@ class Catalog:
                 self.admit(stream.name, stream)
         except Refused as error:
             log.error("A stream's name cannot be read, and requests for it will be refused: %s", error)
+            self.nameless[journal.key] = str(error)
+
+    def _note_damage(self, name: str, error: Damaged) -> None:
+        self.nameless.pop(key_of(name), None)
+        self.damaged[name] = str(error)
+        log.error("%s", self._damage(name))
+        self._publisher.event(name, "damaged", 0, str(self._damage(name)))
 
     def _damage(self, name: str) -> Damaged:
         advice = "`livetaps repair` takes it back to its last good sample"

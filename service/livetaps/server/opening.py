@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ class Opening:
     def __init__(self, catalog: Catalog, tasks: Tasks, publisher: Publisher, service: Service) -> None:
         self._catalog, self._tasks, self._publisher, self._service = catalog, tasks, publisher, service
         self.under_way = 0  # filters being made, which may mean compiling
+        self._cloning: set[str] = set()  # sources whose lanes are waiting for their targets'
 
     async def open(self, request: wire.Open) -> Reply:
         if (request.spec is None) == (request.saved is None):
@@ -37,8 +39,7 @@ class Opening:
             spec = origin = resolve(request.spec or {})
         else:
             spec, origin = await self._tasks.in_thread(_read_saved, request.saved)
-        reloading = request.saved is not None and request.replace
-        if stream and origin in (stream.opened_with, stream.filter.spec) and not reloading:
+        if stream and _resumes(stream, request, origin):
             if settings != stream.settings:
                 await self._service.apart(stream, stream.change, {"settings": settings})
             await self._service.on_disk(stream)
@@ -74,14 +75,23 @@ class Opening:
             if existing := await self._catalog.lookup(name):
                 if existing.opened_with != origin:
                     raise taken
+                await self._service.on_disk(existing)
                 return existing  # the request was repeated
             with self._catalog.room_for(source.memory, new=True):
-                past = await self._tasks.in_thread(recording.as_it_was, source.journal, at)
-                return await self._create(name, past.filter, origin, past.label["settings"])
+                if at == source.count:
+                    taps, settings = await self._service.apart(source, copy, source.filter), source.settings
+                else:
+                    past = await self._tasks.in_thread(recording.as_it_was, source, at)
+                    taps, settings = past.filter, past.label["settings"]
+                return await self._create(name, taps, origin, settings)
 
-        if self._service.busy(name):  # waiting for its lane while holding this one could last for ever
-            raise Conflict(f"stream {shown(name)} is in use; clone to another name")
-        return _opened(await finished(self._service.in_lane(name, create)))
+        if name == source.name or name in self._cloning:  # two lanes must never wait for each other
+            raise taken
+        self._cloning.add(source.name)
+        try:
+            return _opened(await finished(self._service.in_lane(name, create)))
+        finally:
+            self._cloning.remove(source.name)
 
     async def repair(self, request: wire.Repair) -> Reply:
         catalog, name = self._catalog, request.stream
@@ -121,6 +131,13 @@ class Opening:
         self._publisher.event(stream.name, "opened", stream.count, message)
         await self._service.on_disk(stream)
         return stream
+
+
+def _resumes(stream: Stream, request: wire.Open, origin: Spec) -> bool:
+    """A replacing spec is recorded even if sets have led to it, so that later sets outlive its repeats."""
+    if request.replace:
+        return request.saved is None and origin == stream.opened_with
+    return origin == stream.opened_with or origin == stream.filter.spec
 
 
 def _opened(stream: Stream) -> Reply:

@@ -92,7 +92,7 @@ class Operations:
                 summaries.append(dormant[name])
             if index % 64 == 0:
                 await self._tasks.pause()
-        return {"streams": summaries, "damaged": dict(damaged)}
+        return {"streams": summaries, "damaged": damaged | self._catalog.nameless}
 
     async def get(self, request: wire.Get) -> Reply:
         stream = await self._catalog.find(request)
@@ -118,9 +118,7 @@ class Operations:
         if at > stream.count:
             raise Gap(position, count=stream.count)
         if at < stream.count:
-            if not await self._tasks.in_thread(
-                recording.was_changed, stream.journal, at, wire.encode(change)
-            ):
+            if not await self._tasks.in_thread(recording.was_changed, stream, at, wire.encode(change)):
                 raise Conflict(position, count=stream.count)
         else:
             await self._service.apart(stream, stream.change, change)
@@ -152,9 +150,7 @@ class Operations:
         reply = {"at": start, "count": stream.count, "first": first}
         if start == stop:
             return reply | {"samples": 0, "spec": stream.filter.spec} | dict.fromkeys("xdye", b"")
-        replay, kept = await self._tasks.in_thread(
-            self._recordings.read, stream.journal, start, stop, HISTORY_BYTES
-        )
+        replay, kept = await self._tasks.in_thread(self._recordings.read, stream, start, stop, HISTORY_BYTES)
         arrays = {name: getattr(kept, name).tobytes() for name in "xdye"}
         return reply | {"samples": len(kept.y), "spec": replay.filter.spec} | arrays
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from livetaps import wire
-from livetaps.errors import Conflict, Expired, Gap, TooLarge
+from livetaps.errors import Conflict, Gap, TooLarge
 from livetaps.samples import Shapes
 from livetaps.server.catalog import Catalog
 from livetaps.server.opening import Opening
@@ -35,9 +35,8 @@ class Ordering:
     async def push(self, push: wire.Push, sender: Sender | None) -> Reply | None:
         """None if the push was run, which answers it."""
         if push.spec is not None:
-            if not await self._catalog.lookup(
-                push.stream
-            ):  # a push that is refused must not leave a stream behind
+            # A push that is refused must not leave a stream behind.
+            if not await self._catalog.lookup(push.stream):
                 Forms(Shapes(resolve(push.spec))).read(push)
                 _check_gap(push.at or 0, 0, sender)
             opened = await self._opening.stream_for(
@@ -62,11 +61,7 @@ class Ordering:
             raise Conflict(
                 f"the push covers samples {at:,} to {at + count:,}, but {position}", count=stream.count
             )
-        try:
-            results = await self._tasks.in_thread(self._recordings.repeat, stream.journal, at, count, x, d)
-        except Expired as error:
-            error.details["count"] = stream.count
-            raise
+        results = await self._tasks.in_thread(self._recordings.repeat, stream, at, count, x, d)
         if results is None:
             stream.writer = stream.writer or 0
             raise Conflict(f"other samples were pushed at {at:,}, and {position}", count=stream.count)
@@ -80,10 +75,8 @@ class Ordering:
         return reply
 
     async def _fill_gap(self, stream: Stream, at: int) -> None:
-        forms, message = (
-            stream.forms,
-            f"{at - stream.count:,} samples never arrived, and are taken as missing",
-        )
+        forms = stream.forms
+        message = f"{at - stream.count:,} samples never arrived, and are taken as missing"
         self._publisher.event(stream.name, "gap", stream.count, message)
         while count := min(at - stream.count, max(1, forms.most // 64)):
             x, d = (

@@ -1,4 +1,4 @@
-"""Reads the past out of streams' journals. These functions block, so they run in threads."""
+"""Reads the past out of streams' journals. These functions block: each runs in a thread, in its lane."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,49 +8,61 @@ import numpy as np
 
 from livetaps.errors import Expired, Storage
 from livetaps.server.replay import Replay, Samples, TornSnapshot
+from livetaps.server.stream import Stream
 from livetaps.store import records
 from livetaps.store.chapter import Chapter
-from livetaps.store.journal import Journal
 from livetaps.store.records import Damage
 
-_PLACES = 8  # replays that are kept where they stopped, so that reading on from there costs nothing more
+# Replays are kept where they stopped, so that reading on from there costs nothing more.
+_MOST_PLACES, _MOST_BYTES = 1024, 64 << 20
 
 
 class Recordings:
     def __init__(self) -> None:
-        self._places: dict[Chapter, Replay] = {}
+        self._places: dict[Chapter, tuple[Replay, int]] = {}  # and roughly the memory of each
+        self._bytes = 0
         self._lock = Lock()
 
-    def read(self, journal: Journal, start: int, stop: int, most_bytes: int) -> tuple[Replay, Samples]:
+    def read(self, stream: Stream, start: int, stop: int, most_bytes: int) -> tuple[Replay, Samples]:
         """At least one sample from `start` on, as far as the chapter goes and `most_bytes` an array."""
-        chapter = _chapter_for(journal, start)
+        chapter = _chapter_for(stream, start)
         with self._lock:
-            replay = self._places.pop(chapter, None)
+            replay = self._take(chapter)
         pieces: list[Samples] = []
-        with _reading(journal, chapter, start):
-            if replay is None or replay.last is None or replay.last.at > start:
+        with _reading(stream, chapter, start):
+            if replay is None or (last := replay.last) is None or last.at > start:
                 replay = Replay(chapter)
             widest = max(replay.shapes.inputs, replay.shapes.outputs) * replay.shapes.dtype.itemsize
             stop, position = min(stop, start + max(1, most_bytes // widest)), start
             while position < stop:
-                if replay.last and replay.last.stop > position:
-                    pieces.append(replay.last.between(position, stop))
+                if replay.count > position and (last := replay.last):
+                    pieces.append(last.between(position, stop))
                     position = pieces[-1].stop
                 elif not replay.advance():
                     break
         if not pieces:
-            raise _expired(journal, start)
-        with self._lock:
-            self._places[chapter] = replay
-            if len(self._places) > _PLACES:
-                del self._places[next(iter(self._places))]
+            raise _expired(stream, start)
+        self._put(chapter, replay)
         return replay, Samples(start, *map(np.concatenate, list(zip(*pieces, strict=True))[1:]))
 
-    def repeat(self, journal: Journal, at: int, count: int, x: bytes, d: bytes) -> tuple[bytes, bytes] | None:
+    def _take(self, chapter: Chapter) -> Replay | None:
+        replay, size = self._places.pop(chapter, (None, 0))
+        self._bytes -= size
+        return replay
+
+    def _put(self, chapter: Chapter, replay: Replay) -> None:
+        size = chapter.size + replay.snapshot_bytes
+        with self._lock:
+            while self._places and (len(self._places) >= _MOST_PLACES or self._bytes + size > _MOST_BYTES):
+                self._take(next(iter(self._places)))
+            self._places[chapter] = replay, size
+            self._bytes += size
+
+    def repeat(self, stream: Stream, at: int, count: int, x: bytes, d: bytes) -> tuple[bytes, bytes] | None:
         """The y and e that these samples got, or None if other samples are there."""
         y, e, done = [], [], 0
         while done < count:
-            replay, kept = self.read(journal, at + done, at + count, 1 << 62)
+            replay, kept = self.read(stream, at + done, at + count, 1 << 62)
             for data, rows in ((x, kept.x), (d, kept.d)):
                 if len(data) not in (0, count * rows[0].nbytes):
                     return None
@@ -65,54 +77,52 @@ class Recordings:
         return b"".join(y), b"".join(e)
 
 
-def as_it_was(journal: Journal, at: int) -> Replay:
+def as_it_was(stream: Stream, at: int) -> Replay:
     """With `at` samples taken, and the changes made there."""
-    chapter = _chapter_for(journal, at)
-    with _reading(journal, chapter, at):
+    chapter = _chapter_for(stream, at)
+    with _reading(stream, chapter, at):
         replay = Replay(chapter)
         while replay.advance(at):
             pass
     if replay.count != at:
-        raise _expired(journal, at)
+        raise _expired(stream, at)
     return replay
 
 
-def was_changed(journal: Journal, at: int, change: bytes) -> bool:
+def was_changed(stream: Stream, at: int, change: bytes) -> bool:
     """Whether this very change was made at that sample."""
-    chapters = tuple(journal.chapters)
-    if at < chapters[0].at:
-        raise _expired(journal, at)
+    chapters = tuple(stream.journal.chapters)
     for chapter, following in zip(chapters, (*chapters[1:], None), strict=True):
         if chapter.at <= at and (following is None or at <= following.at):
-            with _reading(journal, chapter, at):
+            with _reading(stream, chapter, at):
                 if any(
                     (r.kind, r.at) == (records.CHANGE, at) and r.payload == change for r in chapter.records()
                 ):
                     return True
+    if at < chapters[0].at + (chapters[0].number > 0):  # it may have ended a chapter that has gone
+        raise _expired(stream, at)
     return False
 
 
-def _chapter_for(journal: Journal, at: int) -> Chapter:
-    for chapter in reversed(tuple(journal.chapters)):
+def _chapter_for(stream: Stream, at: int) -> Chapter:
+    for chapter in reversed(tuple(stream.journal.chapters)):
         if chapter.at <= at:
             return chapter
-    raise _expired(journal, at)
+    raise _expired(stream, at)
 
 
-def _expired(journal: Journal, at: int) -> Expired:
-    chapters = tuple(journal.chapters)
-    first = next((chapter.at for chapter in chapters if chapter.at > at), chapters[-1].end[1])
-    return Expired(
-        f"sample {at:,} is no longer kept; the recording goes on from sample {first:,}", first=first
-    )
+def _expired(stream: Stream, at: int) -> Expired:
+    first = next((chapter.at for chapter in tuple(stream.journal.chapters) if chapter.at > at), stream.count)
+    message = f"sample {at:,} is no longer kept; the recording goes on from sample {first:,}"
+    return Expired(message, first=first, count=stream.count)
 
 
 @contextmanager
-def _reading(journal: Journal, chapter: Chapter, at: int) -> Iterator[None]:
+def _reading(stream: Stream, chapter: Chapter, at: int) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, TornSnapshot):
-        raise _expired(journal, at) from None
+        raise _expired(stream, at) from None
     except (Damage, OSError) as error:
         raise Storage(
             f"the recording of sample {at:,} cannot be read from {chapter.path.name}: {error}"

@@ -1,42 +1,62 @@
 """From a journal back to a stream, after a stop, a crash or damage. These functions block."""
 
 import logging
+from itertools import islice
 from typing import Any
 
 from livetaps import wire
 from livetaps.errors import Damaged, Refused, Storage
 from livetaps.server.replay import Replay, TornSnapshot
 from livetaps.server.stream import Stream, new_epoch
+from livetaps.spec import resolve
+from livetaps.spec.settings import resolve_settings
 from livetaps.store import Store
+from livetaps.store.chapter import Chapter
 from livetaps.store.journal import Journal
 from livetaps.store.records import Damage
 
 log = logging.getLogger("livetaps.store")
 
 
-def glance(journal: Journal) -> dict[str, Any] | None:
-    """What `list` says of a stream that is not loaded yet: the true count, and the last snapshot's stats."""
+def glance(store: Store, journal: Journal) -> tuple[dict[str, Any] | None, Damaged | None]:
+    """What `list` says of a stream that is not loaded yet (its count, and its last snapshot's stats).
+
+    Also any damage that shows without loading it.
+    """
+    damage = None
     for chapter in reversed(journal.chapters):
         try:
             label, count = chapter.glance()
-        except (Damage, OSError):
+        except Damage as error:
+            damage = damage or (None if chapter.draft else _damaged(store, chapter, error))
+        except OSError:
             continue
-        summary: dict[str, Any] = wire.decode(label)["summary"]
-        return summary | {"count": count}
-    return None
+        else:
+            return wire.decode(label)["summary"] | {"count": count}, damage
+    return None, damage
+
+
+def needs_replay(journal: Journal) -> bool:
+    """Whether anything follows the last snapshot of a stream that is not loaded."""
+    try:
+        return len(list(islice(journal.chapters[-1].records(), 3))) != 2
+    except (Damage, OSError):
+        return False
 
 
 def load(store: Store, journal: Journal) -> Stream | None:
     """None if the service died while creating the stream. A torn tail is trimmed; damage is left as it is."""
     for index, chapter in reversed(list(enumerate(journal.chapters))):
         try:
+            if chapter.draft and index and _falls_short(journal.chapters[index - 1], chapter.at):
+                continue
             replay = Replay(chapter)
             while replay.advance():
                 pass
         except TornSnapshot:
             continue
         except Damage as error:
-            raise Damaged(f"{error} of {chapter.path.relative_to(store.root)}") from None
+            raise _damaged(store, chapter, error) from None
         except (Refused, OSError) as error:
             raise Storage(f"cannot read {chapter.path.relative_to(store.root)}: {error}") from None
         if index < len(journal.chapters) - 1 or replay.offset < chapter.end[0]:
@@ -69,15 +89,29 @@ def repair(store: Store, journal: Journal) -> Stream | None:
     return None
 
 
+def _falls_short(chapter: Chapter, count: int) -> bool:
+    """A power cut can spare a draft but not the pushes before it, which could then not be repeated."""
+    try:
+        ends = [record.at + record.samples for record in chapter.records()]
+    except Damage:
+        return False
+    return bool(ends) and not chapter.draft and ends[-1] < count
+
+
+def _damaged(store: Store, chapter: Chapter, error: Damage) -> Damaged:
+    return Damaged(f"{error} of {chapter.path.relative_to(store.root)}")
+
+
 def _resumed(store: Store, journal: Journal, replay: Replay) -> Stream:
     label, chapter = replay.label, replay.chapter
-    stream = Stream(
-        label["summary"]["stream"], replay.filter, label["opened_with"], label["settings"], label["epoch"]
-    )
+    origin = label["opened_with"]
+    if "algorithm" in origin:  # this version may have more keys, and the same spec must still resume it
+        origin = resolve(origin)
+    settings = resolve_settings(label["settings"])
+    stream = Stream(label["summary"]["stream"], replay.filter, origin, settings, label["epoch"])
     stream.attach(journal)
     chapter.end = chapter.durable = (replay.offset, replay.count)
     journal.synced = replay.count
-    journal.resume(replay.snapshot_bytes, replay.work)
-    if any(chapter.draft for chapter in journal.chapters):
-        store.written(journal)
+    journal.resume(replay.snapshot_bytes, replay.offset, replay.work)
+    store.written(journal)  # it may have a draft to finish, a mark to write or a limit to meet
     return stream

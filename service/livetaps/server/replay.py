@@ -64,10 +64,24 @@ class Replay:
         self.count = self.filter.count
         self.offset = self.snapshot_bytes = saved.end
         self.work = 0
-        self.last: Samples | None = None  # the push most recently replayed
+        self._work_each = self.filter.work
+        self._inputs = 0 if self.shapes.predicts else self.shapes.inputs
+        self._last: tuple[int, Array, Array, Array, Array] | None = None
+
+    @property
+    def last(self) -> Samples | None:
+        """The push most recently replayed."""
+        if self._last is None:
+            return None
+        at, x, d, y, e = self._last
+        outputs = self.shapes.outputs
+        taken = y.size // outputs
+        d = d if d.size else np.full(y.size, np.nan, y.dtype)
+        rows = (array.reshape(-1, outputs)[:taken] for array in (d, y, e))
+        return Samples(at, x[: taken * self._inputs].reshape(taken, self._inputs), *rows)
 
     def advance(self, limit: int | None = None) -> bool:
-        """Replay one record. False at the chapter's end, or at `limit` samples, after which it cannot go on."""
+        """Replay one record. False at the chapter's end, or at `limit`, after which it cannot go on."""
         record = next(self._records, None)
         if record is None and self.offset < self.chapter.end[0]:
             self._records = self.chapter.records(self.offset, self._trust_mark)
@@ -84,21 +98,16 @@ class Replay:
         elif samples:
             self._process(record, samples)
         self.offset = record.end
-        self.work += RECORD_WORK + samples * self.filter.work
-        return samples == record.samples
+        self.work += RECORD_WORK + samples * self._work_each
+        return samples == record.samples or self.count != limit  # a filter that stops takes only some
 
     def _process(self, record: Record, samples: int) -> None:
-        shapes = self.shapes
-        inputs, outputs = 0 if shapes.predicts else shapes.inputs, shapes.outputs
-        values = np.frombuffer(bytes(record.payload), shapes.dtype)
+        inputs, outputs = self._inputs, self.shapes.outputs
+        values = np.frombuffer(bytes(record.payload), self.shapes.dtype)  # the copy is aligned
         x, d = values[: samples * inputs], values[record.samples * inputs :][: samples * outputs]
         try:
             y, e = self.filter.process_flat(x, d)
         except Diverged as stopped:
             y, e = stopped.y, stopped.e
-        if record.kind == records.INPUTS:
-            d = np.full(samples * outputs, np.nan, shapes.dtype)
-        taken = y.size // outputs
-        rows = (array.reshape(-1, outputs)[:taken] for array in (d, y, e))
-        self.last = Samples(self.count, x.reshape(samples, inputs)[:taken], *rows)
-        self.count += taken
+        self._last = (self.count, x, d, y, e)
+        self.count += y.size // outputs

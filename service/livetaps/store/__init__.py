@@ -4,6 +4,7 @@ It knows bytes and counts only. What the records mean is the server's business.
 """
 
 import logging
+import math
 import os
 import resource
 import shutil
@@ -15,24 +16,27 @@ from pathlib import Path
 
 from livetaps.errors import Storage
 from livetaps.store import folder, retention, syncing
-from livetaps.store.chapter import key_of, slot_of
+from livetaps.store.chapter import Chapter, key_of, slot_of
 from livetaps.store.disk import Disk
 from livetaps.store.journal import Journal
+from livetaps.store.marks import Marks, write_mark
 
 log = logging.getLogger("livetaps.store")
 
 DEFAULT_KEEP = 1 << 30
-_GATHER = 0.04  # seconds from one round of syncing to the next
-_LEAST_CHAPTER, _MOST_CHAPTER = 64 << 10, 16 << 20
+_GATHER = 0.025  # seconds from one round of syncing to the next
+_MARKING = 0.005  # seconds of a round that may go to marks
+_PRUNING_REST = 20  # times as long as it took to look through all the streams
 
 
 class Store:
     def __init__(self, root: Path, keep: int = DEFAULT_KEEP, disk: Disk | None = None) -> None:
         self.root, self.keep, self.disk = root.resolve(), keep, disk or Disk()
         self._lock = folder.claim(self.root, self.disk)
+        self._slots = folder.slot_folders(self.root)
         self.journals: dict[str, Journal] = {}
         try:
-            for slot in folder.slot_folders(self.root):
+            for slot in self._slots:
                 for key, chapters in folder.chapters_in(slot).items():
                     self.journals[key] = journal = Journal(self, slot, key, chapters)
                     journal.counted_bytes = journal.size
@@ -49,6 +53,8 @@ class Store:
         self._waiting: list[tuple[Journal, Future[None]]] = []
         self._chores: list[tuple[Callable[[], None], Future[None]]] = []
         self._closing = False
+        self._marks = Marks(self.disk)
+        self._prune_from, self._prune_owed = 0.0, False
         self._thread = threading.Thread(target=self._keep_house, name="livetaps-store", daemon=True)
         self._thread.start()
 
@@ -57,7 +63,7 @@ class Store:
 
     def create(self, name: str, at: int, label: bytes, saved_filter: bytes) -> Journal:
         key = key_of(name)
-        journal = Journal(self, self.root / "slots" / slot_of(key), key, [])
+        journal = Journal(self, self._slots[slot_of(key)], key, [])
         journal.begin_chapter(at, label, saved_filter)
         self.journals[key] = journal
         return journal
@@ -83,7 +89,7 @@ class Store:
             journal.close()
             for keep in (1, 0):
                 while len(journal.chapters) > keep:
-                    self._drop_oldest(journal)
+                    self._drop(journal, journal.chapters[0])
                 self.disk.sync([journal.folder])
             del self.journals[journal.key]
 
@@ -101,26 +107,22 @@ class Store:
                 self.disk.sync_everything(aside)
             journal.close()
             while len(journal.chapters) > chapters:
-                self.disk.remove(journal.chapters[-1].path)
-                journal.chapters.pop()
+                self._drop(journal, journal.chapters[-1])
+            self.disk.sync([journal.folder])
             if end is None:
                 del self.journals[journal.key]
-            else:
-                last = journal.chapters[-1]
-                syncing.write_mark(self.disk, last, *end)
-                journal.cut(end[0])
-                last.end = last.durable = end
-            self.disk.sync([journal.folder, *(chapter.path for chapter in journal.chapters[-1:])])
+                return
+            last = journal.chapters[-1]
+            write_mark(self.disk, last, end)
+            journal.cut(end[0])
+            self.disk.sync([last])
+            last.end = last.durable = end
             self._count([journal])
 
         self._soon(chore).result()
 
     def chapter_bytes(self, journal: Journal) -> int:
-        """About an eighth of the stream's share, so that dropping one loses little of its recording."""
-        share = (
-            self.keep // (len(self.journals) + 1) if journal.keep is None else min(self.keep, journal.keep)
-        )
-        return min(max(share // 8, _LEAST_CHAPTER), _MOST_CHAPTER)
+        return retention.chapter_bytes(journal, self.keep, len(self.journals))
 
     def close(self) -> None:
         with self._work:
@@ -145,38 +147,48 @@ class Store:
         closing, last_round = False, 0.0
         while not closing:
             with self._work:
-                self._work.wait_for(lambda: self._dirty or self._urgent())
+                wake = min(self._marks.due, self._prune_from if self._prune_owed else math.inf)
+                idle = min(wake - time.monotonic(), threading.TIMEOUT_MAX)
+                self._work.wait_for(lambda: self._dirty or self._urgent(), idle)
                 self._work.wait_for(self._urgent, last_round + _GATHER - time.monotonic())
                 closing, last_round = self._closing, time.monotonic()
                 dirty, waiting, chores = list(self._dirty), self._waiting, self._chores
                 self._dirty, self._waiting, self._chores = {}, [], []
-            failure = _attempt(syncing.sync, self.disk, dirty, closing)
+            failure = _attempt(syncing.sync, self.disk, dirty)
             for journal, future in waiting:
-                lost = failure or (
-                    _STALE if any(chapter.failed for chapter in journal.chapters[-1:]) else None
-                )
-                _settle(future, lost)
+                self._marks.write_unless_recent(journal)
+                stale = any(chapter.failed for chapter in journal.chapters[-1:])
+                _settle(future, failure or (Storage(_STALE) if stale else None))
             for chore, future in chores:
                 _settle(future, _attempt(chore))
             _attempt(self._prune, list(self.journals.values()) if closing else dirty, closing)
+            self._marks.owe(dirty)
+            now = math.inf if closing else time.monotonic()
+            self._marks.write_owed(now, now + _MARKING)
 
     def _prune(self, changed: list[Journal], closing: bool) -> None:
         self._count(changed)
+        for journal in changed:  # its settings and its share may have changed
+            journal.most_bytes = self.chapter_bytes(journal)
         self._follow(retention.over_their_own(changed, closing))
-        if self.used > self.keep:
+        start = time.monotonic()
+        self._prune_owed = self.used > self.keep
+        if self._prune_owed and (closing or start >= self._prune_from):
+            self._prune_owed, working = False, time.thread_time()
             self._follow(retention.over_the_total(list(self.journals.values()), self.used - self.keep))
+            self._prune_from = start + _PRUNING_REST * (time.thread_time() - working)
 
     def _follow(self, steps: Iterable[retention.Step]) -> None:
-        for journal, can_drop in steps:
-            if can_drop:
-                self._drop_oldest(journal)
-            elif not journal.due:
+        for journal, chapter in steps:
+            if chapter:
+                self._drop(journal, chapter)
+            else:
                 journal.due = True
                 self.wants_snapshot(journal)
 
-    def _drop_oldest(self, journal: Journal) -> None:
-        self.disk.remove(journal.chapters[0].path)
-        del journal.chapters[0]
+    def _drop(self, journal: Journal, chapter: Chapter) -> None:
+        self.disk.remove(chapter)
+        journal.chapters.remove(chapter)
         self._count([journal])
 
     def _count(self, journals: list[Journal]) -> None:
@@ -186,9 +198,7 @@ class Store:
             journal.counted_bytes = size
 
 
-_STALE = Storage(
-    "an earlier write to the disk failed, so the stream's last samples may not be on it; try again"
-)
+_STALE = "an earlier write to the disk failed, so the stream's last samples may not be on it; try again"
 
 
 def _attempt(work: Callable[..., None], *arguments: object) -> Exception | None:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
+from io import FileIO
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +12,7 @@ from livetaps.store import records
 from livetaps.store.records import Damage, Record
 
 SLOTS = 64
+BLOCK = 4096  # the least that a file takes of a disk
 _NAME = re.compile(r"([0-9a-f]{32})-([0-9]+)-([0-9]+)\.(journal|draft)")
 
 
@@ -19,8 +21,8 @@ def key_of(name: str) -> str:
     return hashlib.blake2b(name.encode(), digest_size=16).hexdigest()
 
 
-def slot_of(key: str) -> str:
-    return f"{int(key[:2], 16) % SLOTS:02}"
+def slot_of(key: str) -> int:
+    return int(key[:2], 16) % SLOTS
 
 
 class Chapter:
@@ -30,12 +32,10 @@ class Chapter:
 
     def __init__(self, folder: Path, key: str, number: int, at: int, draft: bool, length: int) -> None:
         self.folder, self.key, self.number, self.at, self.draft = folder, key, number, at, draft
-        self.end = (
-            length,
-            at,
-        )  # its length and the count there: one value, so that any thread sees them agree
+        # Its length and the count there are one value, so that any thread sees them agree.
+        self.end = (length, at)
         self.durable = self.end  # as much as is on disk
-        self.marked = 0  # the length that this process last wrote in the mark
+        self.marked = length  # as much as its mark need not be rewritten for
         self.failed = False  # a sync failed, so what was written may never reach the disk
 
     @classmethod
@@ -50,37 +50,52 @@ class Chapter:
                     yield cls(folder, name[1], int(name[2]), int(name[3]), name[4] == "draft", length)
 
     @property
+    def size(self) -> int:
+        return max(self.end[0], BLOCK)
+
+    @property
     def path(self) -> Path:
+        return Path(self)
+
+    def __fspath__(self) -> str:
         return self.path_as(self.draft)
 
-    def path_as(self, draft: bool) -> Path:
-        return self.folder / f"{self.key}-{self.number}-{self.at}.{'draft' if draft else 'journal'}"
+    def path_as(self, draft: bool) -> str:
+        return f"{self.folder}/{self.key}-{self.number}-{self.at}.{'draft' if draft else 'journal'}"
+
+    def open(self) -> FileIO:
+        try:
+            return FileIO(os.fspath(self))
+        except FileNotFoundError:  # it may have just stopped being a draft
+            return FileIO(self.path_as(draft=False))
 
     def read(self, start: int = 0, size: int = -1) -> bytes:
-        try:
-            file = self.path.open("rb")
-        except FileNotFoundError:  # it may have just stopped being a draft
-            file = self.path_as(draft=False).open("rb")
-        with file:
-            file.seek(start)
+        with self.open() as file:
+            if start:
+                file.seek(start)
             return file.read(size)
 
     def records(self, start: int = records.START, trust_mark: bool = True) -> Iterator[Record]:
         """From an offset on. A draft whose snapshot is torn has fewer than two."""
-        mark = self.read(0, records.START)
+        with self.open() as file:
+            mark = records.steady_mark(file)
+            file.seek(start)
+            data = file.readall()
         unwritten = self.draft and (len(mark) < records.START or not any(mark))
         durable = records.read_mark(mark)[0] if trust_mark and not unwritten else 0
-        return records.read_records(self.read(start), start, durable)
+        return records.read_records(data, start, durable)
 
     def glance(self) -> tuple[bytes, int]:
         """Its label and its last count, without reading or checking what lies between."""
-        opening = self.read(0, 4096)
-        durable, count = records.read_mark(opening)
+        opening = self.read(0, BLOCK)
+        self.marked, count = records.read_mark(opening)
         label = next(records.read_records(opening[records.START :], records.START, 0), None)
         label = label or next(self.records(), None)  # a long schedule makes a long label
         if label is None:
             raise Damage(records.START, "the snapshot is missing")
-        if durable < self.end[0]:
-            for record in self.records(max(durable, records.START)):
+        if self.marked < self.end[0]:
+            start = max(self.marked, records.START)
+            tail = opening[start:] if len(opening) == self.end[0] else self.read(start)
+            for record in records.read_records(tail, start, self.marked):
                 count = record.at + record.samples
         return bytes(label.payload), count

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+Place = str | os.PathLike[str]
+
 _MANY = 32  # from this many files on, syncing their whole file system is quicker than syncing each
 _syncfs = ctypes.CDLL(None, use_errno=True).syncfs if sys.platform == "linux" else None
 
@@ -15,23 +17,23 @@ class Disk:
     def make_folder(self, path: Path) -> None:
         path.mkdir(0o700, parents=True, exist_ok=True)
 
-    def open(self, path: Path, create: bool = False) -> int:
+    def open(self, path: Place, create: bool = False) -> int:
         return os.open(path, os.O_WRONLY | (os.O_CREAT | os.O_TRUNC if create else 0), 0o600)
 
     write = staticmethod(os.pwrite)  # may write only a part
     truncate = staticmethod(os.ftruncate)
     close = staticmethod(os.close)
 
-    def rename(self, path: Path, to: Path) -> None:
-        path.rename(to)
+    def rename(self, path: Place, to: Place) -> None:
+        Path(path).rename(to)
 
-    def remove(self, path: Path) -> None:
-        path.unlink(missing_ok=True)
+    def remove(self, path: Place) -> None:
+        Path(path).unlink(missing_ok=True)
 
-    def sync(self, paths: Collection[Path]) -> None:
+    def sync(self, paths: Collection[Place]) -> None:
         """Files, or folders for the names in them. One that has been removed needs nothing."""
         if _syncfs and len(paths) >= _MANY:
-            self.sync_everything(next(iter(paths)).parent)
+            self.sync_everything(Path(next(iter(paths))).parent)
             return
         for path in paths:
             try:
@@ -49,7 +51,7 @@ class Disk:
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     @contextmanager
-    def opened(self, path: Path, create: bool = False) -> Iterator[int]:
+    def opened(self, path: Place, create: bool = False) -> Iterator[int]:
         descriptor = self.open(path, create)
         try:
             yield descriptor
@@ -63,7 +65,7 @@ class Disk:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[int]:
+def _reading(path: Place) -> Iterator[int]:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         yield descriptor

@@ -6,11 +6,14 @@ import re
 import secrets
 import shutil
 from collections import defaultdict
+from contextlib import ExitStack
+from io import FileIO
 from pathlib import Path
 
 import platformdirs
 
 from livetaps.errors import Refused
+from livetaps.store import records
 from livetaps.store.chapter import SLOTS, Chapter
 from livetaps.store.disk import Disk
 
@@ -38,7 +41,9 @@ def check_format(root: Path) -> None:
 
 def claim(root: Path, disk: Disk) -> int:
     """Make the folder if need be, and lock it. The lock lasts until the descriptor is closed."""
+    made = [folder for folder in (root, *root.parents) if not folder.exists()]
     disk.make_folder(root)
+    disk.sync([folder.parent for folder in made])
     if not (root / "format").exists() and (others := {path.name for path in root.iterdir()} - _OURS):
         raise Refused(
             f"{root} is not a livetaps state folder, and holds {min(others)}; give an empty or new one"
@@ -65,7 +70,7 @@ def _lay_out(root: Path, disk: Disk) -> None:
         disk.make_folder(folder)
     with disk.opened(root / "format.draft", create=True) as descriptor:
         disk.write_all(descriptor, f"livetaps state {FORMAT}\n".encode(), 0)
-    disk.sync([root / "format.draft", root / "slots", root, root.parent])
+    disk.sync([root / "format.draft", root / "slots", root])
     disk.rename(root / "format.draft", root / "format")
     disk.sync([root])
 
@@ -115,15 +120,25 @@ def back_up(root: Path, target: Path) -> tuple[int, int]:
 def _copy_stream(disk: Disk, chapters: list[Chapter], to: Path) -> int:
     """Newest first, since the oldest may be dropped meanwhile."""
     size = 0
-    for chapter in reversed(chapters):
-        try:
-            data = chapter.read()
-        except FileNotFoundError:
-            if size:
-                break
-            newer = chapters_in(chapter.folder).get(chapter.key)
+    with ExitStack() as stack:
+        # The newest may be a snapshot half written. If the one before it has gone, it is whole by now.
+        held = [_held(stack, chapter) for chapter in chapters[:-3:-1]]
+        if held[0] is None:
+            newer = chapters_in(chapters[0].folder).get(chapters[0].key)
             return _copy_stream(disk, newer, to) if newer else 0
-        with disk.opened(to / chapter.path.name, create=True) as descriptor:
-            disk.write_all(descriptor, data, 0)
-        size += len(data)
+        for index, chapter in enumerate(reversed(chapters)):
+            file = held[index] if index < len(held) else _held(stack, chapter)
+            if file is None:
+                break
+            with file, disk.opened(to / Path(file.name).name, create=True) as descriptor:
+                data = records.steady_mark(file) + file.readall()
+                disk.write_all(descriptor, data, 0)
+            size += len(data)
     return size
+
+
+def _held(stack: ExitStack, chapter: Chapter) -> FileIO | None:
+    try:
+        return stack.enter_context(chapter.open())
+    except FileNotFoundError:
+        return None

@@ -39,13 +39,14 @@ class Journal:
         self.record = True  # and `keep`: the stream's settings
         self.keep: int | None = None
         self.counted_bytes = 0
+        self.most_bytes = 0  # of a chapter
         self.marked_at = 0.0
         self._descriptor: int | None = None
-        self._bytes_left = self._work_left = 0
+        self._work_left = 0
 
     @property
     def size(self) -> int:
-        return sum(chapter.end[0] for chapter in self.chapters)
+        return sum(chapter.size for chapter in self.chapters)
 
     @property
     def only_snapshot(self) -> bool:
@@ -55,11 +56,8 @@ class Journal:
         self, kind: int, at: int, samples: int, first: bytes, second: bytes = b"", work: int = 0
     ) -> None:
         """On return the record survives the death of this process. On a refusal, nothing was written."""
-        data, chapter, disk = (
-            records.record(kind, at, samples, first, second),
-            self.chapters[-1],
-            self._keeper.disk,
-        )
+        data = records.record(kind, at, samples, first, second)
+        chapter, disk = self.chapters[-1], self._keeper.disk
         length = chapter.end[0]
         try:
             if self._descriptor is None or disk.write(self._descriptor, data, length) < len(data):
@@ -71,45 +69,45 @@ class Journal:
                 self.due = True
             raise _refusal(error) from None
         chapter.end = (length + len(data), at + samples)
-        self._bytes_left -= len(data)
         self._work_left -= work + RECORD_WORK
-        if self._bytes_left < 0 or self._work_left < 0:
+        if chapter.end[0] > self.most_bytes or self._work_left < 0:
             self.due = True
         if not self.dirty:
             self._keeper.written(self)
 
     def begin_chapter(self, at: int, label: bytes, saved_filter: bytes) -> None:
         """It waits for the last one to reach the disk, which slows a sender that outruns the disk."""
-        if self.chapters and self.chapters[-1].draft and not self.chapters[-1].failed:
+        last = self.chapters[-1] if self.chapters else None
+        if last and last.draft and not last.failed:
             self._keeper.synced(self).result()
-        number = self.chapters[-1].number + 1 if self.chapters else 0
+        number = last.number + 1 if last else 0
         snapshot = (
             records.record(records.LABEL, at, 0, label),
             records.record(records.FILTER, at, 0, saved_filter),
         )
         data, disk = b"".join((records.mark(0, at), *snapshot)), self._keeper.disk
         chapter = Chapter(self.folder, self.key, number, at, True, len(data))
-        chapter.durable = (0, 0)
+        chapter.durable, chapter.marked = (0, 0), 0
         try:
-            with disk.opened(chapter.path, create=True) as descriptor:
+            with disk.opened(chapter, create=True) as descriptor:
                 disk.write_all(descriptor, data, 0)
         except OSError as error:
             with suppress(OSError):
-                disk.remove(chapter.path)
+                disk.remove(chapter)
             raise _refusal(error) from None
         self.close()
+        self.resume(len(data), len(data), 0)  # first, since the store may call for the next at any time
         self.chapters.append(chapter)
-        self.resume(len(data), 0)
         self._keeper.written(self)
+        if last and last.failed:  # nothing more is taken until the disk is seen to work again
+            self._keeper.synced(self).result()
 
-    def resume(self, snapshot_bytes: int, work: int) -> None:
-        """Go on with the last chapter, whose records so far amount to that much work."""
+    def resume(self, snapshot_bytes: int, length: int, work: int) -> None:
+        """Go on with a chapter of that length, whose records so far amount to that much work."""
         self.snapshot_bytes = snapshot_bytes
-        self._bytes_left = (
-            max(self._keeper.chapter_bytes(self), 4 * snapshot_bytes) - self.chapters[-1].end[0]
-        )
+        self.most_bytes = self._keeper.chapter_bytes(self)
         self._work_left = max(_MOST_WORK, 2000 * snapshot_bytes) - work
-        self.due = self._bytes_left < 0 or self._work_left < 0
+        self.due = length > self.most_bytes or self._work_left < 0
 
     def cut(self, length: int) -> None:
         """Shorten the last chapter."""
@@ -138,7 +136,7 @@ class Journal:
 
     def _open(self, chapter: Chapter) -> int:
         try:
-            return self._keeper.disk.open(chapter.path)
+            return self._keeper.disk.open(chapter)
         except FileNotFoundError:  # it has just stopped being a draft
             return self._keeper.disk.open(chapter.path_as(draft=False))
 

@@ -1,7 +1,9 @@
 """The bytes of a journal's file, and how a torn tail is told from damage. See docs/storage.md."""
 
+import os
 import struct
 from collections.abc import Iterator
+from io import FileIO
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest as checksum
@@ -38,6 +40,14 @@ def mark(length: int, count: int) -> bytes:
     """A file's first bytes. They are rewritten in place, which a disk does whole or not at all."""
     fields = _MARK.pack(_SIGNATURE, length, count)
     return fields + _SUM.pack(checksum(fields))
+
+
+def steady_mark(file: FileIO) -> bytes:
+    """A file's first bytes. The store may be rewriting them, and a read can then see some of each version."""
+    seen = file.read(START)
+    while (again := os.pread(file.fileno(), len(seen), 0)) != seen:
+        seen = again
+    return seen
 
 
 def read_mark(data: bytes) -> tuple[int, int]:
