@@ -5,7 +5,6 @@ import socket
 import stat
 import time
 
-import msgpack
 import pytest
 import zmq
 from click.testing import CliRunner
@@ -16,6 +15,7 @@ from conftest import running
 from livetaps import certificates
 from livetaps.errors import Refused
 from livetaps.server import Server, sockets
+from livetaps_client import Client
 from livetaps_client.cli.keygen import keygen
 from plain_client import SPEC, Peer, samples
 
@@ -233,12 +233,9 @@ def test_an_ipc_path_is_taken_only_from_a_dead_service(tmp_path_factory, monkeyp
 
 def test_names_never_become_paths(tmp_path):
     names = ["..", ".", "~", "..\\..\\x", "lock", "%2e%2e"]
-    with running(state=tmp_path / "state") as server, zmq.Context() as context:
-        with context.socket(zmq.REQ) as made:
-            made.connect(server.endpoint)
-            for name in names:
-                made.send(msgpack.packb({"op": "open", "stream": name, "spec": SPEC}))
-                assert msgpack.unpackb(made.recv())["ok"]
+    with running(state=tmp_path / "state") as server, Client(server.endpoint) as client:
+        for name in names:
+            client.open(name, **SPEC)
     assert [path.name for path in tmp_path.iterdir()] == ["state"]
     files = [path.name for path in (tmp_path / "state" / "slots").rglob("*") if path.is_file()]
     assert len(files) == len(names)

@@ -56,5 +56,7 @@ def serve(config: Path | None, **flags: Any) -> None:
     gc.freeze()  # or each full collection would walk all of numba
     log.info("Serving on %s (publish %s, feed %s).", server.endpoint, server.publish, server.feed)
     log.info("The state is in %s. Streams there: %d.", server.store.root, len(server.store.journals))
+    if options["insecure"]:
+        log.warning("There are no keys, so anyone who can reach these addresses may do everything.")
     server.run()
     log.info("Stopped.")

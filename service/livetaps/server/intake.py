@@ -11,6 +11,7 @@ from livetaps.server.service import Service
 from livetaps.server.sockets import Socket
 
 TURN_MESSAGES, TURN_BYTES = 128, 1 << 16
+_STREAK = 8  # turns in a row that leave a message waiting, which show that senders are ahead
 
 
 class Intake:
@@ -19,17 +20,20 @@ class Intake:
         self._watch = [(socket, int(zmq.POLLIN))]
         self._routed = socket.type == zmq.ROUTER
         self._service, self._access = service, access
+        self._streak = 0
+        self.taken = 0  # messages in the last turn
 
-    def turn(self, eager: bool) -> bool:
-        """False if the socket is empty, and nothing has been sent on it since that was seen.
+    def turn(self) -> bool:
+        """Whether more is waiting.
 
-        When `eager`, as after a wait, the first message is answered before looking for a second.
+        Until senders are ahead, each message is answered before looking for another: finding none raises
+        an exception, which takes longer than a small push.
         """
-        service, receive, routed = self._service, self._receive, self._routed
+        service, receive = self._service, self._receive
         messages = size = 0
-        while messages < TURN_MESSAGES and size < TURN_BYTES:
+        while True:
             try:
-                sender: Any = (receive(NOW),) if routed else None
+                sender: Any = (receive(NOW),) if self._routed else None
                 frame = receive(NOW, False)
             except zmq.Again:
                 break
@@ -39,16 +43,18 @@ class Intake:
             request = wire.read_request(frame, length)
             if self._access and length:
                 request = self._access.screen(frame, request)
-            room = service.handle(sender, request, length)
-            if eager:
-                service.end_turn()
-                return bool(_poll(self._watch, 0))
             messages += 1
             size += length
-            if not room:
+            room = service.handle(sender, request, length)
+            if self._streak < _STREAK or not room or messages == TURN_MESSAGES or size >= TURN_BYTES:
                 break
         service.end_turn()
-        return messages > 0
+        self.taken = messages
+        if _poll(self._watch, 0):
+            self._streak += 1
+            return True
+        self._streak = 0
+        return False
 
     def _unwrap(self, sender: Any, frame: zmq.Frame) -> tuple[Any, zmq.Frame | bytes]:
         """A REQ puts an empty frame before its request. Any other extra frame makes it no request."""

@@ -80,12 +80,12 @@ class Loop:
                 self._replies.retry()
                 unread.add(requests)
             if feed in unread:
-                if self._feed.turn(False):
-                    self._fed_at = time.monotonic()
-                else:
+                if not self._feed.turn():
                     unread.discard(feed)
+                if self._feed.taken:
+                    self._fed_at = time.monotonic()
                 unread.add(requests)
-            if requests in unread and requests not in held and not read_requests(timeout != 0):
+            if requests in unread and requests not in held and not read_requests():
                 unread.discard(requests)
             if publisher.due is not None:
                 publisher.publish_due()

@@ -58,7 +58,7 @@ class Service:
             if stream is not None and (work := stream.try_gather(sender, request)):
                 self._gathering[stream] = None
                 self._work += work
-                return self._work < LIGHT_WORK
+                return self._work < LIGHT_WORK // 2  # so that another like it would still be light
         self.end_turn()
         name = _LISTING if type(request) is wire.List else getattr(request, "stream", None)
         if name is None:
@@ -85,9 +85,6 @@ class Service:
         done: Future[Result] = Future()
         self.handle(None, _Job(stream=name, work=work, done=done), 0)
         return done
-
-    def busy(self, name: str) -> bool:
-        return name in self.lanes
 
     async def run(self, stream: Stream) -> None:
         """Run what one stream has gathered, from the task that has its lane."""
