@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from conftest import running
 from livetaps import Diverged, Filter, Refused
-from livetaps.errors import Conflict, UnknownStream
+from livetaps.errors import Conflict, Storage, UnknownStream
 from livetaps_client import Client, Monitor, NoAnswer, writer
 
 SPECS = {
@@ -49,8 +49,8 @@ def assert_same(ours, theirs):
         assert_allclose(ours, theirs, atol=1e-9)
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 20
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
@@ -316,6 +316,24 @@ def test_what_a_power_cut_lost_is_sent_again(scripted):
         room.process(x[50_000:], x[50_000:])
         scripted.cut_the_power()
         room.flush()
+    assert scripted.x["room"] == x.tolist()
+
+
+@pytest.mark.parametrize("verb", ["process", "send"])
+def test_what_a_power_cut_lost_goes_again_once_there_is_room(scripted, verb):
+    with Client(scripted.endpoint) as client:
+        room, x = client.open("room", **SPECS["plain"]), np.arange(50.0)
+        for at in (0, 10, 20):
+            room.process(x[at : at + 10], x[at : at + 10])
+        scripted.full = True
+        scripted.cut_the_power()
+        with pytest.raises(Storage, match="disk is full"):  # noqa: PT012
+            getattr(room, verb)(x[30:40], x[30:40])
+            room.flush()
+        with pytest.raises(Storage, match="disk is full"):
+            room.flush()
+        scripted.full, rest = False, x[30 if verb == "process" else 40 :]
+        assert_array_equal(room.process(rest, rest)[0], rest)
     assert scripted.x["room"] == x.tolist()
 
 

@@ -6,15 +6,28 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from livetaps_client.aio import AsyncClient, AsyncMonitor, AsyncStream
     from livetaps_client.client import Client, Stream
+    from livetaps_client.history import History
     from livetaps_client.link import NoAnswer
-    from livetaps_client.monitor import Message, Monitor
+    from livetaps_client.messages import Message
+    from livetaps_client.monitor import Monitor
 
-__all__ = ["AsyncClient", "AsyncMonitor", "AsyncStream", "Client", "Message", "Monitor", "NoAnswer", "Stream"]
+__all__ = [
+    "AsyncClient",
+    "AsyncMonitor",
+    "AsyncStream",
+    "Client",
+    "History",
+    "Message",
+    "Monitor",
+    "NoAnswer",
+    "Stream",
+]
 _MODULES = {
     "Client": "client",
     "Stream": "client",
     "NoAnswer": "link",
-    "Message": "monitor",
+    "History": "history",
+    "Message": "messages",
     "Monitor": "monitor",
 }
 

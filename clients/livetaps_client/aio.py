@@ -5,6 +5,7 @@ import copy
 import time
 from collections import deque
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
@@ -12,15 +13,19 @@ import zmq
 import zmq.asyncio
 
 from livetaps.errors import Refused
+from livetaps_client.client import Client
+from livetaps_client.gaps import Gaps
+from livetaps_client.keys import KeyFile
 from livetaps_client.link import TICK, NoAnswer
-from livetaps_client.monitor import Message, milliseconds, read_message, subscribed, topics
+from livetaps_client.messages import Message, Selection, read_message
+from livetaps_client.monitor import FILLING_TIMEOUT, deadline_after, milliseconds, subscribed
 from livetaps_client.session import Call, Result, Steps
 from livetaps_client.twins import Awaited, verb
 from livetaps_client.verbs import ServiceVerbs, StreamVerbs
 from livetaps_client.writer import LINGER, Writer
 
 
-class AsyncStream(StreamVerbs, Awaited):
+class AsyncStream(StreamVerbs["AsyncStream"], Awaited):
     _client: "AsyncClient"
 
     @verb
@@ -45,8 +50,7 @@ class AsyncStream(StreamVerbs, Awaited):
 class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
     """Tasks may share one: verbs on different streams overlap, and those on one stream take turns."""
 
-    def __init__(self, endpoint: str | None = None, timeout: float = 10.0) -> None:
-        super().__init__(endpoint, timeout)
+    def _prepare(self) -> None:
         self._turns: dict[str, deque[Call]] = {}  # for each stream, the verb under way and those behind it
         self._waiters: dict[Call | None, list[asyncio.Future[None]]] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -65,7 +69,7 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
             if self._timer:
                 self._timer.cancel()
             self._unwatch()
-            self._link.socket.close()
+            self._link.close()
             self._fail_all(Refused("this client is closed"))
 
     async def __aenter__(self) -> Self:
@@ -181,8 +185,17 @@ class AsyncMonitor:
         streams: Iterable[str] | None = None,
         kinds: Iterable[str] | None = None,
         timeout: float = 10.0,
+        *,
+        fill_gaps: bool = False,
+        secret_key: KeyFile = None,
+        server_key: KeyFile = None,
     ) -> None:
-        self._subscription = endpoint, topics(streams, kinds), timeout
+        self._selection = Selection(streams, kinds, fill_gaps)
+        self._new_client = partial(Client, endpoint, timeout, secret_key=secret_key, server_key=server_key)
+        self._filling: tuple[AsyncClient, Gaps] | None = None
+        if fill_gaps:
+            client = AsyncClient(endpoint, timeout, secret_key=secret_key, server_key=server_key)
+            self._filling = client, Gaps(client._session, self._selection)
         self._subscribing: asyncio.Task[None] | None = None
         self._sockets: tuple[zmq.asyncio.Socket, zmq.Socket[bytes]] | None = None
         self._closed = False
@@ -191,6 +204,27 @@ class AsyncMonitor:
         """The next message, or None after `timeout` seconds or once it is closed."""
         await self._subscribed()
         await asyncio.sleep(0)  # with data always ready, nothing else would ever run
+        if self._filling:
+            return await self._filled(*self._filling, deadline_after(timeout))
+        return await self._next(timeout)
+
+    async def _filled(self, client: AsyncClient, gaps: Gaps, deadline: float) -> Message | None:
+        while not self._closed:
+            if not gaps.pending and (message := await self._next(min(deadline, gaps.due) - time.monotonic())):
+                gaps.take(message)
+                continue
+            if gaps.has_work:
+                try:
+                    if message := await client._run(gaps.step()):
+                        return message
+                except (NoAnswer, Refused) as error:
+                    if isinstance(error, Refused) and not self._closed:
+                        raise
+            if time.monotonic() >= deadline:
+                break
+        return None
+
+    async def _next(self, timeout: float | None) -> Message | None:
         if not self._sockets:
             return None
         socket, plain = self._sockets
@@ -209,6 +243,8 @@ class AsyncMonitor:
         sockets, self._sockets = self._sockets, None
         for socket in sockets or ():
             socket.close()
+        if self._filling:
+            await self._filling[0].close()
 
     def __aiter__(self) -> Self:
         return self
@@ -237,7 +273,11 @@ class AsyncMonitor:
             await asyncio.shield(self._subscribing)
 
     async def _subscribe(self) -> None:
-        plain = await asyncio.to_thread(subscribed, *self._subscription)
+        if self._filling:
+            client, gaps = self._filling
+            await client._run(gaps.start())
+            client._link.set_timeout(FILLING_TIMEOUT)
+        plain = await asyncio.to_thread(subscribed, self._new_client, self._selection.topics)
         self._sockets = zmq.asyncio.Socket.from_socket(plain), plain
         if self._closed:
             await self.close()

@@ -14,7 +14,7 @@ from livetaps_client.verbs import ServiceVerbs, StreamVerbs
 from livetaps_client.writer import LINGER, Writer
 
 
-class Stream(StreamVerbs, Blocking):
+class Stream(StreamVerbs["Stream"], Blocking):
     _client: "Client"
 
     def process(self, x: Any = None, d: Any = None) -> tuple[Any, Any]:
@@ -48,8 +48,7 @@ class Stream(StreamVerbs, Blocking):
 class Client(ServiceVerbs[Stream], Blocking):
     """A connection to a service. Threads may share one; their verbs take turns."""
 
-    def __init__(self, endpoint: str | None = None, timeout: float = 10.0) -> None:
-        super().__init__(endpoint, timeout)
+    def _prepare(self) -> None:
         self._lock = threading.RLock()
         self._courier: threading.Thread | None = None  # it delivers what `send` has left
         self._posted = threading.Event()
@@ -63,7 +62,7 @@ class Client(ServiceVerbs[Stream], Blocking):
                 self._run(self._finish())
             finally:
                 self._closed = True
-                self._link.socket.close()
+                self._link.close()
                 self._posted.set()
                 atexit.unregister(self.close)
 

@@ -12,6 +12,7 @@ import zmq
 from livetaps import wire
 from livetaps.errors import Refused, shown
 from livetaps.spec.kinds import Number
+from livetaps_client.keys import Handshake, Keys, is_refusal
 from livetaps_client.session import Call, Reply, Session, read_answer
 
 TICK = 0.02  # seconds that a client waits for a reply before it calls `tick`
@@ -22,14 +23,18 @@ _send, _receive = zmq.backend.Socket.send, zmq.backend.Socket.recv  # quicker th
 
 
 class NoAnswer(TimeoutError):
-    """The service is not there, or has been silent for the whole timeout."""
+    """The service is not there, does not let this client in, or has been silent for the whole timeout."""
 
 
-def connected(kind: int, endpoint: str, **options: int) -> zmq.Socket[bytes]:
+def new_socket(kind: int, endpoint: str, keys: Keys, **options: int) -> zmq.Socket[bytes]:
     socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
     wire.keep_alive(socket)
-    for name, value in {"linger": 0, "ipv6": "[" in str(endpoint), **options}.items():
+    for name, value in {"linger": 0, "ipv6": "[" in str(endpoint), **keys.options, **options}.items():
         setattr(socket, name, value)
+    return socket
+
+
+def connect(socket: zmq.Socket[bytes], endpoint: str) -> None:
     try:
         socket.connect(endpoint)
     except (zmq.ZMQError, UnicodeError, TypeError):
@@ -37,15 +42,22 @@ def connected(kind: int, endpoint: str, **options: int) -> zmq.Socket[bytes]:
         raise Refused(
             f"{shown(endpoint)} is not an endpoint; write it like {wire.DEFAULT_ENDPOINT}"
         ) from None
-    return socket
 
 
 class Link:
     """Each socket is one connection and never reconnects by itself, so no request can overtake a lost one."""
 
-    def __init__(self, endpoint: str | None, timeout: float) -> None:
+    def __init__(
+        self, endpoint: str | None, timeout: float, keys: Keys, connect_timeout: float | None
+    ) -> None:
         self.endpoint = endpoint or os.environ.get("LIVETAPS_ENDPOINT") or wire.DEFAULT_ENDPOINT
-        self.timeout = self._limit = Number(above=True).check("timeout", timeout)
+        self.set_timeout(timeout)
+        if connect_timeout is not None:
+            connect_timeout = Number(above=True).check("connect_timeout", connect_timeout)
+        self._connect_timeout = connect_timeout  # None once a connection has been made
+        self.keys = keys
+        self._handshake: Handshake | None = None
+        self._failure = 0  # how the last attempt's handshake failed, if it did
         self.session = Session(self.transmit)
         self.before_dialling: Callable[[], None] = lambda: None
         self.silence = 0.0  # seconds of waiting since the last reply, or since the verb began
@@ -53,7 +65,11 @@ class Link:
         self._patience = TICK  # how long a new socket gets to connect
         self._ticked = self._pinged = 0.0
         self._told_of_compiling = False
-        self._connect()
+        self._connect(watched=False)
+
+    def set_timeout(self, timeout: float) -> None:
+        self.timeout: float = Number(above=True).check("timeout", timeout)
+        self._limit = self.timeout
 
     @property
     def connected(self) -> bool:
@@ -126,11 +142,18 @@ class Link:
                 _send(self.socket, _PING, _NOW)
 
     def check_timeout(self) -> None:
-        if self.silence > self._limit:
+        self._note_connection()
+        limit = min(self._limit, self._connect_timeout or self._limit)
+        if self.silence > limit or is_refusal(self._failure):
             self.silence, self._timed_out, self._patience = 0.0, True, TICK
+            failure = self._failure
             self.dial()  # so that what timed out cannot be delivered later
+            self._failure = 0
+            if failure:
+                raise NoAnswer(f"{self.endpoint} does not let this client in: {self.keys.advice(failure)}")
+            waited = min(self.timeout, self._connect_timeout or self.timeout)
             raise NoAnswer(
-                f"no answer from {self.endpoint} in {self.timeout:g} s; is `livetaps serve` running there?"
+                f"no answer from {self.endpoint} in {waited:g} s; is `livetaps serve` running there?"
             )
 
     def hurry(self) -> None:
@@ -141,24 +164,45 @@ class Link:
     def dial(self) -> None:
         """Start again on a new connection."""
         self.before_dialling()
-        self.socket.close()
-        self._connect()
+        self._note_connection()
+        self.close()
+        self._connect(watched=not self._used)
         self.session.start_over()
 
-    def _connect(self) -> None:
-        self.socket = connected(
+    def close(self) -> None:
+        self._end_handshake()
+        self.socket.close()
+
+    def _note_connection(self) -> None:
+        if self._used:
+            self._end_handshake()
+            self._connect_timeout, self._failure = None, 0
+
+    def _end_handshake(self) -> None:
+        handshake, self._handshake = self._handshake, None
+        if handshake:
+            self._failure = handshake.end()
+
+    def _connect(self, watched: bool) -> None:
+        """A handshake is watched only after an attempt that came to nothing, since that takes two sockets."""
+        self.socket = new_socket(
             zmq.DEALER,
             self.endpoint,
+            self.keys,
             immediate=1,
             reconnect_ivl=-1,
             sndhwm=0,
             rcvhwm=0,
             rcvtimeo=int(TICK * 1000),
         )
+        self._handshake = Handshake(self.socket) if watched else None
+        connect(self.socket, self.endpoint)
         self._dialled, self._used = time.monotonic(), False
 
     def _note(self, frame: bytes) -> Call | bool:
         self.silence, self._timed_out = 0.0, False
+        if self._handshake:
+            self._note_connection()
         try:
             return self.session.receive(frame) or self._unasked(wire.decode(frame))
         except msgspec.DecodeError:

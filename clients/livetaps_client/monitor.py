@@ -4,67 +4,41 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Self
 
 import zmq
 
-from livetaps import wire
-from livetaps.errors import Refused, unknown
+from livetaps.errors import Refused
 from livetaps_client.client import Client
-from livetaps_client.link import NoAnswer, connected
-from livetaps_client.verbs import with_arrays
+from livetaps_client.gaps import Gaps
+from livetaps_client.keys import KeyFile
+from livetaps_client.link import NoAnswer, connect, new_socket
+from livetaps_client.messages import Message, Selection, read_message
 
-
-@dataclass(frozen=True)
-class Message:
-    """A publication. The keys of `fields` are attributes too: `message.e`, `message.weights`, ..."""
-
-    kind: str
-    stream: str
-    fields: dict[str, Any]
-
-    def __getattr__(self, name: str) -> Any:
-        fields = self.__dict__.get("fields", {})
-        if name not in fields:
-            raise AttributeError(f"this message has no {name}; it has {', '.join(fields)}")
-        return fields[name]
-
-
-def read_message(topic: bytes, payload: bytes) -> Message:
-    fields = with_arrays(wire.decode(payload))
-    return Message(topic.partition(b"/")[0].decode(), fields["stream"], fields)
-
-
-def topics(streams: Iterable[str] | None, kinds: Iterable[str] | None) -> list[bytes]:
-    kinds = wire.KINDS if kinds is None else [kinds] if isinstance(kinds, str) else list(kinds)
-    names = (
-        [None]
-        if streams is None
-        else map(wire.check_name, [streams] if isinstance(streams, str) else streams)
-    )
-    for kind in kinds:
-        if kind not in wire.KINDS:
-            raise unknown("kind", kind, wire.KINDS)
-    if wanted := [wire.topic(kind, name) for name in names for kind in kinds]:
-        return wanted
-    raise Refused("streams and kinds cannot be empty; leave one out to get them all")
+FILLING_TIMEOUT = 1.0  # seconds of silence after which a monitor looks at its own deadline, and asks again
 
 
 def milliseconds(timeout: float | None) -> int | None:
     return None if timeout is None else math.ceil(min(max(0.0, timeout * 1000), 2**31 - 1))
 
 
-def subscribed(endpoint: str | None, wanted: list[bytes], timeout: float) -> zmq.Socket[bytes]:
+def deadline_after(timeout: float | None) -> float:
+    return math.inf if timeout is None else time.monotonic() + timeout
+
+
+def subscribed(new_client: Callable[[], Client], wanted: list[bytes]) -> zmq.Socket[bytes]:
     """A socket whose subscriptions the service has seen, so that it misses nothing from now on."""
-    with Client(endpoint, timeout) as client:
-        info = client.info()
+    with new_client() as client:
+        info, timeout = client.info(), client._link.timeout
         if len(wanted) >= info["limits"]["subscriptions"]:
             raise Refused(f"{len(wanted):,} topics are too many; leave streams out to get them all")
         publish = _reachable(info["publish"], client.endpoint)
-        socket = connected(zmq.SUB, publish, sndhwm=0, rcvhwm=1024)
+        socket = new_socket(zmq.SUB, publish, client._link.keys, sndhwm=0, rcvhwm=1024)
         try:
+            connect(socket, publish)
             mark = f"~{secrets.token_hex(8)}"  # it sorts last, and so arrives last
             for topic in (*wanted, mark.encode()):
                 socket.subscribe(topic)
@@ -100,11 +74,41 @@ class Monitor:
         streams: Iterable[str] | None = None,
         kinds: Iterable[str] | None = None,
         timeout: float = 10.0,
+        *,
+        fill_gaps: bool = False,
+        secret_key: KeyFile = None,
+        server_key: KeyFile = None,
     ) -> None:
-        self._socket = subscribed(endpoint, topics(streams, kinds), timeout)
+        selection = Selection(streams, kinds, fill_gaps)
+        new_client = partial(Client, endpoint, secret_key=secret_key, server_key=server_key)
+        self._filling: tuple[Client, Gaps] | None = None
+        with ExitStack() as stack:
+            if fill_gaps:
+                client = stack.enter_context(new_client(timeout))
+                client._run((gaps := Gaps(client._session, selection)).start())
+                client._link.set_timeout(FILLING_TIMEOUT)
+                self._filling = client, gaps
+            self._socket = stack.enter_context(subscribed(partial(new_client, timeout), selection.topics))
+            self._parts = stack.pop_all()
 
     def receive(self, timeout: float | None = None) -> Message | None:
         """The next message, or None after `timeout` seconds or once it is closed."""
+        return self._filled(*self._filling, deadline_after(timeout)) if self._filling else self._next(timeout)
+
+    def _filled(self, client: Client, gaps: Gaps, deadline: float) -> Message | None:
+        while not self._socket.closed:
+            if not gaps.pending and (message := self._next(min(deadline, gaps.due) - time.monotonic())):
+                gaps.take(message)
+                continue
+            if gaps.has_work:
+                with suppress(NoAnswer):
+                    if message := client._run(gaps.step()):
+                        return message
+            if time.monotonic() >= deadline:
+                break
+        return None
+
+    def _next(self, timeout: float | None) -> Message | None:
         while not self._socket.closed and (timeout is None or self._socket.poll(milliseconds(timeout))):
             frames = self._socket.recv_multipart()
             if len(frames) == 2:  # Ctrl-C can leave the second half of a message behind
@@ -112,7 +116,7 @@ class Monitor:
         return None
 
     def close(self) -> None:
-        self._socket.close()
+        self._parts.close()
 
     def __iter__(self) -> Self:
         return self

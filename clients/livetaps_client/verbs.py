@@ -4,6 +4,7 @@ import builtins
 import os
 from abc import ABC, abstractmethod
 from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +15,8 @@ from livetaps.errors import Refused
 from livetaps.files import replacing
 from livetaps.samples import Array, numbers
 from livetaps.spec import Spec, resolve
+from livetaps_client.history import INDEX, History, read_history, read_span
+from livetaps_client.keys import KeyFile, Keys
 from livetaps_client.link import Link
 from livetaps_client.session import Reply, Result, Steps
 from livetaps_client.twins import reading, verb
@@ -33,13 +36,26 @@ def with_arrays(fields: Reply) -> Reply:
 
 
 class ServiceVerbs(ABC, Generic[Handle]):
-    def __init__(self, endpoint: str | None = None, timeout: float = 10.0) -> None:
+    def __init__(
+        self,
+        endpoint: str | None = None,
+        timeout: float = 10.0,
+        *,
+        secret_key: KeyFile = None,
+        server_key: KeyFile = None,
+        connect_timeout: float | None = None,
+    ) -> None:
         """Without an endpoint, LIVETAPS_ENDPOINT or else the default. `timeout` is in seconds of silence."""
-        self._link = Link(endpoint, timeout)
+        self._link = Link(endpoint, timeout, Keys(secret_key, server_key), connect_timeout)
         self._session, self.endpoint = self._link.session, self._link.endpoint
         self._writers: dict[str, Writer] = {}
         self._lingering: deque[Writer] = deque()  # those that may have a batch to dispatch
         self._closed = False
+        self._prepare()
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Set up what this kind of client waits with."""
 
     @abstractmethod
     def _run(self, steps: Steps[Any], name: str | None = None) -> Any:
@@ -59,9 +75,15 @@ class ServiceVerbs(ABC, Generic[Handle]):
 
     @verb
     def list(self) -> Steps[builtins.list[Reply]]:
-        """For each stream, a dict of its name (`stream`), `algorithm`, `taps` and stats."""
+        """For each stream, its name (`stream`) and `damaged`: the cause, or else None and what follows.
+
+        That is `algorithm`, `taps` and the stats.
+        """
         yield from self._drain_all()
-        return builtins.list((yield from self._session.ask({"op": "list"}))["streams"])
+        reply = yield from self._session.ask({"op": "list"})
+        rows = [row | {"damaged": None} for row in reply["streams"]]
+        rows += ({"stream": name, "damaged": cause} for name, cause in reply["damaged"].items())
+        return sorted(rows, key=lambda row: row["stream"])
 
     @verb
     def open(
@@ -94,10 +116,24 @@ class ServiceVerbs(ABC, Generic[Handle]):
     def delete(self, name: str) -> Steps[None]:
         return self._in_turn(wire.check_name(name), self._delete(name))
 
+    @verb
+    def repair(self, name: str) -> Steps[Reply]:
+        """Take a damaged stream back to its last good sample. Gives `repaired` and `count`."""
+        return self._in_turn(wire.check_name(name), self._repair(name))
+
     def _delete(self, name: str) -> Steps[None]:
         if writer := self._writers.get(name):
             yield from writer.drain()
         yield from self._session.ask({"op": "delete", "stream": name})
+        self._forget(name)
+
+    def _repair(self, name: str) -> Steps[Reply]:
+        reply = yield from self._session.ask({"op": "repair", "stream": name})
+        if reply["repaired"]:
+            self._forget(name)
+        return {key: reply[key] for key in ("repaired", "count")}
+
+    def _forget(self, name: str) -> None:
         if writer := self._writers.pop(name, None):
             writer.release(np.inf)
 
@@ -107,13 +143,15 @@ class ServiceVerbs(ABC, Generic[Handle]):
             if request.get("replace") and writer in self._session.keepers:
                 yield from self._session.sync([writer])  # what is kept may not fit the new filter
         opened = yield from self._session.ask(request | {"stream": name})
-        if writer and writer.epoch == opened["epoch"]:
-            writer.resume(opened)
-        else:
-            if writer:
-                writer.release(np.inf)
-            writer = self._writers[name] = Writer(self._session, name, opened)
+        writer = self._writer_for(name, opened)
+        writer.resume(opened)
         return self._handle(writer)
+
+    def _writer_for(self, name: str, opened: Reply) -> Writer:
+        if name not in self._writers or self._writers[name].epoch != opened["epoch"]:
+            self._forget(name)
+            self._writers[name] = Writer(self._session, name, opened)
+        return self._writers[name]
 
     def _drain_all(self) -> Steps[builtins.list[Writer]]:
         owing = [writer for writer in self._writers.values() if writer.owes]
@@ -146,10 +184,10 @@ class ServiceVerbs(ABC, Generic[Handle]):
             raise Refused("this client is closed")
 
 
-class StreamVerbs:
+class StreamVerbs(Generic[Handle]):
     """A stream in the service. It has `Filter`'s verbs, with the same meaning."""
 
-    def __init__(self, client: ServiceVerbs[Any], writer: Writer) -> None:
+    def __init__(self, client: ServiceVerbs[Handle], writer: Writer) -> None:
         self._client, self._writer, self.name = client, writer, writer.name
 
     @verb
@@ -159,7 +197,7 @@ class StreamVerbs:
 
     @verb
     def get(self) -> Steps[Reply]:
-        """`spec`, `settings`, `count`, `synced`, `stats`, `weights` and `offset`, all from one moment."""
+        """`spec`, `settings`, `count`, `synced`, `first`, `stats`, `weights` and `offset`, of one moment."""
         return with_arrays((yield from self._ask("get")))
 
     @verb
@@ -190,6 +228,24 @@ class StreamVerbs:
         reply = yield from self._ask("save")
         with replacing(path) as draft:
             draft.write_bytes(reply["saved"])
+
+    @verb
+    def history(self, start: int | None = None, stop: int | None = None) -> Steps[History]:
+        """x, d, y and e from sample `start` up to `stop`. By default, all that are kept."""
+        return read_history(partial(self._ask, "history"), start, stop)
+
+    @verb
+    def span(self, start: int | None = None, stop: int | None = None) -> Steps[range]:
+        """The indices that `history` would give, for reading them a part at a time."""
+        start, stop, _ = yield from read_span(partial(self._ask, "history"), start, stop)
+        return range(start, stop)
+
+    @verb
+    def clone(self, name: str, at: int | None = None) -> Steps[Handle]:
+        """A new stream that is this one as it was with `at` samples taken. By default, as it is now."""
+        at = None if at is None else INDEX.check("at", at)
+        opened = yield from self._ask("clone", to=wire.check_name(name), at=at)
+        return self._client._handle(self._client._writer_for(name, opened))
 
     @reading
     def weights(self) -> Steps[Array]:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from livetaps import wire
-from livetaps.errors import Diverged, Refused
+from livetaps.errors import Diverged, Refused, Storage
 from livetaps.samples import ONE_NUMBER, Array, Shape, Shapes
 from livetaps_client.session import Call, Reply, Session, Steps
 
@@ -48,6 +48,7 @@ class Writer:
         self._turned_away: list[Call] = []  # sends for which the service had no room
         self._refused: Call | None = None  # the first such send, for the next verb to raise
         self._kept: deque[Call] = deque()
+        self._behind = False  # the service lost some of those, and had no room for them when they came again
         self.resume(opened)
 
     def resume(self, opened: Reply) -> None:
@@ -63,7 +64,14 @@ class Writer:
     @property
     def owes(self) -> bool:
         """Whether it has sends that the service has not taken, or a refusal to raise."""
-        return bool(self.numbers or self._batched or self._sends or self._turned_away or self._refused)
+        return bool(
+            self.numbers or self._batched or self._sends or self._turned_away or self._behind or self._refused
+        )
+
+    @property
+    def _held_up(self) -> bool:
+        """Whether there are pushes that must go again before any new one."""
+        return self._behind or bool(self._turned_away)
 
     # Pushes whose results are wanted
 
@@ -99,7 +107,8 @@ class Writer:
             while calls:
                 yield from collect()
         except BaseException as error:
-            self.take_back(calls, self.next if isinstance(error, Refused) else start)
+            final = isinstance(error, Refused) and not isinstance(error, Storage)
+            self.take_back(calls, self.next if final else start)
             raise
         return _shaped(y, e, shape, as_floats)
 
@@ -143,7 +152,7 @@ class Writer:
     def send(self, x: Any, d: Any) -> Steps[None]:
         x, d, _ = self.shapes.flatten(x, d)
         for piece in self._pieces(x, d):
-            if self._refused or self._turned_away:
+            if self._refused or self._held_up:
                 yield from self.settle()
             yield from self._make_room()
             self._batch_numbers()
@@ -156,6 +165,8 @@ class Writer:
 
     def drain(self) -> Steps[None]:
         """Wait until all sends are answered."""
+        if self._behind:
+            yield from self._catch_up()
         if self._turned_away and not self._refused:
             for call in self._turned_away:
                 call.answer = call.reply = None
@@ -171,7 +182,7 @@ class Writer:
         yield from self.drain()
         if call := self._refused:
             self._refused = None
-            if self._turned_away:
+            if self._held_up:
                 raise wire.error_from(call.reply or {})
             self.numbers.clear()
             self._x, self._d, self._batched = bytearray(), bytearray(), 0
@@ -194,11 +205,11 @@ class Writer:
 
     def _push_batch(self) -> None:
         if self._batched:
-            follows = bool(self._sends or self._turned_away)
+            follows = bool(self._sends or self._held_up)
             call = self._push(self._x, self._d, self._batched, False, self._token, follows)
             call.watcher = self._sent
             self._x, self._d, self._batched = bytearray(), bytearray(), 0
-            if self._turned_away:  # it must not overtake them
+            if self._held_up:  # it must not overtake them
                 self._turned_away.append(call)
             elif not self._refused:
                 self._sends[call.id] = call
@@ -210,7 +221,7 @@ class Writer:
         if not code or (call.resent and code == "expired"):
             self._keep(call)
             return
-        if self._turned_away or (code == "storage" and not self._refused):
+        if self._held_up or (code == "storage" and not self._refused):
             self._turned_away.append(call)
             self._turned_away.sort(key=lambda call: call.id)
         self._refused = self._refused or call
@@ -248,8 +259,24 @@ class Writer:
 
     def _repeated(self, call: Call) -> None:
         """A push that had been answered went again, in case the service had lost it."""
-        if call.reply and call.reply["code"] != "expired":
+        code = call.reply and call.reply["code"]
+        if code and code != "expired" and not self._behind:  # those after a refused one only find a gap
+            self._behind = code == "storage"
             self._lost(call)
+
+    def _catch_up(self) -> Steps[None]:
+        """Once the refusal has been raised, what is kept goes again."""
+        yield from self._await_repeats()
+        if not self._refused:
+            self._behind = False
+            for call in self.repeats():
+                self._session.enqueue(call)
+            yield from self._await_repeats()
+
+    def _await_repeats(self) -> Steps[None]:
+        for kept in tuple(self._kept):
+            while call := self._session.unanswered.get(kept.id):
+                yield call
 
     def _lost(self, call: Call) -> None:
         self._refused = self._refused or call
@@ -291,6 +318,9 @@ class Writer:
 
     def _refusal(self, call: Call, y: Array | None = None, e: Array | None = None) -> Refused:
         """The error to raise. The next samples will follow on from those that the service has."""
+        if self._behind and self._refused:  # this push only found the gap that that one left
+            self.next, cause, self._refused = call.at, self._refused, None
+            return wire.error_from(cause.reply or {})
         error = wire.error_from(call.reply or {})
         if call.end:
             self.next = call.at if error.count is None else error.count

@@ -11,13 +11,29 @@ import livetaps
 from livetaps.errors import Refused
 from livetaps_client.cli.backup import backup
 from livetaps_client.cli.demo import demo
+from livetaps_client.cli.export import export
+from livetaps_client.cli.keygen import keygen
 from livetaps_client.cli.replay import replay
 from livetaps_client.cli.serve import serve
-from livetaps_client.cli.streams import change, delete, get, list_streams
+from livetaps_client.cli.streams import change, clone, delete, get, list_streams, repair
 from livetaps_client.cli.watch import watch
 from livetaps_client.terminal.text import printable
 
-COMMANDS = [demo, replay, serve, watch, list_streams, get, change, delete, backup]
+COMMANDS = [
+    demo,
+    replay,
+    serve,
+    watch,
+    list_streams,
+    get,
+    change,
+    delete,
+    export,
+    clone,
+    repair,
+    backup,
+    keygen,
+]
 
 
 class _Livetaps(click.Group):

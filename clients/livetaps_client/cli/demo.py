@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import click
 import numpy as np
@@ -21,6 +22,7 @@ SAMPLES = 8000
 CHANGE = SAMPLES // 2
 BLOCK = 40
 NOISE = 0.01
+NO_KEYS: dict[str, Any] = {"secret_key": "", "server_key": ""}  # the environment's are for another service
 
 
 class Sensor:
@@ -39,7 +41,7 @@ class Sensor:
     def feed(self, endpoint: str, seconds: float, announce: Callable[[int, str], None]) -> Samples:
         """Send all the samples over that time, and return the errors."""
         e = np.full(SAMPLES, np.nan)
-        with Client(endpoint) as client:
+        with Client(endpoint, **NO_KEYS) as client:
             stream = client.stream(STREAM)
             start = time.monotonic()
             for at in range(0, SAMPLES, BLOCK):
@@ -81,9 +83,9 @@ def demo(seconds: float) -> None:
     view = StreamView(
         STREAM, "A filter is learning an unknown plant from its input and output. Ctrl-C stops."
     )
-    with filter_notes(), _service() as endpoint, Client(endpoint) as client:
+    with filter_notes(), _service() as endpoint, Client(endpoint, **NO_KEYS) as client:
         stream = client.open(STREAM, "nlms", taps=TAPS, mu=MU)
-        with Monitor(endpoint, streams=[STREAM]) as monitor, ThreadPoolExecutor(1) as thread:
+        with Monitor(endpoint, [STREAM], **NO_KEYS) as monitor, ThreadPoolExecutor(1) as thread:
             watcher = Watcher(view, client, monitor)
             feeding = thread.submit(sensor.feed, endpoint, seconds, view.announce)
             try:

@@ -1,6 +1,8 @@
 """Flags that several commands share. Those of the spec are made from its table of keys."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +10,13 @@ import click
 
 from livetaps.spec import ALGORITHMS, KEYS
 from livetaps.spec.kinds import Flag, Key, Number
+from livetaps.spec.settings import SETTINGS
+from livetaps_client import Client, Monitor
+from livetaps_client.history import INDEX
 
 Command = Callable[..., None]
+
+CONNECT_TIMEOUT = 2.0  # seconds: a person would rather hear soon that there is no service
 
 FILE = click.Path(path_type=Path, readable=False)
 
@@ -20,6 +27,38 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 frozen_option = click.option(
     "--frozen/--no-frozen", default=None, help="Filter without adapting, or adapt again."
 )
+
+
+@dataclass(frozen=True)
+class Service:
+    """Where a command's service is, and the keys to it. What is None is left to the environment."""
+
+    to: str | None
+    secret_key: Path | None
+    server_key: Path | None
+
+    def client(self) -> Client:
+        return Client(
+            self.to, secret_key=self.secret_key, server_key=self.server_key, connect_timeout=CONNECT_TIMEOUT
+        )
+
+    def monitor(self, stream: str) -> Monitor:
+        return Monitor(self.to, [stream], secret_key=self.secret_key, server_key=self.server_key)
+
+
+def service_options(command: Command) -> Command:
+    """Gives the command the argument `service`."""
+
+    @to_option
+    @click.option("--secret-key", type=FILE, help="Your .key_secret file. By default LIVETAPS_SECRET_KEY.")
+    @click.option("--server-key", type=FILE, help="The service's .key file. By default LIVETAPS_SERVER_KEY.")
+    @wraps(command)
+    def gather(
+        *first: Any, to: str | None, secret_key: Path | None, server_key: Path | None, **rest: Any
+    ) -> None:
+        command(*first, service=Service(to, secret_key, server_key), **rest)
+
+    return gather
 
 
 def flag_of(name: str) -> str:
@@ -37,15 +76,25 @@ def positive_option(name: str, help: str, default: str | None = None) -> Callabl
     return checked_option(name, Key(Number(above=True), None, help), help, metavar="N", default=default)
 
 
+def index_option(name: str, help: str) -> Callable[[Command], Command]:
+    return checked_option(name, Key(INDEX, None, help), help, metavar="SAMPLE")
+
+
 def key_option(name: str) -> Callable[[Command], Command]:
-    """The flag for one key of the spec. Its value is None unless the user gives it."""
-    key, flag = KEYS[name], flag_of(name)
+    """The flag for one key of the spec, or one setting. Its value is None unless the user gives it."""
+    key, flag = (KEYS | SETTINGS)[name], flag_of(name)
     takers = [algorithm for algorithm in ALGORITHMS if name in ALGORITHMS[algorithm].keys]
     meaning = key.meaning[0].upper() + key.meaning[1:]
-    only = f"  [{', '.join(takers)}]" if len(takers) < len(ALGORITHMS) else ""
+    only = f"  [{', '.join(takers)}]" if 0 < len(takers) < len(ALGORITHMS) else ""
     if isinstance(key.kind, Flag):
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=f"{meaning}.{only}")
     return checked_option(name, key, f"{meaning}: {key.kind.allowed}.{only}", metavar="VALUE")
+
+
+def settings_options(command: Command) -> Command:
+    for name in reversed(SETTINGS):
+        command = key_option(name)(command)
+    return command
 
 
 def spec_options(command: Command) -> Command:

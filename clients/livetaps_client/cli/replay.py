@@ -13,11 +13,13 @@ from livetaps.spec import Spec, resolve
 from livetaps_client import Client
 from livetaps_client.cli.options import (
     FILE,
+    Service,
     flag_of,
     frozen_option,
     given,
     json_option,
     positive_option,
+    service_options,
     spec_options,
 )
 from livetaps_client.cli.reporting import filter_notes, note, print_json, progress_bar
@@ -34,7 +36,7 @@ DEFAULTS = {"algorithm": "nlms", "taps": 32}
 @source_options
 @click.option("--out", type=FILE, help="Write y and e to .npz, .csv or .parquet, or e to audio such as .wav.")
 @json_option
-@click.option("--to", metavar="ENDPOINT", help="Go through this service, rather than filter in this process.")
+@service_options
 @click.option(
     "--stream", metavar="NAME", help="Go through this stream. By default it is named after d's file."
 )
@@ -48,7 +50,7 @@ def replay(
     source: Source,
     out: Path | None,
     as_json: bool,
-    to: str | None,
+    service: Service,
     stream: str | None,
     replace: bool,
     speed: float | None,
@@ -62,13 +64,16 @@ def replay(
     With two files, the first is x and the second d. In one file of two signals, the first is x; otherwise
     choose with --x and --d. The error e is what is left of d: with echo or noise as x, the cleaned signal.
 
+    It runs in this process, unless --to or --stream sends it through a service.
+
     The filter is nlms with 32 taps unless told otherwise. --mu is a number, or a schedule such as
     inverse:start=0.5,end=0.02,scale=1000.
     """
     chosen = given(**flags)
-    remote = to is not None or stream is not None
-    if replace and not remote:
-        raise Refused("--replace is for a service's stream, so give --stream or --to")
+    remote = service.to is not None or stream is not None
+    for name in given(replace=replace or None, secret_key=service.secret_key, server_key=service.server_key):
+        if not remote:
+            raise Refused(f"{flag_of(name)} is for a service's stream, so give --stream or --to")
     if out:
         check_destination(out, [*source.paths, *filter(None, (load, save))])
     if save:
@@ -83,12 +88,14 @@ def replay(
         if speed and not rate:
             raise Refused(f"--speed needs a rate, which {source.paths[-1]} does not give; add --rate")
         names = [signals.d_file.label(column) for column in signals.d_columns]
-        output = stack.enter_context(Output(out, names, rate)) if out else None
+        output = (
+            stack.enter_context(Output(out, {"y": names, "e": names}, rate, spec["dtype"])) if out else None
+        )
 
         target: Target
         if remote:
             stream = source.paths[-1].stem if stream is None else stream
-            target = _open_stream(stack.enter_context(Client(to)), stream, spec, load, replace)
+            target = _open_stream(stack.enter_context(service.client()), stream, spec, load, replace)
         else:
             target = loaded or livetaps.Filter(**spec)
         if changes := given(frozen=frozen, mu=chosen.get("mu") if loaded else None):

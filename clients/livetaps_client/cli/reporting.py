@@ -10,6 +10,7 @@ from typing import Any
 import click
 import msgspec
 
+from livetaps import wire
 from livetaps.errors import FilterWarning
 from livetaps_client.terminal.text import printable
 
@@ -17,8 +18,8 @@ _MOST_NOTES = 10
 
 
 def print_json(report: Mapping[str, Any]) -> None:
-    """Arrays become lists, and NaN and infinity, which JSON lacks, become null."""
-    click.echo(msgspec.json.encode(report, enc_hook=lambda array: array.tolist()))
+    """Arrays become lists and complex numbers pairs. NaN and infinity, which JSON lacks, become null."""
+    click.echo(msgspec.json.encode(report, enc_hook=wire.plain))
 
 
 def note(text: str) -> None:

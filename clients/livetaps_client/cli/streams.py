@@ -1,4 +1,4 @@
-"""Looking at a service's streams, changing them and deleting them."""
+"""Looking at a service's streams, and changing, cloning, repairing and deleting them."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,8 +8,18 @@ import click
 import numpy as np
 
 from livetaps.errors import Refused
-from livetaps_client import Client
-from livetaps_client.cli.options import FILE, frozen_option, given, json_option, key_option, to_option
+from livetaps.spec.settings import SETTINGS
+from livetaps_client.cli.options import (
+    FILE,
+    Service,
+    frozen_option,
+    given,
+    index_option,
+    json_option,
+    key_option,
+    service_options,
+    settings_options,
+)
 from livetaps_client.cli.reporting import print_json
 from livetaps_client.recordings import check_destination
 from livetaps_client.terminal.text import decibels, describe, labelled, number, printable, setting
@@ -17,26 +27,30 @@ from livetaps_client.terminal.text import decibels, describe, labelled, number, 
 _LISTED: dict[str, Callable[[dict[str, Any]], str]] = {
     "STREAM": lambda row: printable(row["stream"]),
     "ALGORITHM": lambda row: printable(row["algorithm"]),
-    "TAPS": lambda row: f"{row['taps']:,}",
+    "TAPS": lambda row: "-" if row["taps"] is None else f"{row['taps']:,}",
     "SAMPLES": lambda row: f"{row['count']:,}",
     "SKIPPED": lambda row: f"{row['skipped']:,}",
-    "MU": lambda row: "frozen" if row["frozen"] else number(row["mu"]),
+    "MU": lambda row: "frozen" if row["frozen"] else number(row.get("mu")),
     "MSE": lambda row: number(row["mse"]),
     "REDUCTION": lambda row: decibels(row["reduction_db"]),
 }
 
 
 @click.command("list")
-@to_option
+@service_options
 @json_option
-def list_streams(to: str | None, as_json: bool) -> None:
+def list_streams(service: Service, as_json: bool) -> None:
     """List a service's streams."""
-    with Client(to) as client:
+    with service.client() as client:
         streams = client.list()
     if as_json:
         print_json({"streams": streams})
     elif streams:
-        click.echo(_table([list(_LISTED), *([cell(row) for cell in _LISTED.values()] for row in streams)]))
+        if sound := [[cell(row) for cell in _LISTED.values()] for row in streams if not row["damaged"]]:
+            click.echo(_table([list(_LISTED), *sound]))
+        for row in streams:
+            if row["damaged"]:
+                click.echo(printable(f"{row['stream']}  DAMAGED: {row['damaged']} (see `livetaps repair`)"))
     else:
         click.echo(f"There are no streams at {printable(client.endpoint)}.")
 
@@ -53,12 +67,12 @@ def _table(rows: list[list[str]]) -> str:
 
 @click.command()
 @click.argument("stream")
-@to_option
+@service_options
 @json_option
 @click.option("--save", type=FILE, help="Also save the whole filter, for `replay --load` or `Filter.load`.")
-def get(stream: str, to: str | None, as_json: bool, save: Path | None) -> None:
+def get(stream: str, service: Service, as_json: bool, save: Path | None) -> None:
     """Show a stream's spec, statistics and weights."""
-    with Client(to) as client:
+    with service.client() as client:
         remote = client.stream(stream)
         state = remote.get()
         if save:
@@ -73,7 +87,9 @@ def get(stream: str, to: str | None, as_json: bool, save: Path | None) -> None:
         ("stream", stream),
         ("filter", describe(state["spec"])),
         ("samples", f"{state['count']:,} ({stats['skipped']:,} skipped)"),
-        ("step now", "frozen" if stats["frozen"] else number(stats["mu"])),
+        ("kept from", f"sample {state['first']:,}"),
+        ("settings", ", ".join(f"{k} {setting(v)}" for k, v in state["settings"].items() if v is not None)),
+        ("step now", "frozen" if stats["frozen"] else number(stats.get("mu"))),
         ("mse", number(stats["mse"])),
         ("reduction", decibels(stats["reduction_db"])),
         ("weights", f"{' x '.join(map(str, weights.shape))}: {first}"),
@@ -88,34 +104,74 @@ def get(stream: str, to: str | None, as_json: bool, save: Path | None) -> None:
 @key_option("mu")
 @frozen_option
 @click.option("--reset", is_flag=True, help="Forget all that was learned.")
-@to_option
+@settings_options
+@service_options
 @json_option
-def change(stream: str, reset: bool, to: str | None, as_json: bool, **options: Any) -> None:
-    """Change a running stream's step, freeze it or reset it."""
+def change(stream: str, reset: bool, service: Service, as_json: bool, **options: Any) -> None:
+    """Change a running stream's step or settings, freeze it or reset it."""
+    settings = given(**{name: options.pop(name) for name in SETTINGS})
     changes = given(**options)
-    if not changes and not reset:
-        raise Refused("there is nothing to set: give --mu, --frozen, --no-frozen or --reset")
-    with Client(to) as client:
+    if not changes and not settings and not reset:
+        raise Refused(
+            "there is nothing to set: give --mu, --frozen, --no-frozen, --reset, or a setting such as --keep"
+        )
+    with service.client() as client:
         remote = client.stream(stream)
-        if changes:  # first, so that a refusal leaves the weights as they were
-            remote.set(**changes)
+        if changes or settings:  # first, so that a refusal leaves the weights as they were
+            remote.set(**changes, settings=settings or None)
         if reset:
             remote.reset()
         count = remote.count
     if as_json:
         print_json({"stream": stream, "count": count})
     else:
-        done = [f"{name} {setting(value)}" for name, value in changes.items()] + ["reset"] * reset
+        done = [f"{name} {setting(value)}" for name, value in (changes | settings).items()] + [
+            "reset"
+        ] * reset
         click.echo(f"{printable(stream)}: {', '.join(done)}, at sample {count:,}")
 
 
 @click.command()
 @click.argument("stream")
-@to_option
+@click.argument("name")
+@index_option("at", "As it was with this many samples taken. By default, as it is now.")
+@service_options
 @json_option
-def delete(stream: str, to: str | None, as_json: bool) -> None:
+def clone(stream: str, name: str, at: int | None, service: Service, as_json: bool) -> None:
+    """Make the new stream NAME from another, as it is or as it was."""
+    with service.client() as client:
+        count = client.stream(stream).clone(name, at).count
+    if as_json:
+        print_json({"stream": name, "count": count})
+    else:
+        click.echo(printable(f"{name}: cloned from {stream}, at sample {count:,}"))
+
+
+@click.command()
+@click.argument("stream")
+@service_options
+@json_option
+def repair(stream: str, service: Service, as_json: bool) -> None:
+    """Take a damaged stream back to its last good sample."""
+    with service.client() as client:
+        outcome = client.repair(stream)
+    if as_json:
+        print_json({"stream": stream, **outcome})
+    elif not outcome["repaired"]:
+        click.echo(f"{printable(stream)}: not damaged, so nothing was changed")
+    elif outcome["count"] is None:
+        click.echo(f"{printable(stream)}: none of it could be read; the name is free to open again")
+    else:
+        click.echo(f"{printable(stream)}: repaired; it carries on from sample {outcome['count']:,}")
+
+
+@click.command()
+@click.argument("stream")
+@service_options
+@json_option
+def delete(stream: str, service: Service, as_json: bool) -> None:
     """Delete a stream, and all that it has learned."""
-    with Client(to) as client:
+    with service.client() as client:
         client.delete(stream)
     if as_json:
         print_json({"deleted": stream})

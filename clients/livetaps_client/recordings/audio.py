@@ -10,7 +10,7 @@ import soundfile
 
 from livetaps.errors import Refused
 from livetaps_client.recordings.recording import BLOCK_VALUES, Hints, Recording, Samples
-from livetaps_client.recordings.results import Results, Writer
+from livetaps_client.recordings.results import Columns, Results, Writer
 
 _MOST_WAV_BYTES = 2**32 - 2**16  # its header counts in 32 bits
 
@@ -51,8 +51,11 @@ class Audio(Recording):
 class AudioWriter(Writer):
     """Holds e, as floats where the format has them, so that nothing is clipped or lost in rounding."""
 
-    def __init__(self, path: Path, names: Sequence[str], rate: float | None) -> None:
-        super().__init__(path, names, rate)
+    def __init__(self, path: Path, columns: Columns, rate: float | None, dtype: str) -> None:
+        super().__init__(path, columns, rate, dtype)
+        self._channels = len(columns["e"])
+        if self.is_complex:
+            raise Refused(f"cannot write {path}: audio cannot hold complex samples; use .npz")
         if rate is None or not 1 <= rate < 2**31:
             raise Refused(
                 f"cannot write {path}: audio needs a rate of 1 or more samples a second; give --rate"
@@ -60,12 +63,12 @@ class AudioWriter(Writer):
         self._samplerate = round(rate)
         self._format = path.suffix[1:].upper()
         self._subtype = "FLOAT" if soundfile.check_format(self._format, "FLOAT") else "PCM_24"
-        with _explained(f"cannot write {path} with {len(names)} channels at {rate:g} samples a second"):
+        with _explained(f"cannot write {path} with {self._channels} channels at {rate:g} samples a second"):
             self._open(io.BytesIO(), self._format).close()
 
     def _open(self, file: Path | io.BytesIO, container: str) -> soundfile.SoundFile:
         return soundfile.SoundFile(
-            file, "w", self._samplerate, len(self.names), self._subtype, format=container
+            file, "w", self._samplerate, self._channels, self._subtype, format=container
         )
 
     def write(self, draft: Path, results: Results) -> list[str]:
@@ -76,7 +79,7 @@ class AudioWriter(Writer):
             missing += e.size - int(known.sum())
         fits = peak <= (float(np.finfo(np.float32).max) if self._subtype == "FLOAT" else 1.0)
         gain = 1.0 if fits else 1 / peak
-        too_long = self._format == "WAV" and 4 * results.count * results.outputs > _MOST_WAV_BYTES
+        too_long = self._format == "WAV" and 4 * results.count * self._channels > _MOST_WAV_BYTES
         with (
             _explained(f"cannot write {self.path}"),
             self._open(draft, "RF64" if too_long else self._format) as sound,

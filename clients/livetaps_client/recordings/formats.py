@@ -12,14 +12,12 @@ _AUDIO = (".wav", ".flac", ".aiff", ".caf", ".w64")
 
 READERS = {
     **dict.fromkeys((".csv", ".txt", ".dat", ".tsv"), "delimited:DelimitedText"),
+    ".npz": "arrays:NpzArrays",
+    ".parquet": "tables:ParquetTable",
     **dict.fromkeys(_AUDIO, "audio:Audio"),
 }
-WRITERS = {
-    ".npz": "arrays:Npz",
-    ".csv": "tables:Csv",
-    ".parquet": "tables:Parquet",
-    **dict.fromkeys(_AUDIO, "audio:AudioWriter"),
-}
+EXACT_WRITERS = {".npz": "arrays:Npz", ".csv": "tables:Csv", ".parquet": "tables:Parquet"}
+WRITERS = EXACT_WRITERS | dict.fromkeys(_AUDIO, "audio:AudioWriter")
 
 
 def handler(path: Path, formats: Mapping[str, str], verb: str) -> Any:

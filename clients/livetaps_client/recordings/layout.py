@@ -13,7 +13,7 @@ from livetaps.errors import Refused, shown
 from livetaps_client.recordings.recording import Hints, is_number
 
 _HEAD_CHARACTERS = 1 << 18
-_HEAD_ROWS = 1000
+HEAD_ROWS = 1000
 _LEAST_RAMP = 10  # fewer values can rise evenly by chance
 
 _SECONDS = {
@@ -49,7 +49,7 @@ def read_layout(path: Path, text: TextIO, hints: Hints) -> Layout:
     if top is None:
         raise Refused(f"{path} holds no samples")
     line = reader.line_num
-    body = [row for row in islice(rows, _HEAD_ROWS) if any(row)]
+    body = [row for row in islice(rows, HEAD_ROWS) if any(row)]
     _check_separator(path, lines[line - 1], top, body)
     if not body and any(_is_text(cell, hints) for cell in top) and hints.header is not False:
         raise Refused(f"{path} holds no samples")
@@ -68,7 +68,7 @@ def read_layout(path: Path, text: TextIO, hints: Hints) -> Layout:
         counting = [cell for cell in top if cell]
         if hints.header is None and len(counting) > 1 and counting == [str(n) for n in range(len(counting))]:
             layout.notes.append(f"line {line} of {path} was read as samples; if it is names, give --header")
-    _sort_columns(path, layout, columns, hints)
+    sort_columns(path, layout, columns, hints)
     return layout
 
 
@@ -100,7 +100,7 @@ def _is_header(path: Path, line: int, top: list[str], columns: list[list[str]], 
     return bool(names) or all(_is_text(cell, hints) for cell in top if cell)
 
 
-def _sort_columns(path: Path, layout: Layout, columns: list[list[str]], hints: Hints) -> None:
+def sort_columns(path: Path, layout: Layout, columns: list[list[str]], hints: Hints) -> None:
     """Tell signals from labels and times, and take the rate from a time column that steps evenly."""
     for column, (name, cells) in enumerate(zip(layout.names, columns, strict=True)):
         numbers = np.array([float(cell) for cell in cells if is_number(cell)])

@@ -1,14 +1,14 @@
 """An output file, which appears whole or not at all."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
 from livetaps.errors import Refused
 from livetaps.files import replacing
 from livetaps_client.recordings.formats import WRITERS, handler
-from livetaps_client.recordings.results import Results, Writer
+from livetaps_client.recordings.results import Columns, Results, Writer
 
 
 def check_destination(path: Path, taken: Iterable[Path] = ()) -> None:
@@ -28,10 +28,11 @@ def check_destination(path: Path, taken: Iterable[Path] = ()) -> None:
 class Output:
     """Gathers `results` on disk. Nothing is at `path`, and what was there stays, until `write` succeeds."""
 
-    def __init__(self, path: Path, names: Sequence[str], rate: float | None) -> None:
+    def __init__(self, path: Path, columns: Columns, rate: float | None, dtype: str = "float64") -> None:
         writer: type[Writer] = handler(path, WRITERS, "write")
-        self._writer = writer(path, names, rate)
-        self.results = Results(path.resolve().parent, len(names))
+        self._writer = writer(path, columns, rate, dtype)
+        widths = {signal: len(names) for signal, names in columns.items()}
+        self.results = Results(path.resolve().parent, widths, dtype)
 
     def write(self) -> list[str]:
         """Put the file in place. Returns notes on what its format could not hold as it was."""

@@ -1,33 +1,39 @@
-"""y and e on their way to a file. They wait on disk, since most formats need their length or peak first."""
+"""Signals on their way to a file. They wait on disk, since most formats need a length or peak first."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
 
-from livetaps_client.recordings.recording import BLOCK_VALUES, Samples
+from livetaps.samples import Array
+from livetaps_client.recordings.recording import BLOCK_VALUES
+
+Columns = Mapping[str, Sequence[str]]  # for each signal, the names of its columns
 
 
 class Results:
-    def __init__(self, folder: Path, outputs: int) -> None:
+    def __init__(self, folder: Path, widths: Mapping[str, int], dtype: str) -> None:
+        """`widths` has the number of columns of each signal."""
         # These have no names, so nothing is left of them however the process ends.
-        self._files = {signal: TemporaryFile(dir=folder) for signal in "ye"}  # noqa: SIM115
-        self.outputs = outputs
+        self._files = {signal: TemporaryFile(dir=folder) for signal in widths}  # noqa: SIM115
+        self.widths, self.dtype = widths, np.dtype(dtype)
         self.count = 0
 
-    def append(self, y: Samples, e: Samples) -> None:
-        self._files["y"].write(y.tobytes())
-        self._files["e"].write(e.tobytes())
-        self.count += len(e)
+    def append(self, *signals: Array) -> None:
+        """The next rows of each, in the order of `widths`."""
+        for file, rows in zip(self._files.values(), signals, strict=True):
+            file.write(rows.astype(self.dtype, copy=False).tobytes())
+        self.count += len(signals[0])
 
-    def blocks(self, signal: str) -> Iterator[Samples]:
-        """All of "y" or of "e", cut alike."""
-        file, rows = self._files[signal], BLOCK_VALUES // self.outputs
+    def blocks(self, signal: str) -> Iterator[Array]:
+        """All of one signal. Each is cut alike."""
+        file, width = self._files[signal], self.widths[signal]
+        rows = BLOCK_VALUES // max(self.widths.values())
         file.seek(0)
-        while block := file.read(8 * rows * self.outputs):
-            yield np.frombuffer(block).reshape(-1, self.outputs)
+        while block := file.read(self.dtype.itemsize * rows * width):
+            yield np.frombuffer(block, self.dtype).reshape(-1, width)
 
     def close(self) -> None:
         for file in self._files.values():
@@ -35,11 +41,12 @@ class Results:
 
 
 class Writer(ABC):
-    """A format for results. Its constructor runs before the replay, and refuses what it could not write."""
+    """A format for results. Its constructor runs before the work, and refuses what it could not write."""
 
-    def __init__(self, path: Path, names: Sequence[str], rate: float | None) -> None:
+    def __init__(self, path: Path, columns: Columns, rate: float | None, dtype: str) -> None:
         self.path = path
-        self.names = names  # of d's columns
+        self.columns = columns
+        self.is_complex = np.dtype(dtype).kind == "c"
         self.rate = rate
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """Choosing x and d from one recording or two, and reading them side by side."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -47,6 +48,11 @@ class Signals:
             self.x_columns = self.x_columns or _all_signals(self.x_file, "--x")
             self.d_columns = self.d_columns or _all_signals(self.d_file, "--d")
         else:
+            if exported := _exported(self.d_file):
+                self.x_columns = self.x_columns or ([] if predict else exported["x"])
+                self.d_columns = self.d_columns or exported["d"]
+                if not (predict or self.x_columns):
+                    raise Refused(f"{self.d_file.path} is from a stream with no x; give its --predict")
             self._fill_in([self.d_columns] if predict else [self.x_columns, self.d_columns])
 
     def _common_rate(self) -> float | None:
@@ -108,6 +114,16 @@ class Signals:
         if x_length != d_length:
             remedy = "x was padded with zeros" if x_length < d_length else "the rest of x was not used"
             self.notes.append(f"x has {x_length:,} samples and d has {d_length:,}, so {remedy}")
+
+
+def _exported(file: Recording) -> dict[str, list[int]] | None:
+    """The columns of each signal, if they are those that `export` writes."""
+    found: dict[str, list[int]] = {signal: [] for signal in "xdye"}
+    for column, name in enumerate(file.names):
+        if not re.fullmatch(r"[xdye](_[0-9]+)?", name):
+            return None
+        found[name[0]].append(column)
+    return found if len(found["d"]) == len(found["y"]) == len(found["e"]) > 0 else None
 
 
 def _all_signals(file: Recording, flag: str) -> list[int]:

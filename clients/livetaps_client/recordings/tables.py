@@ -1,28 +1,80 @@
-"""Results as tables: columns y and e, or y_NAME and e_NAME for each of several outputs."""
+"""Tables. A signal is written as one column, such as e, or as e_NAME for each of several."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from livetaps.errors import Refused, shown
+from livetaps_client.recordings.layout import HEAD_ROWS, Layout, sort_columns
+from livetaps_client.recordings.recording import BLOCK_VALUES, Hints, Recording, Samples
 from livetaps_client.recordings.results import Results, Writer
 from livetaps_client.terminal.text import printable
 
 
+class ParquetTable(Recording):
+    def __init__(self, path: Path, hints: Hints) -> None:
+        super().__init__(path, hints)
+        self._table = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
+        with self._explained():
+            head = self._table.head(min(HEAD_ROWS, BLOCK_VALUES // len(self._table.collect_schema()) + 1))
+            columns = head.collect().get_columns()
+            self._rows: int = self._table.select(pl.len()).collect().item()
+        self._numeric = [column.dtype.is_numeric() or column.dtype == pl.Boolean for column in columns]
+        cells = [
+            list(map(str, column.cast(pl.Float64).drop_nulls())) if numeric else ["text"]
+            for column, numeric in zip(columns, self._numeric, strict=True)
+        ]
+        layout = Layout([column.name for column in columns], 0)
+        sort_columns(path, layout, cells, hints)
+        self.names, self.signals = layout.names, layout.signals
+        self.rate, self.notes = layout.rate, layout.notes
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except pl.exceptions.PolarsError as error:
+            raise Refused(f"cannot read {self.path} as Parquet: {str(error).splitlines()[0]}") from None
+
+    def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
+        for column in columns:
+            if not self._numeric[column]:
+                raise Refused(f"{self.path}: the column {shown(self.names[column])} does not hold numbers")
+        chosen = (pl.nth(column).cast(pl.Float64).alias(str(place)) for place, column in enumerate(columns))
+        rows, count = BLOCK_VALUES // len(columns) + 1, 0
+        with self._explained():
+            for frame in self._table.select(chosen).collect_batches(chunk_size=rows):
+                if len(frame):
+                    count += len(frame)
+                    yield frame.to_numpy(order="c", writable=True), count / self._rows
+
+
+def _suffixes(names: Sequence[str]) -> list[str]:
+    suffixes = [f"_{printable(name)}" for name in names] if len(names) > 1 else [""]
+    if len(set(suffixes)) < len(suffixes):
+        return [f"{suffix}_{n}" for n, suffix in enumerate(suffixes, 1)]
+    return suffixes
+
+
 class _Table(Writer):
+    """All are doubles, whose digits read back as the very values that narrower types held."""
+
     @property
     def schema(self) -> pl.Schema:
         # The prefix also keeps a spreadsheet from taking a name for a formula.
-        suffixes = [f"_{printable(name)}" for name in self.names] if len(self.names) > 1 else [""]
-        if len(set(suffixes)) < len(suffixes):
-            suffixes = [f"{suffix}_{n}" for n, suffix in enumerate(suffixes, 1)]
-        return pl.Schema({signal + suffix: pl.Float64() for signal in "ye" for suffix in suffixes})
+        names = [signal + suffix for signal, names in self.columns.items() for suffix in _suffixes(names)]
+        parts = ("_re", "_im") if self.is_complex else ("",)
+        return pl.Schema({name + part: pl.Float64() for name in names for part in parts})
 
     def frames(self, results: Results) -> Iterator[pl.DataFrame]:
-        for y, e in zip(results.blocks("y"), results.blocks("e"), strict=True):
-            yield pl.DataFrame(np.hstack([y, e]), schema=self.schema, orient="row")
+        schema = self.schema
+        for blocks in zip(*map(results.blocks, self.columns), strict=True):
+            rows = np.hstack(blocks, dtype=complex if self.is_complex else float)
+            yield pl.DataFrame(rows.view(np.float64), schema=schema, orient="row")
 
 
 class Csv(_Table):

@@ -1,5 +1,6 @@
 """Names, numbers and specs as a person reads them."""
 
+import cmath
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,8 +13,8 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def number(value: float | None) -> str:
-    return f"{value:.3g}" if value is not None and math.isfinite(value) else "-"
+def number(value: complex | None) -> str:
+    return f"{value:.3g}" if value is not None and cmath.isfinite(value) else "-"
 
 
 def decibels(value: float | None) -> str:

@@ -1,0 +1,56 @@
+"""`livetaps export`: a stream's recording, to a file that `replay` reads."""
+
+from pathlib import Path
+
+import click
+
+from livetaps.errors import Refused, shown
+from livetaps.samples import Shapes
+from livetaps_client.cli.options import FILE, Service, index_option, json_option, service_options
+from livetaps_client.cli.reporting import note, print_json, progress_bar
+from livetaps_client.history import require_same_shape
+from livetaps_client.recordings import Output, check_destination
+from livetaps_client.recordings.formats import EXACT_WRITERS, handler
+from livetaps_client.terminal.text import describe, labelled
+
+PIECE_VALUES = 1 << 18  # of the widest signal, in memory at once
+
+
+@click.command()
+@click.argument("stream")
+@click.option("--out", type=FILE, required=True, help="The file to write: .npz, .csv or .parquet.")
+@index_option("start", "The first sample. By default, the oldest that is kept.")
+@index_option("stop", "The sample to stop before. By default, the stream's count.")
+@service_options
+@json_option
+def export(
+    stream: str, out: Path, start: int | None, stop: int | None, service: Service, as_json: bool
+) -> None:
+    """Write a stream's past x, d, y and e to a file that `replay` reads."""
+    handler(out, EXACT_WRITERS, "export to")
+    check_destination(out)
+    with service.client() as client:
+        remote = client.stream(stream)
+        span = remote.span(start, stop)
+        if not span:
+            raise Refused(f"there is nothing to export: {shown(stream)} has no samples in that range")
+        if start is None and span.start:
+            note(f"the recording starts at sample {span.start:,}; those before it are not kept")
+        spec = remote.history(span.start, span.start + 1).spec
+        shapes = Shapes(spec)
+        widths = ({} if shapes.predicts else {"x": shapes.inputs}) | dict.fromkeys("dye", shapes.outputs)
+        columns = {signal: [str(n + 1) for n in range(width)] for signal, width in widths.items()}
+        step = max(1, PIECE_VALUES // max(widths.values()))
+        with Output(out, columns, spec["rate"], spec["dtype"]) as output, progress_bar(out.name) as advance:
+            for at in span[::step]:
+                piece = remote.history(at, min(at + step, span.stop))
+                require_same_shape(spec, piece.spec, at)
+                output.results.append(*(getattr(piece, signal) for signal in columns))
+                advance(output.results.count / len(span))
+            output.write()
+    if as_json:
+        print_json({"stream": stream, "at": span.start, "samples": len(span), "spec": spec})
+    else:
+        samples = f"{len(span):,}, from {span.start:,} up to {span.stop:,}"
+        facts = {"stream": stream, "filter": describe(spec), "samples": samples, "wrote": str(out)}
+        click.echo(labelled(facts.items()))

@@ -1,0 +1,84 @@
+"""A stream's past samples, put together from the service's partial replies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from livetaps.errors import Expired, Refused
+from livetaps.samples import Array, Shapes
+from livetaps.spec import Spec
+from livetaps.spec.kinds import Integer
+from livetaps_client.session import Reply, Steps
+
+INDEX = Integer(0, 2**62)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """Samples from index `at` on, shaped as `Filter.process` takes and gives them."""
+
+    at: int
+    x: Array | None  # None with `predict`
+    d: Array
+    y: Array
+    e: Array
+    spec: Spec  # as it was at `at`
+
+    @property
+    def stop(self) -> int:
+        return self.at + len(self.e)
+
+
+def arrays_in(reply: Reply) -> dict[str, Array]:
+    """Those of one reply, read-only."""
+    shapes = Shapes(reply["spec"])
+    rows = ({} if shapes.predicts else {"x": shapes.x_row}) | dict.fromkeys("dye", shapes.d_row)
+    return {name: np.frombuffer(reply[name], shapes.dtype).reshape(-1, *row) for name, row in rows.items()}
+
+
+def require_same_shape(before: Spec, after: Spec, at: int) -> None:
+    old, new = _shape(before), _shape(after)
+    if old != new:
+        raise Refused(
+            f"at sample {at:,} the stream changed from {old} to {new}; ask for a range on one side of it",
+            at=at,
+        )
+
+
+def _shape(spec: Spec) -> str:
+    x = "no x" if spec["predict"] else f"inputs={spec['inputs']}"
+    return f"({x}, outputs={spec['outputs']}, {spec['dtype']})"
+
+
+def read_span(
+    ask: Callable[..., Steps[Reply]], start: int | None, stop: int | None
+) -> Steps[tuple[int, int, Reply]]:
+    """The range with its ends filled in, and the reply that has its first sample."""
+    start, stop = (n if n is None else INDEX.check(name, n) for name, n in (("start", start), ("stop", stop)))
+    if start is not None and stop is not None and stop < start:
+        raise Refused(f"stop ({stop:,}) is before start ({start:,})")
+    reply = yield from ask(at=start, samples=1)
+    at, count = reply["at"], reply["count"]
+    if stop is not None and start is None and at and stop <= at:
+        raise Expired(f"the samples before {at:,} are no longer kept", first=at, count=count)
+    return at, count if stop is None else min(stop, count), reply
+
+
+def read_history(ask: Callable[..., Steps[Reply]], start: int | None, stop: int | None) -> Steps[History]:
+    start, stop, reply = yield from read_span(ask, start, stop)
+    spec, at = reply["spec"], start
+    whole: dict[str, Any] = {
+        name: np.empty((stop - start, *rows.shape[1:]), rows.dtype) for name, rows in arrays_in(reply).items()
+    }
+    while at < stop:
+        if at > start:
+            reply = yield from ask(at=at, samples=stop - at)
+            require_same_shape(spec, reply["spec"], at)
+        if not reply["samples"]:
+            raise Refused(f"the stream went back to sample {reply['count']:,} while it was being read")
+        for name, rows in arrays_in(reply).items():
+            whole[name][at - start :][: len(rows)] = rows
+        at += reply["samples"]
+    return History(start, whole.get("x"), whole["d"], whole["y"], whole["e"], spec)
