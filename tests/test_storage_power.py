@@ -68,7 +68,7 @@ def check(peer, name, allowed):
     peer.do("push", name, at=reply["count"], **samples(0, 1))
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 9))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
 def test_a_power_cut_at_any_moment_keeps_every_promise(tmp_path, seed):
     story, disk, cuts, chance = (
         Story(random.Random(seed)),

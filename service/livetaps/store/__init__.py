@@ -40,8 +40,9 @@ class Store:
                 for key, chapters in folder.chapters_in(slot).items():
                     self.journals[key] = journal = Journal(self, slot, key, chapters)
                     journal.counted_bytes = journal.size
-            if self.journals:  # a killed process leaves writes that are not yet on disk
-                self.disk.sync_everything(self.root)
+            # A killed process leaves writes that are not yet on disk.
+            recent = [chapter for journal in self.journals.values() for chapter in journal.chapters[-2:]]
+            self.disk.sync([*recent, *{chapter.folder for chapter in recent}])
         except BaseException:
             os.close(self._lock)
             raise

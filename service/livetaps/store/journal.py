@@ -12,7 +12,7 @@ from livetaps.store.disk import Disk
 
 # A chapter ends at a size, or when replaying it would take some tenths of a second.
 _MOST_WORK = 2_000_000_000  # multiply-adds
-RECORD_WORK = 50_000
+RECORD_WORK = 100_000
 
 
 class Keeper(Protocol):
