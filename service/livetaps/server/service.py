@@ -135,6 +135,7 @@ class Service:
                 and stream.try_gather(lane[0][0], push)
             ):
                 taken.append(lane.popleft())
+            apart = stream is not None and stream.next - stream.count > stream.light
             if stream and stream.gathered:
                 await self.run(stream)
             elif lane:
@@ -145,7 +146,8 @@ class Service:
             if not lane:
                 del self.lanes[name]
                 return
-            await self._tasks.pause()
+            if not apart:  # or else the loop has had its turns, and the core should not idle
+                await self._tasks.pause()
 
     async def _answer(self, sender: Sender | None, request: wire.Request) -> None:
         if isinstance(request, _Job):

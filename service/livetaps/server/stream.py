@@ -4,6 +4,7 @@ Everything is journalled before it is applied, so a failed write leaves nothing 
 """
 
 import secrets
+from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from livetaps.store.journal import Journal
 from livetaps.store.records import CHANGE, INPUTS, SAMPLES
 
 LIGHT_WORK = 4_000_000  # multiply-adds: about a millisecond, which the loop may spend without a thread
+_LIGHT_SECONDS = 0.002  # a filter that is seen to take longer over that is held to less
+_WORTH_TIMING = LIGHT_WORK // 16
 _LIGHT_MEMORY = 4 << 20  # bytes of a filter whose weights it may copy likewise
 _SHOWN = ("algorithm", "taps")
 _frombuffer = np.frombuffer
@@ -40,6 +43,8 @@ class Stream:
     filter: Filter
     count: int
     _work: int
+    _cost: int
+    light: int
     known_stats: dict[str, Any] | None
 
     def __init__(
@@ -125,7 +130,7 @@ class Stream:
         self._d.append(d)
         self.next += count
         self.writer = push.writer
-        return count * self._work + 1
+        return count * self._cost + 1
 
     def run(self) -> Outcome | Exception:
         """Put the gathered samples through the filter. This may be in any thread."""
@@ -137,7 +142,8 @@ class Stream:
                 if self.journal.due:
                     self.snapshot()
                 self.journal.append(SAMPLES if d else INPUTS, self.count, samples, x, d, samples * self._work)
-            y, e = self.filter.process_flat(_frombuffer(x, dtype), _frombuffer(d, dtype))
+            process = self.filter.process_flat if samples * self._cost < _WORTH_TIMING else self._timed
+            y, e = process(_frombuffer(x, dtype), _frombuffer(d, dtype))
         except Diverged as error:
             if not stopped:
                 self.events.append(("diverged", self.filter.count, str(error)))
@@ -161,6 +167,17 @@ class Stream:
             {} if offset is None else {"offset": wire.plain(offset)}
         )
 
+    def _timed(self, x: Array, d: Array) -> tuple[Array, Array]:
+        start = thread_time()
+        results = self.filter.process_flat(x, d)
+        each = (thread_time() - start) / (self.next - self.count)
+        self._set_cost(max(self._work, int(each / _LIGHT_SECONDS * LIGHT_WORK)))
+        return results
+
+    def _set_cost(self, cost: int) -> None:
+        self._cost = cost  # of a sample, in multiply-adds
+        self.light = LIGHT_WORK // cost  # the most samples that are run without a thread
+
     def _adopt(self, taps: Filter, opened_with: Spec) -> None:
         self.known_stats = None if self.ready else taps.stats
         self.filter, self.opened_with = taps, opened_with
@@ -172,7 +189,7 @@ class Stream:
         self.spec_in_pushes: dict[str, Any] | None = None  # as last seen and found to fit
         self.memory, self._work = memory_of(spec), taps.work
         self.bulky = self.memory > _LIGHT_MEMORY
-        self.light = LIGHT_WORK // self._work  # the most samples that are run without a thread
+        self._set_cost(self._work)
         self._alone = spec["on_divergence"] == "stop"  # each push must learn whether it was the one
 
     def _snapshot_of(self, taps: Filter, opened_with: Spec, settings: Settings) -> tuple[bytes, bytes]:
