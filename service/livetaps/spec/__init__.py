@@ -38,6 +38,7 @@ def resolve(given: Mapping[str, Any]) -> Spec:
     if spec["predict"]:
         _settle_prediction(spec, keys)
     held = abs(spec["delay"] or spec["predict"] or 0) * spec["outputs" if spec["delay"] < 0 else "inputs"]
+    held *= spec["bank"] or 1
     if held > MOST_DELAY:
         raise TooLarge(f"this spec holds back {held:,} values (delay × columns); the limit is {MOST_DELAY:,}")
     algorithm.settle(spec)

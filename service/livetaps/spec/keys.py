@@ -13,6 +13,7 @@ Spec = dict[str, Any]
 
 MOST_TAPS = 1 << 20
 MOST_COLUMNS = 1 << 16
+MOST_MEMBERS = 1 << 20
 MOST_WEIGHTS = 1 << 24
 MOST_DELAY = 1 << 24
 
@@ -20,6 +21,7 @@ KEYS: dict[str, Key] = {
     "taps": Key(Integer(1, MOST_TAPS), REQUIRED, "how many recent samples of each input the filter sees"),
     "inputs": Key(Integer(1, MOST_COLUMNS), 1, "columns of x"),
     "outputs": Key(Integer(1, MOST_COLUMNS), 1, "columns of d"),
+    "bank": Key(Integer(1, MOST_MEMBERS), None, "that many independent filters with this spec, fed together"),
     "dtype": Key(
         Choice(("float64", "float32", "complex128", "complex64")),
         "float64",
@@ -36,16 +38,18 @@ KEYS: dict[str, Key] = {
         Choice(("recover", "stop", "ignore")), "recover", "what to do if the filter blows up"
     ),
 }
-_COMMON = ("taps", "inputs", "outputs", "dtype", "delay", "predict", "rate", "on_divergence")
+_COMMON = ("taps", "inputs", "outputs", "bank", "dtype", "delay", "predict", "rate", "on_divergence")
 
 
-def limit_weights(count: int) -> None:
+def limit_weights(count: int, spec: Spec | None = None) -> None:
+    """Refuse a spec that needs `count` weights in each of its filters, if that is too many in all."""
+    count *= (spec and spec["bank"]) or 1
     if count > MOST_WEIGHTS:
         raise TooLarge(f"this spec needs {count:,} weights; the limit is {MOST_WEIGHTS:,}")
 
 
 def settle_linear(spec: Spec) -> None:
-    limit_weights(spec["taps"] * spec["inputs"] * spec["outputs"])
+    limit_weights(spec["taps"] * spec["inputs"] * spec["outputs"], spec)
 
 
 @dataclass(frozen=True)

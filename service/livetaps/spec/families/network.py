@@ -35,7 +35,7 @@ def _settle_network(spec: Spec) -> None:
         )
     spec["activation"] = [*(named * max(depth, 1) if len(named) == 1 else named), "linear"][: depth + 1]
     widths = [spec["taps"] * spec["inputs"], *spec["hidden"], spec["outputs"]]
-    limit_weights(sum((fan_in + 1) * units for fan_in, units in pairwise(widths)))
+    limit_weights(sum((fan_in + 1) * units for fan_in, units in pairwise(widths)), spec)
 
 
 ALGORITHMS = {
