@@ -2,8 +2,10 @@
 
 import random
 
+import msgpack
 import numpy as np
 import pytest
+import zmq
 
 from livetaps import Filter
 from plain_client import SPEC, D, X, samples
@@ -143,3 +145,14 @@ def test_the_past_of_a_stream_that_stopped_and_went_on(tmp_path):
         close(push(peer, stopped, stopped + 100), results)
         peer.do("clone", to="midway", at=stopped + 100)
         close(weights(peer, "midway"), midway)
+
+
+def test_repeating_the_push_that_stopped_a_stream_is_refused_as_it_was(server):
+    x = np.random.default_rng(0).standard_normal(500).tobytes()
+    spec = {"algorithm": "lms", "taps": 4, "mu": 1.0, "on_divergence": "stop"}
+    push = msgpack.packb({"op": "push", "stream": "s", "spec": spec, "at": 0, "x": x, "d": x})
+    with zmq.Context() as context, context.socket(zmq.REQ) as socket:
+        socket.connect(server.endpoint)
+        first, again = (socket.send(push) or msgpack.unpackb(socket.recv()) for _ in range(2))
+    assert first["code"] == "diverged"
+    assert again | {"error": ""} == first | {"error": ""}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from livetaps import wire
-from livetaps.errors import Conflict, Gap, TooLarge
+from livetaps.errors import Conflict, Diverged, Gap, TooLarge
 from livetaps.samples import Shapes
 from livetaps.server.catalog import Catalog
 from livetaps.server.opening import Opening
@@ -58,6 +58,8 @@ class Ordering:
         x, d, count, form = stream.forms.read(push)
         position = f"the stream's count is {stream.count:,}. Is another program writing to it?"
         if at + count > stream.count:
+            if stream.stats()["stopped"]:
+                await self._refuse_as_before(stream, at, count, x, d)
             raise Conflict(
                 f"the push covers samples {at:,} to {at + count:,}, but {position}", count=stream.count
             )
@@ -73,6 +75,14 @@ class Ordering:
         if push.results:
             stream.forms.add_results(reply, push, form, *results)
         return reply
+
+    async def _refuse_as_before(self, stream: Stream, at: int, count: int, x: bytes, d: bytes) -> None:
+        """If this is the push at which the filter stopped, its sender may never have heard."""
+        taken = stream.count - at
+        x, d = (data[: len(data) // count * taken] for data in (x, d))
+        if results := await self._tasks.in_thread(self._recordings.repeat, stream, at, taken, x, d):
+            message = f"the filter diverged at sample {stream.count:,} and has stopped"
+            raise Diverged(message, count=stream.count, at=at, y=results[0], e=results[1])
 
     async def _fill_gap(self, stream: Stream, at: int) -> None:
         forms = stream.forms
