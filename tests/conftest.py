@@ -1,3 +1,4 @@
+import signal
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +55,19 @@ def endpoint(server):
 def client(endpoint):
     with Client(endpoint) as client:
         yield client
+
+
+@pytest.fixture
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture(params=["in-process", "service"])
+def route(request):
+    return ["--to", request.getfixturevalue("endpoint")] if request.param == "service" else []
 
 
 @pytest.fixture(scope="session")

@@ -117,7 +117,11 @@ def test_replaying_an_export_gives_the_same_errors(client, spec, kind, tmp_path)
         np.concatenate(list(file.blocks(range(len(file.names))))),
         np.column_stack([each for each in (x, d, y, e) if each is not None]),
     )
-    flags = f"--taps {spec['taps']}" + " --bias" * ("bias" in spec) + " --predict 1" * (x is None)
+    flags = (
+        f"--algorithm nlms --taps {spec['taps']}"
+        + " --bias" * ("bias" in spec)
+        + " --predict 1" * (x is None)
+    )
     report(f"replay o.{kind} {flags} --out again.npz")
     with np.load("again.npz") as again:
         assert_allclose(again["e"], e, atol=1e-9)

@@ -91,7 +91,7 @@ def test_missing_samples_keep_their_place(saved):
 
 
 def test_a_blank_line_in_a_single_column_is_a_missing_sample(saved):
-    assert_array_equal(samples(opened(saved("v\n1\n\n2\n\n\n"), predict=True)).ravel(), [1, NAN, 2])
+    assert_array_equal(samples(opened(saved("v\n1\n\n2\n\n\n"), has_x=False)).ravel(), [1, NAN, 2])
 
 
 def test_the_user_settles_an_unclear_header(saved):

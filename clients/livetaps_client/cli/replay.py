@@ -1,5 +1,6 @@
 """`livetaps replay`: a recording through a filter."""
 
+import math
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -81,13 +82,13 @@ def replay(
 
     with filter_notes(), ExitStack() as stack:
         loaded = livetaps.Filter.load(load) if load else None
-        signals = source.open(predict=bool((loaded.spec if loaded else chosen).get("predict")))
+        signals = _open_signals(source, loaded.spec if loaded else chosen)
         spec = _loaded_spec(loaded.spec, chosen) if loaded else _new_spec(chosen, signals)
         _check_columns(spec, signals)
         rate = chosen.get("rate") or signals.rate or spec["rate"]
         if speed and not rate:
             raise Refused(f"--speed needs a rate, which {source.paths[-1]} does not give; add --rate")
-        names = [signals.d_file.label(column) for column in signals.d_columns]
+        names = signals.d_names
         output = (
             stack.enter_context(Output(out, {"y": names, "e": names}, rate, spec["dtype"])) if out else None
         )
@@ -113,17 +114,27 @@ def replay(
             click.echo(_summary(report, signals, seconds, target.stats["frozen"], places))
 
 
+def _open_signals(source: Source, keys: Spec) -> Signals:
+    """With tones and no --taps, there is an x only if a second file or --x gives one."""
+    tones_alone = keys.get("tones") and not (keys.get("taps") or source.x or len(source.paths) > 1)
+    has_x = not (keys.get("predict") or tones_alone)
+    return source.open(has_x, keys.get("dtype", "").startswith("complex"))
+
+
 def _new_spec(chosen: Spec, signals: Signals) -> Spec:
     if "mu" in chosen and "algorithm" not in chosen:
         raise Refused(
-            "--mu needs --algorithm, since a step means something else to each rule; "
-            f"try --algorithm {DEFAULTS['algorithm']}"
+            "--mu needs --algorithm, since a step means something else to each rule; try --algorithm nlms"
         )
-    from_file = {
-        "inputs": len(signals.x_columns) or None,
-        "outputs": len(signals.d_columns),
+    members = chosen.get("bank", 1)
+    from_file: Spec = {
+        "inputs": math.ceil(signals.x_signals / members) or None,
+        "outputs": math.ceil(len(signals.d_names) / members),
+        "dtype": "complex128" if signals.is_complex else None,
         "rate": signals.rate,
     }
+    if not (signals.x_signals or chosen.get("predict")):
+        from_file["taps"] = None
     return resolve(DEFAULTS | from_file | chosen)
 
 
@@ -138,10 +149,12 @@ def _loaded_spec(saved: Spec, chosen: Spec) -> Spec:
 
 
 def _check_columns(spec: Spec, signals: Signals) -> None:
-    for key, signal, columns in (("inputs", "x", signals.x_columns), ("outputs", "d", signals.d_columns)):
-        if columns and len(columns) != spec[key]:
+    members = spec["bank"] or 1
+    for key, signal, columns in (("inputs", "x", signals.x_signals), ("outputs", "d", len(signals.d_names))):
+        if columns and columns != members * spec[key]:
+            each = f" for each of the bank's {members:,} members" if spec["bank"] else ""
             raise Refused(
-                f"the filter's {key} is {spec[key]}, but {signal} has {len(columns)} column(s); "
+                f"the filter's {key} is {spec[key]}{each}, but {signal} has {columns} column(s); "
                 f"choose them with --{signal}"
             )
 
@@ -162,7 +175,7 @@ def _run(
     target: Target, signals: Signals, output: Output | None, pace: float | None
 ) -> tuple[dict[str, Any], float]:
     """Play it all. Returns what --json prints, and the seconds that it took."""
-    score, skipped_before = Score(len(signals.d_columns)), target.stats["skipped"]
+    score, skipped_before = Score(len(signals.d_names)), target.stats["skipped"]
     start = time.monotonic()
     with progress_bar(signals.d_file.path.name) as advance:
         for d, y, e in play(target, paced(signals.blocks(), pace) if pace else signals.blocks()):
@@ -191,7 +204,8 @@ def _summary(
     if reduction is None:
         verdict = "not measurable: d or e is constant, missing or beyond range"
     elif reduction < -1:
-        verdict = f"{decibels(reduction)} (e varies more than d did; a smaller --mu may help)"
+        advice = "; a smaller --mu may help" if "mu" in report["spec"] else ""
+        verdict = f"{decibels(reduction)} (e varies more than d did{advice})"
     else:
         verdict = f"{decibels(reduction)} (d's variance over e's)"
     facts = [("x", _origin(signals.x_file, signals.x_columns))] if signals.x_columns else []

@@ -30,8 +30,9 @@ class Source:
     d: tuple[str, ...]
     hints: Hints
 
-    def open(self, predict: bool) -> Signals:
-        return Signals([open_recording(path, self.hints) for path in self.paths], self.x, self.d, predict)
+    def open(self, has_x: bool, is_complex: bool) -> Signals:
+        recordings = [open_recording(path, self.hints) for path in self.paths]
+        return Signals(recordings, self.x, self.d, has_x, is_complex)
 
 
 def source_options(command: Command) -> Command:

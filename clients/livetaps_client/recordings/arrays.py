@@ -31,7 +31,10 @@ class _Rows(NamedTuple):
 
 
 class NpzArrays(Recording):
-    """Each array of numbers is a column, or NAME_1, NAME_2 and so on if it has several."""
+    """Each array of numbers is a column, or NAME_1, NAME_2 and so on if it has several.
+
+    A complex column is two, NAME_re and NAME_im.
+    """
 
     def __init__(self, path: Path, hints: Hints) -> None:
         super().__init__(path, hints)
@@ -54,11 +57,14 @@ class NpzArrays(Recording):
         name, (length, width) = member.removesuffix(".npy"), (*shape, 1)[:2]
         if width > MOST_COLUMNS:
             raise Refused(f"{shown(name)} has {width:,} columns; time must be its first axis")
-        rows = _Rows(member, file.tell(), dtype, length, width)
+        parts = ("_re", "_im") if dtype.kind == "c" else ("",)
+        part_type = np.empty(0, dtype).real.dtype
+        rows = _Rows(member, file.tell(), part_type, length, width * len(parts))
         for column in range(width):
-            alone = rows._replace(offset=rows.offset + column * length * dtype.itemsize, width=1)
-            self._places.append((alone, 0) if by_column else (rows, column))
-            self.names.append(f"{name}_{column + 1}" if width > 1 else name)
+            alone = rows._replace(offset=rows.offset + column * length * dtype.itemsize, width=len(parts))
+            for index, part in enumerate(parts):
+                self._places.append((alone, index) if by_column else (rows, column * len(parts) + index))
+                self.names.append((f"{name}_{column + 1}" if width > 1 else name) + part)
 
     @contextmanager
     def _archive(self) -> Iterator[ZipFile]:
@@ -74,8 +80,6 @@ class NpzArrays(Recording):
         with self._archive() as archive, ExitStack() as stack:
             files = {rows: stack.enter_context(archive.open(rows.member)) for rows in dict(places)}
             for rows, file in files.items():
-                if rows.dtype.kind == "c":
-                    raise Refused(f"{shown(rows.member)} is complex, and only real samples can be read")
                 if rows.length != length:
                     raise Refused(f"the chosen arrays differ in length: {length:,} and {rows.length:,}")
                 file.seek(rows.offset)

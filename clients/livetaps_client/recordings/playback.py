@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 import livetaps
+from livetaps.samples import Shapes
 from livetaps_client.recordings.recording import Samples
 from livetaps_client.recordings.signals import SampleQueue
 
@@ -51,23 +52,23 @@ def paced(blocks: Blocks, rate: float) -> Blocks:
         yield x, d
 
 
-def _process(target: Target, x: Samples, d: Samples) -> tuple[Samples, Samples]:
-    """With the axis of columns always there, as a recording has it."""
-    x_given, d_given = (None if not a.shape[1] else a[:, 0] if a.shape[1] == 1 else a for a in (x, d))
-    y, e = target.process(x_given, d_given)
+def _process(target: Target, shapes: Shapes, x: Samples, d: Samples) -> tuple[Samples, Samples]:
+    """With one axis of columns, as a recording has it."""
+    y, e = target.process(x.reshape(-1, *shapes.x_row) if x.shape[1] else None, d.reshape(-1, *shapes.d_row))
     return y.reshape(d.shape), e.reshape(d.shape)
 
 
 def play(target: Target, blocks: Blocks) -> Iterator[tuple[Samples, Samples, Samples]]:
     """(d, y, e), lined up row by row, also where a negative delay makes the filter answer late."""
     spec = target.spec
+    shapes = Shapes(spec)
     late = to_drop = max(-spec["delay"], 0)
     size = max(_MOST_WORK // target.weights.size, 1)
-    unanswered = SampleQueue(spec["outputs"])
+    unanswered = SampleQueue(shapes.outputs)
 
     def answers(by: Target, x: Samples, d: Samples) -> Iterator[tuple[Samples, Samples, Samples]]:
         nonlocal to_drop
-        y, e = (result[to_drop:] for result in _process(by, x, d))
+        y, e = (result[to_drop:] for result in _process(by, shapes, x, d))
         to_drop -= len(d) - len(e)
         if len(e):
             yield unanswered.take(len(e)), y, e
@@ -78,7 +79,7 @@ def play(target: Target, blocks: Blocks) -> Iterator[tuple[Samples, Samples, Sam
     if late:
         # The last answers need x from beyond the end. A copy gets silence for it, so the filter does not.
         copy = _frozen_copy(target)
-        for x, d in _cut([(np.zeros((late, spec["inputs"])), np.zeros((late, spec["outputs"])))], size):
+        for x, d in _cut([(np.zeros((late, shapes.inputs)), np.zeros((late, shapes.outputs)))], size):
             yield from answers(copy, x, d)
 
 

@@ -6,13 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from livetaps.errors import Refused, shown
 
-Samples = NDArray[np.float64]  # one row for each instant, one column for each signal
+Samples = NDArray[Any]  # one row for each instant, one column for each signal: float64, or complex128
 
 BLOCK_VALUES = 1 << 17
 

@@ -16,9 +16,11 @@ class _Moments:
 
     def add(self, block: Samples) -> None:
         share = len(block) / (self.count + len(block))
-        mean = block.mean(axis=0)
-        self.deviations += np.square(block - mean).sum(axis=0) + (mean - self.mean) ** 2 * self.count * share
-        self.mean += (mean - self.mean) * share
+        mean = block.mean(axis=0, dtype=np.result_type(block, float))
+        self.deviations += (
+            np.square(abs(block - mean)).sum(axis=0) + abs(mean - self.mean) ** 2 * self.count * share
+        )
+        self.mean = self.mean + (mean - self.mean) * share
         self.count += len(block)
 
 
@@ -40,7 +42,7 @@ class Score:
     @property
     def mse(self) -> float | None:
         with np.errstate(all="ignore"):
-            return _finite(np.mean(self._e.deviations / self._e.count + self._e.mean**2))
+            return _finite(np.mean(self._e.deviations / self._e.count + abs(self._e.mean) ** 2))
 
     @property
     def reduction_db(self) -> float | None:

@@ -24,7 +24,7 @@ class LearningCurve:
         self._buckets = np.zeros((2, BUCKETS))  # the sums, and how many values each has
         self._since = time.monotonic()  # about when the sample at `start` came
 
-    def add(self, at: int, e: NDArray[np.float64]) -> None:
+    def add(self, at: int, e: NDArray[np.inexact]) -> None:
         if not len(e):
             return
         if at < self.end or self.start == self.end:  # the first errors, or a new stream of the same name
@@ -34,7 +34,7 @@ class LearningCurve:
         while self.end > self.start + self._width * BUCKETS:
             self._make_room(at)
         with np.errstate(over="ignore"):
-            squares = np.square(e).reshape(len(e), -1)
+            squares = np.square(abs(e), dtype=float).reshape(len(e), -1)
             known = ~np.isnan(squares)
             squares[~known] = 0.0
             first, offset = divmod(at - self.start, self._width)

@@ -72,8 +72,9 @@ class StreamView:
             f"{stats['count']:,} samples",
             f"error {decibels(power_in_db(stats['mse']))}",
             f"reduction {decibels(stats['reduction_db'])}",
-            "frozen" if stats["frozen"] else f"mu {number(stats['mu'])}",
         ]
+        if stats["frozen"] or stats["mu"] is not None:
+            facts.append("frozen" if stats["frozen"] else f"mu {number(stats['mu'])}")
         if stats["skipped"]:
             facts.append(f"{stats['skipped']:,} skipped")
         return "   ".join(facts)
@@ -141,7 +142,10 @@ class StreamView:
             title, unit = _title("Weights", "all that the filter has learned, end to end"), "weight"
         if not self.weights.size:
             return _empty(title, plot, "waiting for weights")
-        return [title, *plot.stems(self.weights.ravel(), unit)]
+        if self.weights.dtype.kind == "c":
+            title.append(", as magnitudes", "dim")
+        values = abs(self.weights) if self.weights.dtype.kind == "c" else self.weights
+        return [title, *plot.stems(values.ravel().astype(float), unit)]
 
 
 def _title(name: str, meaning: str) -> Text:
