@@ -1,0 +1,87 @@
+"""Recursive least squares, and the Kalman filter for weights that take a random walk."""
+
+import numpy as np
+
+from livetaps.kernels.jit import Array
+from livetaps.kernels.least_squares import recursive
+from livetaps.kernels.least_squares.recursive import COUNTERS, GAINS, GROUP, LEVELS, OPENING, TARGETS, WEIGHTS
+from livetaps.kernels.simd import REGISTER_BYTES
+from livetaps.rules import Rule, setup_of
+from livetaps.spec import Spec
+
+FLOORS = {32: 1e-5, 64: 1e-10}  # by bits: the least known of any direction, over its input's energy
+
+
+def shown_parts(rule: Rule, rows: Array) -> dict[str, list[Array]]:
+    """The weights and offsets in a row for each output, which is a regressor followed by the constant."""
+    weights = rows[:, : rule.width].reshape(rule.outputs, rule.taps, rule.inputs)[:, ::-1].transpose(0, 2, 1)
+    return {"weights": [weights]} | ({"offset": [rows[:, rule.width]]} if rule.spec["bias"] else {})
+
+
+class Rls(Rule):
+    """w solves (δλⁿI + Σ λⁿ⁻ⁱ conj(u) uᵀ) w = Σ λⁿ⁻ⁱ conj(u) d. With `drift`, P also grows by that times I."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        limits = np.finfo(self.dtype)
+        self.adapt, self._tiny = recursive.adapt, float(limits.tiny / limits.eps)
+        self._columns = self.width + spec["bias"]
+        self._rows = self._columns + -self._columns % GROUP
+        lanes = max(REGISTER_BYTES // self.dtype.itemsize, GROUP)
+        self._stride = self._rows + -self._rows % lanes + lanes
+        self.size = (self._rows + TARGETS + 2 * self.outputs) * self._stride
+        self.work = (WEIGHTS + 1 + self.outputs) * self._stride
+        drift = spec.get("drift", 0.0)
+        self.setup = setup_of(
+            rows=self._rows,
+            stride=self._stride,
+            columns=self._columns,
+            width=self.width,
+            inputs=self.inputs,
+            floor=FLOORS[limits.bits],
+            tiny=self._tiny,
+            drift=-1.0 if drift is None else drift,
+            growth=limits.dtype.type(1 / spec.get("forget", 1.0)),
+            bias=spec["bias"],
+            padded=self._rows > self.width,
+        )
+
+    def _split(self, learned: Array) -> tuple[Array, Array, Array, Array]:
+        """U, the rows that follow it, z and the base."""
+        matrix, columns = learned[: self.size].reshape(-1, self._stride), self._columns
+        rest = matrix[self._rows :]
+        z, base = np.split(rest[TARGETS:, :columns], 2)
+        return matrix[:columns, :columns], rest, z, base
+
+    def parts(self, learned: Array) -> dict[str, list[Array]]:
+        upper, rest, z, base = self._split(learned)
+        return shown_parts(self, base) | {
+            "factor": [row[j + 1 :] for j, row in enumerate(upper)],
+            "gains": [rest[GAINS, : self._columns]],
+            "levels": [rest[LEVELS, : self._columns]],
+            "counters": [rest[COUNTERS, :2]],
+            "targets": [z],
+        }
+
+    def start(self, learned: Array) -> None:
+        rest, delta = self._split(learned)[1], self.spec["delta"]
+        rest[GAINS, : self._columns] = 1 / min(max(delta or 0, self._tiny), 1 / self._tiny)
+        rest[COUNTERS, OPENING] = 0 if delta else self._columns
+
+    def _weights(self, learned: Array) -> Array:
+        upper, _, z, base = self._split(learned)
+        change = z.copy()
+        with np.errstate(all="ignore"):
+            for j in reversed(range(self._columns - 1)):
+                change[:, j] -= change[:, j + 1 :] @ upper[j, j + 1 :]
+            weights: Array = base + change
+        return weights
+
+    def read(self, learned: Array, name: str) -> Array:
+        return shown_parts(self, self._weights(learned))[name][0].flatten()
+
+    def write(self, learned: Array, name: str, values: Array) -> None:
+        _, _, z, base = self._split(learned)
+        base[:] = self._weights(learned)
+        z[:] = 0
+        super().write(learned, name, values)
