@@ -1,16 +1,19 @@
 """The LMS update as the textbook has it, a sample at a time. The faster kernels give the same.
 
-`learned` holds each output's weights, laid out like a regressor, and then each output's offset.
+`learned` holds each output's weights, laid out like a regressor, then each output's offset, and then any
+thresholds of the loss.
 """
 
 import math
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined, kernel, summing
-from livetaps.kernels.simd import fma
+from livetaps.kernels.losses import shaped
+from livetaps.kernels.simd import fma, intrinsic
 
 
 def settings_for(leak: float, bias: bool, normalised: bool, dtype: np.dtype[Any]) -> dict[str, Any]:
@@ -28,9 +31,30 @@ def settings_for(leak: float, bias: bool, normalised: bool, dtype: np.dtype[Any]
 
 
 @inlined
-def gain_of(step: Any, d: Any, y: Any, scale: Any) -> Any:
-    """step · e, where e = d − scale · y. It is multiplied out so that just one operation waits for y."""
+def _plain_gain(step: Any, d: Any, y: Any, scale: Any) -> Any:
+    """It is multiplied out so that just one operation waits for y."""
     return fma(-step * scale, y, step * d)
+
+
+@inlined
+def _shaped_gain(settings: Any, learned: Array, output: int, step: Any, d: Any, y: Any, scale: Any) -> Any:
+    return learned.dtype.type(step * shaped(settings, learned, output, d, scale * y) if step else 0.0)
+
+
+@intrinsic
+def gain_of(
+    typing: Any, settings: Any, learned: Any, output: Any, step: Any, d: Any, y: Any, scale: Any
+) -> Any:
+    """step · ψ(d − scale · y). Where the record has no field `loss`, ψ(e) = e and no other is compiled."""
+    given = (settings, learned, output, step, d, y, scale)
+    function, unused = (_shaped_gain, 0) if "loss" in settings.fields else (_plain_gain, 3)
+    callee = types.Dispatcher(function)
+    called = callee.get_call_type(typing, given[unused:], {})
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return context.get_function(callee, called)(builder, args[unused:])
+
+    return called.return_type(*given[:unused], *called.args), emit
 
 
 @inlined
@@ -62,7 +86,8 @@ def one_by_one(settings: Any, learned: Array, block: Block, start: int, stop: in
             block.y[i * outputs + output] = y
             divisor = divisor_of(block.eps + settings.bias + power, settings.normalised, settings.tiny)
             if mu and divisor < math.inf:
-                gain = number(gain_of(mu / divisor, block.d[i * outputs + output], y, 1.0))
+                d = block.d[i * outputs + output]
+                gain = number(gain_of(settings, learned, output, mu / divisor, d, y, 1.0))
                 keep = real(1 - mu * settings.leak)
                 learned[offset] = keep * learned[offset] + settings.bias * gain
                 for j in range(len(w)):

@@ -1,6 +1,6 @@
 """The LMS update for a stride of samples at a time, with the sample-by-sample result.
 
-With gains g[i] = step[i] e[i], and w the weights at the stride's start,
+With gains g[i] = step[i] ψ(e[i]), and w the weights at the stride's start,
 
     y[i] = w·u[i] + Σ g[j] conj(u[j])·u[i]   over j < i.
 
@@ -178,7 +178,9 @@ def _slid(work: Array, products: Any, old: int, taps: int, lag: int, inputs: int
 
 
 @inlined
-def _substitute(plan: Any, work: Array, block: Block, run: Run, at: int, output: int, pending: int) -> None:
+def _substitute(
+    plan: Any, learned: Array, work: Array, block: Block, run: Run, at: int, output: int, pending: int
+) -> None:
     """Finish y for the tile of samples from `at`, and leave their gains in its place."""
     x, taps, inputs, apart = plan.lines + at, plan.taps, plan.inputs, plan.span << plan.levels
     table, divisors, scales = plan.table, plan.divisors + at, plan.scales + at
@@ -188,8 +190,9 @@ def _substitute(plan: Any, work: Array, block: Block, run: Run, at: int, output:
     for j in range(min(TILE * lanes(work), run.samples - at)):
         sample = run.start + at + j
         step, scale = block.mu[uintp(sample)] / work[uintp(divisors + j)].real, work[uintp(scales + j)].real
-        gain = gain_of(step, block.d[uintp(sample * block.outputs + output)], now, scale)
-        block.y[uintp(sample * block.outputs + output)], work[uintp(pending + j)] = scale * now, gain
+        place = uintp(sample * block.outputs + output)
+        gain = gain_of(plan, learned, output, step, block.d[place], now, scale)
+        block.y[place], work[uintp(pending + j)] = scale * now, gain
         y = rotate(y)
         now = fma(gain, lane(products, 0), lane(y, 0))  # as a scalar it is ready sooner
         y = fma(gain, products, y)
@@ -278,7 +281,7 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
                 _slide(plan, work, run, at + done)
                 for output in range(block.outputs):
                     gains = plan.pending + output * stride + done
-                    _substitute(plan, work, block, run, at + done, output, gains)
+                    _substitute(plan, learned, work, block, run, at + done, output, gains)
                     _pass_on(plan, work, run, gains, stride - done)
                     if plan.bias:
                         learned[uintp(offsets + output)] += total(load(work, gains, TILE))

@@ -114,7 +114,9 @@ def _sweep(work: Array, row: int, mask: Any, line: Array, at: int, gains: Any, l
 
 
 @kernel
-def _adapt_output(plan: Any, work: Array, block: Block, samples: int, output: int, offset: Any) -> Any:
+def _adapt_output(
+    plan: Any, learned: Array, work: Array, block: Block, samples: int, output: int, offset: Any
+) -> Any:
     """Adapt the weights in `work`, and give the new offset."""
     row, mask, number, learning = plan.row, load_field(plan.mask), work.dtype.type, learns(block.mu)
     leak, bias, normalised, tiny = plan.leak, number(plan.bias), plan.normalised, plan.tiny
@@ -132,7 +134,8 @@ def _adapt_output(plan: Any, work: Array, block: Block, samples: int, output: in
             for k in range(_LAGS - j, _LAGS):
                 y = fma(gains[k + 1], work[uintp(products + k)], y)
             divisor = divisor_of(block.eps + work[uintp(products + _LAGS)], normalised, tiny)
-            block.y[place], gain = y, gain_of(number(mu / divisor), block.d[place], y, one)
+            gain = gain_of(plan, learned, output, number(mu / divisor), block.d[place], y, one)
+            block.y[place] = y
             if leak and divisor < math.inf:
                 keep = number(1 - mu * leak)
                 kept, offset = keep * kept, keep * offset
@@ -152,7 +155,7 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
             w, offset = learned[output * taps :], uintp(block.outputs * taps + output)
             for j in range(plan.row):
                 work[j] = w[j] if j < taps else 0
-            learned[offset] = _adapt_output(plan, work, block, grouped, output, learned[offset])
+            learned[offset] = _adapt_output(plan, learned, work, block, grouped, output, learned[offset])
             for j in range(taps):
                 w[j] = work[j]
     one_by_one(plan, learned, block, grouped, samples)

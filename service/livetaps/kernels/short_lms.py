@@ -50,7 +50,8 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
             at += block.hop
             u, following = masked(following, mask), load(line, at, mask)
             divisor = divisor_of(block.eps + bias + total(conjugate(u) * u).real, normalised, tiny)
-            gain = number(gain_of(block.mu[i] / divisor, block.d[uintp(i * outputs + output)], y, 1.0))
+            d = block.d[uintp(i * outputs + output)]
+            gain = number(gain_of(settings, learned, output, block.mu[i] / divisor, d, y, 1.0))
             block.y[uintp(i * outputs + output)] = y
             if leak and divisor < math.inf:
                 keep = number(1 - block.mu[i] * leak)

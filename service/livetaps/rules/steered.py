@@ -1,0 +1,78 @@
+"""LMS and NLMS with another direction, a step that tunes itself, or batches."""
+
+import math
+
+import numpy as np
+
+from livetaps.kernels import lms, steered
+from livetaps.kernels.guard import ABSOLUTE, UNKNOWN
+from livetaps.kernels.jit import Array
+from livetaps.kernels.steered import cosines, tuning
+from livetaps.rules import losses, setup_of
+from livetaps.rules.rows import InRows
+from livetaps.spec import Spec
+
+_DIRECTIONS = {"sign_data": steered.SIGNS, "proportionate": steered.PROPORTIONATE, "whiten": steered.WHITENED}
+_TUNINGS = {None: 0, "gradient": tuning.GRADIENT, "gngd": tuning.GNGD}
+
+
+class Steered(InRows):
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self.adapt, self.work, self.batch = steered.adapt, 2 * self.row, spec["batch"]
+        self.normalised, tune, batches = "eps" in spec, spec.get("tune"), self.batch > 1
+        unbounded = batches or tune == "gngd" or spec["sign_data"] or losses.is_steep(spec)
+        self.stability = UNKNOWN if unbounded else ABSOLUTE
+
+        transform = {"tables": cosines.TABLES * self.taps, "oldest": self.inputs, "loudest": 1, "expected": 1}
+        transform |= dict.fromkeys(("cosines", "sines", "powers"), self.width)
+        fields = self.lay_out(
+            {"changes": self.outputs if tune or batches else 0},  # a batch's sum, or a tuned step's trace
+            {"filled": int(batches), "tuned": 2 * self.outputs if tune else 0}
+            | (transform if spec.get("whiten") else dict.fromkeys(transform, 0)),
+        )
+        self.setup = setup_of(
+            direction=next((code for key, code in _DIRECTIONS.items() if spec.get(key)), steered.STRAIGHT),
+            proportionate=spec.get("proportionate", 0.0),
+            tune=_TUNINGS[tune],
+            rho=spec.get("rho") or (0.1 if tune == "gngd" else 0.2 / math.sqrt(self.width + 16)),
+            batch=self.batch,
+            taps=self.taps,
+            inputs=self.inputs,
+            count=self.count,
+            rate=1 / (8 * self.taps + 128),  # of the cosines' powers
+            renewal=max(512, 8 << self.taps.bit_length()),  # samples: a power of two
+            **fields | lms.settings_for(spec["leak"], spec["bias"], self.normalised, self.dtype),
+        )
+
+
+class Whitened(Steered):
+    """It keeps its weights as cosines: the orthonormal DCT-II of each input's."""
+
+    def newest_first(self, rows: Array) -> Array:
+        return rows
+
+    def read(self, learned: Array, name: str) -> Array:
+        values = super().read(learned, name)
+        if name != "weights":
+            return values
+        rows, size = values.reshape(-1, self.taps), 2 * self.taps
+        with np.errstate(all="ignore"):  # a filter that ignores divergence may hold anything
+            both = np.fft.fft(rows * self._shift, size) + size * np.fft.ifft(rows * self._shift.conj(), size)
+            return self._own(both[:, : self.taps])
+
+    def write(self, learned: Array, name: str, values: Array) -> None:
+        if name == "weights":
+            rows = values.reshape(-1, self.taps)
+            values = self._own(np.fft.fft(np.hstack([rows, rows[:, ::-1]]))[:, : self.taps] * self._shift)
+        super().write(learned, name, values)
+
+    @property
+    def _shift(self) -> Array:
+        """What turns a Fourier transform of twice the length into cosines: half a sample's delay, scaled."""
+        k = np.arange(self.taps)
+        shift: Array = np.exp(-0.5j * np.pi * k / self.taps) / np.sqrt(np.where(k, 2, 4) * self.taps)
+        return shift
+
+    def _own(self, values: Array) -> Array:
+        return (values if self.dtype.kind == "c" else values.real).astype(self.dtype).ravel()
