@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from livetaps.errors import Diverged, FilterWarning, Refused
     from livetaps.filter import Filter
+    from livetaps.spec import weight_groups
 
 __version__ = "0.1.0"
-__all__ = ["Diverged", "Filter", "FilterWarning", "Refused"]
+__all__ = ["Diverged", "Filter", "FilterWarning", "Refused", "weight_groups"]
+_HOMES = {"Filter": "livetaps.filter", "weight_groups": "livetaps.spec"}
 
 
 def __getattr__(name: str) -> Any:
     # Importing numba takes most of a second, which programs that only talk to a server need not pay.
     if name in __all__:
-        return getattr(import_module("livetaps.filter" if name == "Filter" else "livetaps.errors"), name)
+        return getattr(import_module(_HOMES.get(name, "livetaps.errors")), name)
     raise AttributeError(f"module 'livetaps' has no attribute {name!r}")

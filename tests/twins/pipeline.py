@@ -2,12 +2,16 @@
 
 An algorithm's twin is `twins/NAME.py`. Its `Twin(spec, weights)` has `weights`, and `step(u, d, mu)` gives y.
 The module may have NEEDS, keys that every test must give it, and OPTIONS, more sets of keys to test it with.
+A twin that is `blind` is given None for a missing d, and leaves what it aimed for in `target`.
 """
 
 import math
 from importlib import import_module
 
 import numpy as np
+
+from livetaps.spec.terms import has_terms
+from twins import terms
 
 
 def twin_of(algorithm):
@@ -35,20 +39,28 @@ def held_back(values, by):
 
 def run(spec, weights, x, d, frozen=range(0)):
     """y, e, the final weights and the number of samples skipped."""
-    twin = twin_of(spec["algorithm"]).Twin(spec, weights)
+    twin_class, length = twin_of(spec["algorithm"]).Twin, spec["taps"] or 1
+    twin = terms.Twin(twin_class, spec, weights) if has_terms(spec) else twin_class(spec, weights)
+    blind, batch = getattr(twin, "blind", False), spec.get("batch") or spec.get("oversampling", 1)
     d = np.reshape(d, (len(d), -1))
-    x = held_back(d, spec["predict"]) if spec["predict"] else held_back(x.reshape(len(x), -1), spec["delay"])
+    x = held_back(d if x is None else x.reshape(len(x), -1), spec["predict"] or spec["delay"])
     d = held_back(d, -spec["delay"])
-    missing = ~np.isfinite(x).all(1)
-    usable = np.isfinite(d).all(1) & ~missing
+    missing, measured = ~np.isfinite(x).all(1), np.isfinite(d).all(1)
+    usable = (measured | blind) & ~missing
     for n in np.flatnonzero(missing[1:] & missing[:-1]) + 1:
-        usable[n : n + spec["taps"]] = False
+        usable[n : n + length] = False
 
-    taps, y, learned = np.zeros((spec["inputs"], spec["taps"])), np.empty_like(d), 0
+    taps, y, learned = np.zeros((spec["inputs"], length)), np.empty_like(d), 0
     for n in range(len(d)):
         taps = np.column_stack([np.where(np.isfinite(x[n]), x[n], taps[:, 0]), taps[:, :-1]])
         adapts = bool(usable[n]) and n not in frozen
-        mu = step_size(spec.get("mu", 1.0), learned // spec.get("batch", 1)) if adapts else 0
-        y[n] = twin.step(taps.ravel(), d[n] if usable[n] else np.zeros_like(d[n]), mu)
+        mu = step_size(spec.get("mu", 1.0), learned // batch) if adapts else 0
+        if blind:
+            y[n] = twin.step(taps.ravel(), d[n] if measured[n] else None, mu)
+            d[n] = twin.target
+        elif has_terms(spec):
+            y[n] = twin.step(taps.ravel(), d[n] if measured[n] else np.zeros_like(d[n]), mu, measured[n])
+        else:
+            y[n] = twin.step(taps.ravel(), d[n] if usable[n] else np.zeros_like(d[n]), mu)
         learned += adapts
     return y, np.where(usable[:, None], d - y, np.nan), twin.weights, int((~usable).sum())

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from livetaps.kernels.block import period_of
 from livetaps.kernels.guard import UNKNOWN
 from livetaps.kernels.jit import Array
 from livetaps.spec import ALGORITHMS, Spec
+from livetaps.spec.terms import has_terms
 
 
 class Rule(ABC):
@@ -38,6 +40,7 @@ class Rule(ABC):
         self.inputs: int = spec["inputs"]
         self.outputs: int = spec["outputs"]
         self.width = self.taps * self.inputs
+        self.filling: int = spec.get("filling", self.taps - 1)  # samples before the regressor is full
         self.period = period_of(self.width)
         self.structure = ALGORITHMS[spec["algorithm"]].structure
         self.linear = not self.structure
@@ -76,6 +79,10 @@ class Rule(ABC):
         parts = self.parts(np.arange(self.size, dtype=np.int32))
         return {name: np.concatenate([view.ravel() for view in views]) for name, views in parts.items()}
 
+    def newest_first(self, rows: Array) -> Array:
+        """A view in the users' order, of each output's weights laid out like a regressor."""
+        return rows.reshape(self.outputs, self.taps, self.inputs)[:, ::-1].transpose(0, 2, 1)
+
     def chain(self) -> list["Rule"]:
         return [self, *(self.inner.chain() if self.inner else ())]
 
@@ -86,7 +93,15 @@ def setup_of(**fields: Any) -> Array:
     return np.array([tuple(fields.values())], np.dtype(record, align=True))
 
 
+def starts_of(lengths: dict[str, int], alignment: int = 1) -> dict[str, int]:
+    """Where each array starts when they are laid end to end, and the `end` of them all."""
+    ends = accumulate(length + -length % alignment for length in lengths.values())
+    return dict(zip([*lengths, "end"], [0, *ends], strict=True))
+
+
 def rule_for(spec: Spec) -> Rule:
     module, name = ALGORITHMS[spec["algorithm"]].rule.split(":")
+    if has_terms(spec):
+        module, name = "terms", "WithTerms"
     rule: Rule = getattr(import_module(f"{__name__}.{module}"), name)(spec)
     return rule

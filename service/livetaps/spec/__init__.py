@@ -9,12 +9,13 @@ from livetaps.errors import Refused, TooLarge, shown, unknown
 from livetaps.spec import families
 from livetaps.spec.keys import KEYS, MOST_DELAY, Algorithm, Spec
 from livetaps.spec.kinds import checked
+from livetaps.spec.terms import has_terms, settle_terms, weight_groups
 
-__all__ = ["ALGORITHMS", "KEYS", "Spec", "resolve"]
+__all__ = ["ALGORITHMS", "KEYS", "Spec", "resolve", "weight_groups"]
 
 ALGORITHMS: dict[str, Algorithm] = {}
-for _found in pkgutil.iter_modules(families.__path__, f"{families.__name__}."):
-    _family = import_module(_found.name)
+for _name in ("lms", *(found.name for found in pkgutil.iter_modules(families.__path__))):  # the basics first
+    _family = import_module(f"{families.__name__}.{_name}")
     KEYS.update(_family.KEYS)
     ALGORITHMS.update(_family.ALGORITHMS)
 
@@ -35,20 +36,30 @@ def resolve(given: Mapping[str, Any]) -> Spec:
         if key in KEYS and key not in taken:
             raise Refused(f"{name} does not take {key}; it takes {', '.join(taken)}")
     spec: Spec = {"algorithm": name} | checked(name, taken, keys)
-    if spec["predict"]:
-        _settle_prediction(spec, keys)
+    if spec["predict"] or not spec["taps"]:
+        _settle_without_x(spec, keys)
+    if not spec.get("tones") and (spec.get("harmonics", 1) > 1 or spec.get("notch")):
+        raise Refused("harmonics and notch describe tones, so give tones too, as in tones=[50]")
     held = abs(spec["delay"] or spec["predict"] or 0) * spec["outputs" if spec["delay"] < 0 else "inputs"]
     held *= spec["bank"] or 1
     if held > MOST_DELAY:
         raise TooLarge(f"this spec holds back {held:,} values (delay × columns); the limit is {MOST_DELAY:,}")
-    algorithm.settle(spec)
+    if has_terms(spec):
+        settle_terms(spec, keys, algorithm)
+    else:
+        algorithm.settle(spec)
     return spec
 
 
-def _settle_prediction(spec: Spec, given: Mapping[str, Any]) -> None:
+def _settle_without_x(spec: Spec, given: Mapping[str, Any]) -> None:
+    if not spec["taps"] and (spec["predict"] or not spec.get("tones")):
+        taps = KEYS["taps"]
+        raise Refused(f"{spec['algorithm']} needs taps ({taps.meaning}): {taps.kind.allowed}")
+    if spec["delay"] and not spec["taps"]:
+        raise Refused("tones without taps have no x to hold back, so delay must be 0")
     if spec["delay"]:
         raise Refused("predict already holds the input back, so delay must be 0; raise predict instead")
     columns = {spec[key] for key in ("inputs", "outputs") if given.get(key) is not None}
     if len(columns) > 1:
-        raise Refused("with predict the input is d itself, so inputs must equal outputs; leave inputs out")
+        raise Refused("this filter takes d alone, so inputs must equal outputs; leave inputs out")
     spec["inputs"] = spec["outputs"] = max(columns, default=1)

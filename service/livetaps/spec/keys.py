@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from livetaps.errors import TooLarge
-from livetaps.spec.kinds import REQUIRED, Choice, Flag, Integer, Key, Number
+from livetaps.spec.kinds import REQUIRED, Choice, Flag, Integer, Key, Number, Several
 from livetaps.spec.schedules import Step
 
 Spec = dict[str, Any]
@@ -14,11 +14,13 @@ Spec = dict[str, Any]
 MOST_TAPS = 1 << 20
 MOST_COLUMNS = 1 << 16
 MOST_MEMBERS = 1 << 20
+MOST_TONES = 1 << 10
+MOST_ORDER = 15
 MOST_WEIGHTS = 1 << 24
 MOST_DELAY = 1 << 24
 
 KEYS: dict[str, Key] = {
-    "taps": Key(Integer(1, MOST_TAPS), REQUIRED, "how many recent samples of each input the filter sees"),
+    "taps": Key(Integer(1, MOST_TAPS), None, "how many recent samples of each input the filter sees"),
     "inputs": Key(Integer(1, MOST_COLUMNS), 1, "columns of x"),
     "outputs": Key(Integer(1, MOST_COLUMNS), 1, "columns of d"),
     "bank": Key(Integer(1, MOST_MEMBERS), None, "that many independent filters with this spec, fed together"),
@@ -33,12 +35,22 @@ KEYS: dict[str, Key] = {
     "bias": Key(Flag(), False, "also learn a constant offset"),
     "delay": Key(Integer(-MOST_DELAY, MOST_DELAY), 0, "samples by which x is held back; negative holds d"),
     "predict": Key(Integer(1, MOST_DELAY), None, "there is no x: the input is d, this many samples earlier"),
+    "tones": Key(
+        Several(Number(-1e308), MOST_TONES), None, "sinusoids at these frequencies in Hz, as inputs"
+    ),
+    "harmonics": Key(Integer(1, MOST_TONES), 1, "how many multiples of each tone, itself included"),
+    "notch": Key(Number(), None, "the width in Hz over which each tone follows its line"),
+    "feedback": Key(Integer(0, MOST_COLUMNS), None, "how many past values of d the filter also sees"),
+    "polynomial": Key(Integer(2, MOST_ORDER), None, "also sees the powers of each tap, up to this order"),
+    "volterra": Key(Integer(2, MOST_ORDER), None, "also sees all products of the taps, up to this order"),
     "rate": Key(Number(above=True), None, "samples a second"),
     "on_divergence": Key(
         Choice(("recover", "stop", "ignore")), "recover", "what to do if the filter blows up"
     ),
 }
 _COMMON = ("taps", "inputs", "outputs", "bank", "dtype", "delay", "predict", "rate", "on_divergence")
+# An algorithm whose regressor can gain a constant, by `bias`, can gain these too.
+TERMS = ("tones", "harmonics", "notch", "feedback", "polynomial", "volterra")
 
 
 def limit_weights(count: int, spec: Spec | None = None) -> None:
@@ -66,5 +78,5 @@ class Algorithm:
         return {
             name: replace(key, default=self.defaults[name]) if name in self.defaults else key
             for name, key in KEYS.items()
-            if name in _COMMON or name in self.takes
+            if name in _COMMON or name in self.takes or (name in TERMS and "bias" in self.takes)
         }

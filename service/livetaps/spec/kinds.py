@@ -64,6 +64,8 @@ class Number(Kind):
 
     @property
     def allowed(self) -> str:
+        if self.least <= -1e308:
+            return "a finite number"
         lower = f"above {self.least:g}" if self.above else f"of at least {self.least:g}"
         return f"a finite number {lower}" + (f" and at most {self.most:g}" if self.most < math.inf else "")
 

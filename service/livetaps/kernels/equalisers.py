@@ -1,0 +1,80 @@
+"""Normalised LMS towards d where it is given, and elsewhere towards a target that follows from y.
+
+`learned` holds each output's weights, laid out like a regressor.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import extending, types
+
+from livetaps.kernels.block import Block
+from livetaps.kernels.jit import Array, inlined
+from livetaps.kernels.lms import flush_leaked, output_and_power
+from livetaps.kernels.state import ZERO, energy, power
+from livetaps.kernels.tables import table
+from livetaps.kernels.update import update
+
+MODULUS, AXES, NEAREST = range(3)  # the targets
+
+
+def dispersion(points: Array) -> float:
+    """Godard's R, for which the constellation itself is at rest."""
+    powers = np.abs(points) ** 2
+    return float(np.sum(powers**2) / np.sum(powers)) if powers.any() else np.finfo(float).tiny
+
+
+@inlined
+def _pulled(y: Any, radius: float) -> Any:
+    """So that e = y (1 − |y|² / R), but never more than takes y to zero, which keeps a loud start stable."""
+    return y * max(2 - power(y) / radius, 0.0)
+
+
+def _joined(real: float, imaginary: float, like: Any) -> Any:
+    """A number of the same kind as `like`."""
+    raise NotImplementedError
+
+
+@extending.overload(_joined, jit_options={"_nrt": False, "forceinline": True}, strict=False)
+def _joined_by_type(real: Any, imaginary: Any, like: Any) -> Any:
+    if isinstance(like, types.Complex):
+        return lambda real, imaginary, like: complex(real, imaginary)
+    return lambda real, imaginary, like: real
+
+
+@inlined
+def _target(plan: Any, points: Array, y: Any) -> Any:
+    if plan.target == MODULUS:
+        return _pulled(y, plan.radius)
+    if plan.target == AXES:
+        return _joined(_pulled(y.real, plan.real_radius), _pulled(y.imag, plan.imaginary_radius), y)
+    nearest, least = 0, math.inf
+    for k in range(len(points)):
+        distance = power(points[k] - y)
+        nearest, least = k if distance < least else nearest, min(least, distance)
+    return points[nearest]
+
+
+def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
+    plan, width, hop, outputs = setup[0], block.width, block.hop, block.outputs
+    points, waiting = table(plan.points, learned.dtype), (plan.phase - block.age) % plan.oversampling
+    for i in range(len(block.mu)):
+        u, mu, blind = block.line[block.first + i * hop :], block.mu[i], not block.measured[i]
+        for output in range(outputs):
+            w, j = learned[output * width : (output + 1) * width], i * outputs + output
+            y, u_power = output_and_power(w, u)
+            block.y[j] = y
+            if waiting:  # between symbols
+                block.d[j] = y if power(y) < math.inf else 0
+                continue
+            if blind:
+                block.d[j] = _target(plan, points, y)
+            if blind and y == 0 and energy(w, ZERO, width) == 0:
+                # Zero weights would stay so. They start as a plain delay, with the gain that x calls for.
+                if mu and block.age + i >= plan.filling and u_power > plan.tiny:
+                    w[plan.centre * hop + output % hop] = math.sqrt(plan.power * width / u_power)
+            else:
+                update(plan, w, u, block.d[j] - y, mu, block.eps + u_power)
+        waiting = (waiting or plan.oversampling) - 1
+    flush_leaked(plan, learned, block)

@@ -1,0 +1,1 @@
+"""Regressors with more terms than x's taps, which are written into `work` for another rule to learn."""

@@ -1,0 +1,54 @@
+"""Sinusoids whose phase follows from a sample's age alone."""
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numba import extending, types
+
+from livetaps.kernels.jit import Array, kernel
+from livetaps.kernels.state import at
+
+TONE = np.dtype([("whole", "u8"), ("rest", "f8"), ("turn", "c16")])
+"""A sample's advance in 2⁻⁶⁴ cycles, what that leaves over in cycles, and the same as a rotation."""
+
+_CYCLE = 2.0**64
+
+
+def tones_of(frequencies: Iterable[Fraction]) -> Array:
+    """From cycles a sample."""
+    records = []
+    for cycles in frequencies:
+        whole, rest = divmod(cycles % 1 * 2**64, 1)
+        records.append((whole, float(rest) / _CYCLE, np.exp(2j * np.pi * float(cycles))))
+    return np.array(records, TONE)
+
+
+def _put(target: Array, start: int, tone: int, phasor: complex) -> None:
+    """Among the tones from `start`: a complex one is exp(jφ), and a real one is cos φ and sin φ."""
+    raise NotImplementedError
+
+
+@extending.overload(_put, jit_options={"_nrt": False, "forceinline": True}, strict=False)
+def _put_by_type(target: Any, start: Any, tone: Any, phasor: Any) -> Any:
+    def whole(target: Any, start: Any, tone: Any, phasor: Any) -> None:
+        target[at(start + tone)] = phasor
+
+    def parted(target: Any, start: Any, tone: Any, phasor: Any) -> None:
+        target[at(start + 2 * tone)], target[at(start + 2 * tone + 1)] = phasor.real, phasor.imag
+
+    return whole if isinstance(target.dtype, types.Complex) else parted
+
+
+@kernel
+def write_tones(tones: Array, age: int, rows: int, target: Array, start: int, stride: int) -> None:
+    """Whole cycles wrap out of the 64-bit product, so the first phase is exact at any age."""
+    for k in range(len(tones)):
+        tone = tones[k]
+        angle = 2 * math.pi * (np.uint64(age) * tone.whole / _CYCLE + age * tone.rest)
+        phasor, turn = complex(math.cos(angle), math.sin(angle)), tone.turn
+        for i in range(rows):
+            _put(target, start + i * stride, k, phasor if age + i >= 0 else 0j)
+            phasor *= turn
