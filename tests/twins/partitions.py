@@ -1,0 +1,72 @@
+"""What the frequency-domain twins share: frames, and spectra by a plain matrix."""
+
+import numpy as np
+
+
+class Partitioned:
+    """`W` is indexed by output, partition, input and bin. A subclass has `update(X, errors, estimates)`."""
+
+    def __init__(self, spec, weights, frame):
+        self.spec, self.frame, self.real = spec, frame, spec["dtype"].startswith("float")
+        self.window = max(64, 2 ** int(np.ceil(np.log2(2 * frame))))
+        self.bins = self.window // 2 if self.real else self.window
+        self.omega = 2 * np.pi * (np.fft.fftfreq(self.bins) - 0.25 / self.bins)
+        self.matrix = np.exp(-1j * np.outer(np.arange(self.window), self.omega))
+        self.partitions = -(-spec["taps"] // frame)
+        outputs, inputs = spec["outputs"], spec["inputs"]
+        w = np.zeros((outputs, inputs, self.partitions * frame), complex)
+        w[..., : spec["taps"]] = np.reshape(weights, (outputs, inputs, -1))
+        self.W = w.reshape(outputs, inputs, -1, frame).swapaxes(1, 2) @ self.matrix[:frame]
+        self.x = np.zeros((inputs, self.window + self.partitions * frame), complex)
+        self.offset, self.gain, self.age = np.zeros(outputs, complex), np.ones(outputs), 0
+        self.gathered, self.due = {}, None
+
+    def samples(self, spectra):
+        values = spectra @ self.matrix.conj().T / self.bins
+        return values.real if self.real else values
+
+    def taps(self):
+        w = self.samples(self.W)[..., : self.frame]
+        w[:, -1, :, self.spec["taps"] - (self.partitions - 1) * self.frame :] = 0
+        return w
+
+    @property
+    def weights(self):
+        w = self.taps().swapaxes(1, 2).reshape(len(self.W), len(self.x), -1)[..., : self.spec["taps"]]
+        return (self.gain[:, None, None] * w).ravel()
+
+    def constrain(self, chosen=slice(None)):
+        self.W[:, chosen] = (self.taps() @ self.matrix[: self.frame])[:, chosen]
+
+    def spectra(self):
+        """Of the windows that end now, a frame ago, and so on. The present frame is padded with zeros."""
+        x = np.pad(self.x, ((0, 0), (0, -self.age % self.frame)))
+        ends = x.shape[1] - self.frame * np.arange(self.partitions)
+        return np.array([x[:, end - self.window : end] for end in ends]) @ self.matrix
+
+    def learn(self):
+        spectra, gathered = self.due
+        errors, estimates = np.zeros((2, len(self.W), self.window), complex)
+        for place, pair in gathered.items():
+            errors[:, place], estimates[:, place] = pair
+        self.due, self.count = None, len(gathered)
+        self.update(spectra, errors, estimates)
+
+    def step(self, u, d, mu):
+        if mu and self.due:
+            self.learn()
+        if not mu:
+            self.constrain()
+        self.x = np.column_stack([self.x[:, 1:], u.reshape(len(self.x), -1)[:, 0]])
+        place = self.age % self.frame - self.frame
+        self.age += 1
+        spectra = self.spectra()
+        estimate = self.samples((self.W * spectra).sum((1, 2)))[:, place]
+        y = self.gain * estimate + self.offset
+        if mu:
+            self.gathered[place] = mu * (d - estimate - self.offset), mu * estimate
+        if place == -1:
+            self.due, self.gathered = self.gathered and (spectra, self.gathered), {}
+            if mu:
+                self.learn()
+        return y.real if self.real else y
