@@ -151,10 +151,10 @@ def test_volterra_weights_are_in_dictionary_order():
 
 def test_a_quiet_passage_does_not_throw_polynomial_weights():
     x = 30 * noise(12_000)
-    x[8000:] *= 1e-4
-    f = Filter("nlms", taps=2, polynomial=2)
-    f.process(x, x + 0.1 * x**2 + 0.1 * noise(12_000, 1))
-    assert_allclose(f.weights, [1, 0, 0.1, 0], atol=0.05)
+    x[8000:] *= 0.01
+    d, f = x + 0.1 * x**2 + 3 * noise(12_000, 1), Filter("nlms", taps=2, polynomial=2)
+    f.process(x, d)
+    assert_allclose(weight_groups(f.spec, f.weights)["polynomial"], [[0.1, 0]], atol=0.01)
 
 
 @pytest.mark.parametrize("terms", [{"feedback": 2}, {"volterra": 2}, HUM])

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from livetaps.errors import Refused, TooLarge
 from livetaps.spec import ALGORITHMS, KEYS, resolve
 from livetaps.spec.schedules import SCHEDULES
+from twins.pipeline import twin_of
 
 WORDS = [*ALGORITHMS, *KEYS, *SCHEDULES, "schedule", "start", "scale", "points", "tanh", "stop", "float64"]
 words = st.sampled_from(WORDS) | st.text(max_size=5)
@@ -28,9 +29,18 @@ curves = st.fixed_dictionaries(
     }
 )
 VALUES = {"inputs": small, "outputs": small, "mu": step | curves, "leak": step, "delay": st.integers(-9, 9)}
-specs = st.fixed_dictionaries(
-    {"algorithm": st.sampled_from(list(ALGORITHMS)), "taps": small}, optional=VALUES
-)
+
+
+def specs_of(algorithm):
+    """With the keys that it needs, and some of those that it takes."""
+    twin, taken = twin_of(algorithm), ALGORITHMS[algorithm].keys
+    needs = {"taps": small} | {key: st.just(value) for key, value in getattr(twin, "NEEDS", {}).items()}
+    dropped = {label for label, keys in getattr(twin, "OPTIONS", {}).items() if keys is None}
+    optional = {key: VALUES[key] for key in VALUES if key in taken and key not in {*needs, *dropped}}
+    return st.fixed_dictionaries({"algorithm": st.just(algorithm)} | needs, optional=optional)
+
+
+specs = st.sampled_from(list(ALGORITHMS)).flatmap(specs_of)
 
 
 @given(specs)
@@ -91,6 +101,8 @@ def test_a_refusal_names_the_cause(keys, cause):
         {"taps": 2**40},
         {"taps": 2**20, "inputs": 100},
         {"delay": 2**24, "inputs": 2},
+        {"delay": 2**20, "bank": 17},
+        {"taps": 2**10, "bank": 2**15},
         {"algorithm": "mlp", "hidden": [5000, 5000]},
     ],
 )
@@ -107,5 +119,5 @@ def test_numpy_values_become_plain():
 
 
 def test_the_reference_names_every_key_algorithm_and_schedule():
-    page = (Path(__file__).parents[1] / "docs" / "filters.md").read_text("utf-8")
+    page = "".join(file.read_text("utf-8") for file in (Path(__file__).parents[1] / "docs").glob("*.md"))
     assert [name for name in (*KEYS, *ALGORITHMS, *SCHEDULES) if f"`{name}`" not in page] == []

@@ -25,6 +25,7 @@ class Twin:
     def __init__(self, spec, weights):
         self.spec, self.points, self.n = spec, points_of(spec), -1
         self.w = np.reshape(weights, (spec["outputs"], -1)).copy()
+        self.overloads = [0] * spec["outputs"]
 
     @property
     def weights(self):
@@ -42,10 +43,15 @@ class Twin:
             return y
         self.target = self.aim(y) if d is None else d
         for output, w in enumerate(self.w if mu else []):
-            if d is not None or w.any():
+            loud = d is None and abs(y[output]) > 2 * abs(self.points).max()
+            overloads = max(self.overloads[output] + (1 if loud else -1), 0)
+            lost = overloads >= taps // spacing + 16
+            self.overloads[output] = 0 if lost else overloads
+            if not lost and (d is not None or w.any()):
                 w *= 1 - mu * spec["leak"]
                 w += mu * (self.target - y)[output] * u.conj() / (spec["eps"] + power)
             elif power and self.n >= taps - 1:
                 centre = output % spec["inputs"] * taps + taps // 2 // spacing * spacing
+                w[:] = 0
                 w[centre] = np.sqrt(np.mean(abs(self.points) ** 2) / np.mean(abs(u) ** 2))
         return y

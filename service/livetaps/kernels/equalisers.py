@@ -1,6 +1,7 @@
 """Normalised LMS towards d where it is given, and elsewhere towards a target that follows from y.
 
-`learned` holds each output's weights, laid out like a regressor.
+`learned` holds each output's weights, laid out like a regressor. Then comes a count for each output, of how
+many more of its recent symbols were far too loud than not.
 """
 
 import math
@@ -12,7 +13,7 @@ from numba import extending, types
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined
 from livetaps.kernels.lms import flush_leaked, output_and_power
-from livetaps.kernels.state import ZERO, energy, power
+from livetaps.kernels.state import ZERO, energy, fill, power
 from livetaps.kernels.tables import table
 from livetaps.kernels.update import update
 
@@ -70,11 +71,16 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
                 continue
             if blind:
                 block.d[j] = _target(plan, points, y)
-            if blind and y == 0 and energy(w, ZERO, width) == 0:
-                # Zero weights would stay so. They start as a plain delay, with the gain that x calls for.
-                if mu and block.age + i >= plan.filling and u_power > plan.tiny:
-                    w[plan.centre * hop + output % hop] = math.sqrt(plan.power * width / u_power)
-            else:
+            if not mu:
+                continue
+            count = outputs * width + output
+            overloads = max(learned[count].real + (1 if blind and power(y) > plan.loudest else -1), 0)
+            learned[count] = overloads if overloads < plan.patience else 0
+            if overloads < plan.patience and not (blind and y == 0 and energy(w, ZERO, width) == 0):
                 update(plan, w, u, block.d[j] - y, mu, block.eps + u_power)
+            elif block.age + i >= plan.filling and u_power > plan.tiny:
+                # A blind start: a plain delay, with the gain that x calls for.
+                fill(w, ZERO, width, 0.0)
+                w[plan.centre * hop + output % hop] = math.sqrt(plan.power * width / u_power)
         waiting = (waiting or plan.oversampling) - 1
     flush_leaked(plan, learned, block)

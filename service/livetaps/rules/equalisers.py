@@ -18,7 +18,7 @@ class Equaliser(Rule):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.adapt, self.size = equalisers.adapt, self.outputs * self.width
+        self.adapt, self.size = equalisers.adapt, self.outputs * (self.width + 1)
         self.batch = spec["oversampling"]
         points = points_of(spec)
         self._points = points.astype(self.dtype)
@@ -26,6 +26,8 @@ class Equaliser(Rule):
             target=self.target,
             points=place_of(self._points),
             power=np.mean(np.abs(points) ** 2),
+            loudest=4 * np.max(np.abs(points) ** 2),
+            patience=self.taps // self.batch + 16,  # symbols: more than a spike can reach
             radius=equalisers.dispersion(points),
             real_radius=equalisers.dispersion(points.real),
             imaginary_radius=equalisers.dispersion(points.imag),
@@ -37,7 +39,8 @@ class Equaliser(Rule):
         )
 
     def parts(self, learned: Array) -> dict[str, list[Array]]:
-        return {"weights": [self.newest_first(learned[: self.size])]}
+        weights, overloads = np.split(learned[: self.size], [self.outputs * self.width])
+        return {"weights": [self.newest_first(weights)], "overloads": [overloads]}
 
 
 class ConstantModulus(Equaliser):

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from livetaps.kernels.block import ALIGNMENT, SLACK
-from livetaps.kernels.guard import BY_POWER, UNKNOWN
+from livetaps.kernels.guard import BY_POWER
 from livetaps.kernels.jit import Array
 from livetaps.kernels.tables import place_of
 from livetaps.kernels.terms import feeding

@@ -61,16 +61,19 @@ def _settle(spec: Spec) -> None:
     if spec["predict"]:
         raise Refused("an equaliser's input is the received signal x, so leave predict out")
     spec["constellation"] = spec["constellation"] or ("qpsk" if "complex" in spec["dtype"] else "bpsk")
-    require_dtype_for(spec, "constellation", points_of(spec))
+    points = points_of(spec)
+    require_dtype_for(spec, "constellation", points)
+    if spec["mu"] is None:  # where the symbols differ in size, e never falls to zero and shakes the weights
+        spec["mu"] = 0.1 if np.allclose(np.abs(points / np.abs(points).max()), 1) else 0.02
     settle_linear(spec)
 
 
-def _equaliser(summary: str, rule: str, mu: float) -> Algorithm:
+def _equaliser(summary: str, rule: str, mu: float | None = None) -> Algorithm:
     return Algorithm(summary, f"equalisers:{rule}", ("mu", "eps", "leak", *KEYS), {"mu": mu}, _settle)
 
 
 ALGORITHMS = {
-    "cma": _equaliser("a blind equaliser, by constant modulus", "ConstantModulus", 0.02),
-    "mma": _equaliser("a blind equaliser for QAM, which also finds the phase", "MultiModulus", 0.02),
+    "cma": _equaliser("a blind equaliser, by constant modulus", "ConstantModulus"),
+    "mma": _equaliser("a blind equaliser for QAM, which also finds the phase", "MultiModulus"),
     "dd": _equaliser("a decision-directed equaliser", "DecisionDirected", 0.1),
 }

@@ -15,7 +15,7 @@ KEYS = {
     ),
     "optimizer": Key(Choice(("sgd",)), "sgd", "how gradients become steps"),
     "batch": Key(Integer(1, 1 << 20), 1, "samples whose gradients are averaged into one update"),
-    "normalize": Key(Flag(), True, "standardise the inputs and d by running statistics"),
+    "normalize": Key(Flag(), True, "make the step independent of the signals' scale"),
     "seed": Key(Integer(0, 2**63 - 1), 0, "draws the first weights"),
 }
 
