@@ -13,6 +13,7 @@ import numpy as np
 from livetaps import wire
 from livetaps.errors import Refused
 from livetaps.files import replacing
+from livetaps.members import checked_members
 from livetaps.samples import Array, numbers
 from livetaps.spec import Spec, resolve
 from livetaps_client.history import INDEX, History, read_history, read_span
@@ -30,8 +31,9 @@ def with_arrays(fields: Reply) -> Reply:
     """A reply or a publication, with NumPy arrays for its payload."""
     arrays = {name: wire.unpack_array(fields, name) for name in fields.keys() & {"y", "e", "weights"}}
     if (offset := fields.get("offset")) is not None:
-        offset = np.array(offset, np.finfo(fields["dtype"]).dtype).ravel().view(fields["dtype"])
-        offset = offset if offset.size > 1 else offset[0]
+        dtype = np.dtype(fields["dtype"])
+        offset = np.array(offset, np.finfo(dtype).dtype)
+        offset = (offset.view(dtype)[..., 0] if dtype.kind == "c" else offset)[()]
     return fields | arrays | ({"offset": offset} if "weights" in arrays else {})
 
 
@@ -77,7 +79,7 @@ class ServiceVerbs(ABC, Generic[Handle]):
     def list(self) -> Steps[builtins.list[Reply]]:
         """For each stream, its name (`stream`) and `damaged`: the cause, or else None and what follows.
 
-        That is `algorithm`, `taps` and the stats.
+        That is `algorithm`, `taps`, `bank` and the stats.
         """
         yield from self._drain_all()
         reply = yield from self._session.ask({"op": "list"})
@@ -213,9 +215,13 @@ class StreamVerbs(Generic[Handle]):
         yield from self._ask("set", **fields)
 
     @verb
-    def reset(self) -> Steps[None]:
-        """Forget the weights and the signals, and start the schedule again. `count` stays."""
-        yield from self._ask("set", reset=True)
+    def reset(self, members: Any = None) -> Steps[None]:
+        """Forget the weights and the signals, and start the schedule again. `count` stays.
+
+        In a bank, `members` confines that to those with these indices.
+        """
+        chosen = checked_members(members, self._writer.shapes.members)
+        yield from self._ask("set", reset=True, members=None if chosen is None else chosen.tolist())
 
     @verb
     def forecast(self, steps: int = 1) -> Steps[Array]:
@@ -266,6 +272,11 @@ class StreamVerbs(Generic[Handle]):
     @reading
     def stats(self) -> Steps[dict[str, Any]]:
         return self._field("stats")
+
+    @reading
+    def member_stats(self) -> Steps[dict[str, Array] | None]:
+        members = (yield from self._ask("get", member_stats=True))["member_stats"]
+        return {name: np.array(values) for name, values in members.items()} if members else None
 
     def __repr__(self) -> str:
         return f"<stream {self.name!r} at {self._client.endpoint}>"

@@ -1,5 +1,6 @@
 """The shapes of x, d, y and e: from what users pass to the flat arrays that filters and messages hold."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -35,14 +36,16 @@ def numbers(name: str, values: Any, dtype: np.dtype[Any]) -> Array:
 class Shapes:
     """The shapes that one spec takes and gives."""
 
-    __slots__ = ("d_row", "dtype", "inputs", "nothing", "outputs", "plain", "predicts", "x_row")
+    __slots__ = ("d_row", "dtype", "inputs", "members", "nothing", "outputs", "plain", "predicts", "x_row")
 
     def __init__(self, spec: Spec) -> None:
         self.dtype: np.dtype[Any] = np.dtype(spec["dtype"])
-        self.inputs: int = spec["inputs"]  # values in one sample of x
-        self.outputs: int = spec["outputs"]
-        self.x_row: Shape = (self.inputs,) if self.inputs > 1 else ()
-        self.d_row: Shape = (self.outputs,) if self.outputs > 1 else ()
+        self.members: Shape = (spec["bank"],) if spec["bank"] else ()
+        self.x_row, self.d_row = (
+            self.members + ((spec[key],) if spec[key] > 1 else ()) for key in ("inputs", "outputs")
+        )
+        self.inputs: int = math.prod(self.x_row)  # values in one sample of x, for all members together
+        self.outputs: int = math.prod(self.d_row)
         self.predicts = bool(spec["predict"]) or spec["taps"] is None  # there is no x
         self.plain = not (self.x_row or self.d_row or self.predicts)
         self.nothing: Array = np.empty(0, self.dtype)
@@ -69,9 +72,11 @@ class Shapes:
 
     def require(self, has_x: bool, has_d: bool) -> None:
         if self.predicts and (has_x or not has_d):
-            raise Refused("with predict the input is d itself: give d alone, as in process(d=d)")
+            raise Refused(
+                "with predict, or tones and no taps, there is no x: give d alone, as in process(d=d)"
+            )
         if not self.predicts and not has_x:
-            raise Refused("x is missing: only a filter with predict takes d alone")
+            raise Refused("x is missing: only a filter with predict, or tones and no taps, takes d alone")
 
     def _flat(self, name: str, values: Any, row: Shape, key: str) -> tuple[Array, Shape]:
         if values is None:
@@ -80,9 +85,11 @@ class Shapes:
         shape = array.shape
         if shape == row:
             return array.ravel(), ()
-        if shape and (shape[1:] in (row, row or (1,)) or shape == (0,)):
+        columns = row[len(self.members) :] or (1,)
+        if shape and (shape[1:] in (row, self.members + columns) or shape == (0,)):
             return array.ravel(), shape[:1]
-        wanted = f"(n, {row[0]}), or {row} for one sample" if row else "(n,), or be one number"
-        raise Refused(
-            f"{name} has shape {shape}, but with {key}={row[0] if row else 1} it must have shape {wanted}"
+        wanted = (
+            f"(n, {', '.join(map(str, row))}), or {row} for one sample" if row else "(n,), or be one number"
         )
+        keys = "".join(f"bank={size} and " for size in self.members) + f"{key}={columns[0]}"
+        raise Refused(f"{name} has shape {shape}, but with {keys} it must have shape {wanted}")

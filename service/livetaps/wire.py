@@ -73,7 +73,7 @@ class Push(ForStream):
 
 
 class Get(ForStream):
-    pass
+    member_stats: bool = False
 
 
 class Set(ForStream):
@@ -83,6 +83,7 @@ class Set(ForStream):
     shape: list[Index] | None = None
     offset: Numbers = None
     reset: bool = False
+    members: list[Index] | None = None
     settings: dict[str, Any] | None = None
     at: Index | None = None
 

@@ -16,14 +16,17 @@ from livetaps.errors import Diverged, FilterWarning, Refused, shown
 from livetaps.files import replacing
 from livetaps.filter import snapshot
 from livetaps.filter.design import design_for
-from livetaps.filter.stats import read_stats
-from livetaps.kernels import pipeline, schedules
-from livetaps.kernels.state import Scratch, State
+from livetaps.filter.stats import read_member_stats, read_stats, summed
+from livetaps.kernels import schedules
+from livetaps.kernels.pipeline import DIVERGED, MOSTLY_SKIPPED
+from livetaps.kernels.state import State
+from livetaps.members import checked_members, named
 from livetaps.samples import ONE_NUMBER, Array, numbers
 from livetaps.spec import KEYS, Spec, resolve
 from livetaps.spec.kinds import Flag, Integer
 
 MOST_FORECAST = 100_000
+_MOST_FORECAST_VALUES = 1 << 23
 _LONG = 8192  # results
 _empty, _ndarray = np.empty, np.ndarray
 _COUNTERS = ("count", "skipped", "divergences")
@@ -120,8 +123,10 @@ class Filter:
         """With `predict`: the next values of d. Beyond `predict` steps, it builds on its own forecasts."""
         if not self._spec["predict"]:
             raise Refused("forecast needs a filter with predict, such as predict=1")
-        steps = Integer(1, MOST_FORECAST).check("steps", steps)
         design, shapes = self._design, self._design.shapes
+        steps = Integer(1, min(MOST_FORECAST, _MOST_FORECAST_VALUES // shapes.outputs or 1)).check(
+            "steps", steps
+        )
         y = np.empty((steps, shapes.outputs), shapes.dtype)
         unknown, e = np.zeros_like(y[0]), np.empty_like(y[0])
         with self._lock:
@@ -131,7 +136,7 @@ class Filter:
                 for row in y:
                     place = state.progress["cursor"][0]
                     design.process(state, design.per_thread.scratch, unknown, shapes.nothing, row, e)
-                    state.held[place : place + row.size] = row
+                    state.held[..., place : place + design.rule.outputs] = row.reshape(*design.members, -1)
             finally:
                 undo()
         return y.reshape(steps, *shapes.d_row)
@@ -159,7 +164,7 @@ class Filter:
     def apply(self, changes: Mapping[str, Any]) -> None:
         with self._lock:
             state, design = self._state, self._design
-            now = state.progress[0]
+            now = state.progress
             state.learned[:] = design.sound(state, state.learned)
             if "mu" in changes:
                 self._spec = self._spec | {"mu": changes["mu"]}
@@ -170,30 +175,44 @@ class Filter:
                 now["frozen"] = changes["frozen"]
             for name in changes.keys() & {"weights", "offset"}:
                 for target in (state.learned, state.candidate, state.good):
-                    design.rule.write(target, name, changes[name].ravel())
+                    design.write(target, name, changes[name])
                 now["given"] = True
             now["stopped"] &= not changes
 
-    def reset(self) -> None:
-        """Forget the weights and the signals, and restart the schedule. The counters and `frozen` stay."""
+    def reset(self, members: Any = None) -> None:
+        """Forget the weights and the signals, and restart the schedule. The counters and `frozen` stay.
+
+        In a bank, `members` confines that to those with these indices.
+        """
+        chosen = checked_members(members, self._design.members)
         with self._lock:
             before, self._state = self._state, self._design.new_state(self._state.schedule)
             self._draw_weights()
             for name in (*_COUNTERS, "frozen"):
                 self._state.progress[name] = before.progress[name]
+            if chosen is not None:
+                snapshot.put_members(self._state, before, chosen)
+                self._state = before
 
     def take_over(self, old: "Filter", weights: bool = True) -> None:
-        """Go on from another filter's count and, if they mean the same here, its weights and inputs."""
-        for name in _COUNTERS:
-            self._state.progress[name] = old._state.progress[name]
-        if weights:
-            with old._lock:
-                snapshot.carry_over(old._design, old._state, self._design, self._state)
+        """Go on from another filter's count and, if they mean the same here, its weights and inputs.
+
+        Each member of a bank goes on from the one with its index, if there was one.
+        """
+        self._state.progress["count"] = old.count
+        with old._lock:
+            for source, target in zip(
+                old._design.each(old._state), self._design.each(self._state), strict=False
+            ):
+                for name in _COUNTERS:
+                    target.progress[name] = source.progress[name]
+                if weights:
+                    snapshot.carry_over(old._design, source, self._design, target)
 
     @property
     def work(self) -> int:
         """Roughly, the multiply-adds that a sample takes."""
-        return self._design.rule.cost + 64
+        return (self._design.rule.cost + 64) * self._state.progress.size
 
     @property
     def weights(self) -> Array:
@@ -216,11 +235,22 @@ class Filter:
 
     @property
     def stats(self) -> dict[str, Any]:
-        design, nothing = self._design, self._design.shapes.nothing
+        """Of a bank, the totals of its members' counts and the means of their figures."""
+        if members := self.member_stats:
+            return summed(members)
         with self._lock:
-            scratch = design.per_thread.scratch
-            design.process(self._state, scratch, nothing, nothing, nothing, nothing)
-            return read_stats(self._state) | {"mu": float(scratch.mu[0]) if "mu" in self._spec else None}
+            step = float(self._next_steps()[0])
+            return read_stats(self._state) | {"mu": step if "mu" in self._spec else None}
+
+    @property
+    def member_stats(self) -> dict[str, Array] | None:
+        """For a bank, the keys of `stats` with a value for each member: NaN if unknown. Otherwise None."""
+        if not self._design.members:
+            return None
+        with self._lock:
+            return read_member_stats(self._state) | {
+                "mu": self._next_steps() * (1 if "mu" in self._spec else np.nan)
+            }
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that is needed to carry on exactly."""
@@ -258,18 +288,25 @@ class Filter:
         keys = (f"{k}={v!r}" for k, v in self._spec.items() if k in KEYS and v != KEYS[k].default)
         return f"Filter({self._spec['algorithm']!r}, {', '.join(keys)})"
 
+    def _next_steps(self) -> Array:
+        scratch, nothing = self._design.per_thread.scratch, self._design.shapes.nothing
+        self._design.process(self._state, scratch, nothing, nothing, nothing, nothing)
+        steps: Array = scratch.mu
+        return steps
+
     def _draw_weights(self) -> None:
         state = self._state
-        self._design.rule.start(state.learned)
+        self._design.start(state.learned)
         state.candidate[:] = state.good[:] = state.learned
 
     def _shape_of(self, part: str) -> tuple[int, ...]:
-        return self._design.rule.weights_shape if part == "weights" else self._design.shapes.d_row
+        design = self._design
+        return design.members + design.rule.weights_shape if part == "weights" else design.shapes.d_row
 
     def _part(self, name: str) -> Array:
         with self._lock:
             weights = self._design.sound(self._state, self._state.learned)
-            return self._design.rule.read(weights, name).reshape(self._shape_of(name))
+            return self._design.read(weights, name).reshape(self._shape_of(name))
 
     def _checked_part(self, name: str, value: Any) -> Array:
         array, shape = numbers(name, value, self._design.shapes.dtype), self._shape_of(name)
@@ -279,41 +316,62 @@ class Filter:
             raise Refused(f"{name} must be finite, but holds NaN or infinity")
         return array.copy()
 
-    def _run_or_stop(self, state: State, scratch: Scratch, x: Array, d: Array, y: Array, e: Array) -> int:
-        """The kernel cannot take samples back, so after a divergence the call is run again up to it."""
-        design, shapes, taken = self._design, self._design.shapes, 0
-        if not state.progress["stopped"][0]:
-            undo, start = snapshot.undoer(state, max(x.size, y.size)), self.count
-            news: int = design.process(state, scratch, x, d, y, e)
-            if not news & pipeline.DIVERGED:
+    def _run_or_stop(self, state: State, scratch: Any, x: Array, d: Array, y: Array, e: Array) -> int:
+        """The kernel cannot take samples back, so after a divergence the call is run again up to it.
+
+        The members of a bank share their count, so all of them stop at the first divergence of any.
+        """
+        design, shapes, now, taken = self._design, self._design.shapes, state.progress, 0
+        if not now["stopped"].any():
+            undo, start, taken = snapshot.undoer(state, max(x.size, y.size)), self.count, y.size
+            while (news := int(design.process(state, scratch, x, d, y[:taken], e[:taken]))) & DIVERGED:
+                failed = self._concerned(DIVERGED)
+                self._concerned(MOSTLY_SKIPPED)
+                at = int(now["diverged_at"][failed].min())
+                failed, taken = failed[now["diverged_at"][failed] == at], (at - start) * shapes.outputs
+                undo()
+            if taken == y.size:
                 return news
-            at = int(state.progress["diverged_at"][0])
-            undo()
-            taken = (at - start) * shapes.outputs
-            design.process(state, scratch, x, d, y[:taken], e[:taken])
-            state.learned[:] = state.candidate[:] = state.good
-            now = state.progress[0]
-            now["stopped"], now["diverged_at"], now["strikes"] = True, at, 0
-            now["divergences"] += 1
+            self._concerned(MOSTLY_SKIPPED)
+            rows = failed if design.members else slice(None)
+            state.learned[rows] = state.candidate[rows] = state.good[rows]
+            now["stopped"][failed], now["diverged_at"][failed], now["strikes"][failed] = True, at, 0
+            now["divergences"][failed] += 1
+        who = f"{named(np.flatnonzero(now['stopped']))} of the bank" if design.members else "the filter"
         error = Diverged(
-            f"the filter diverged at sample {self.count:,} and has stopped, with its last good weights; "
-            "set a smaller mu, or reset it, to carry on",
+            f"{who} diverged at sample {self.count:,} and {'the bank ' * bool(design.members)}has stopped, "
+            "with its last good weights; set a smaller mu, or reset it, to carry on",
             count=self.count,
         )
         error.y, error.e = (results[:taken].reshape(-1, *shapes.d_row).copy() for results in (y, e))
         raise error
 
+    def _concerned(self, bit: int) -> Array:
+        """The members that this piece of the last call's news is about. A bank's are given only once."""
+        if not self._design.members:
+            return np.zeros(1, int)
+        news = self._design.per_thread.scratch.news
+        members = np.flatnonzero(news & bit)
+        news[members] ^= bit
+        return members
+
     def _tell(self, news: int) -> None:
-        if news & pipeline.DIVERGED:
-            at = int(self._state.progress["diverged_at"][0])
-            message = f"the filter diverged at sample {at:,} and went back to its last good weights"
-            self.on_event(
-                "diverged",
-                at,
-                message + (f"; its step is now {self.stats['mu']:.3g}" if "mu" in self._spec else ""),
+        """One event of each kind, however many members it is about."""
+        now, bank = self._state.progress, self._design.members
+        failed, starved = self._concerned(DIVERGED), self._concerned(MOSTLY_SKIPPED)
+        if news & DIVERGED:
+            at, several = int(now["diverged_at"][failed].min()), len(failed) > 1
+            message = (
+                f"{named(failed) if bank else 'the filter'} diverged {'from' if several else 'at'} sample "
+                f"{at:,} and went back to {'their' if several else 'its'} last good weights"
             )
-        if news & pipeline.MOSTLY_SKIPPED:
-            message = "most recent samples were skipped, because x or d was NaN or infinite"
-            self.on_event(
-                "skipped", self.count, f"{message} ({self.stats['skipped']:,} of {self.count:,} in all)"
+            if "mu" in self._spec and not several:
+                message += f"; its step is now {self._next_steps()[failed[0]]:.3g}"
+            self.on_event("diverged", at, message)
+        if news & MOSTLY_SKIPPED:
+            skipped, count = now["skipped"][starved].sum(), now["count"][starved].sum()
+            message = (
+                f"most recent samples {f'of {named(starved)} ' if bank else ''}were skipped, because x or d "
+                f"was NaN or infinite ({skipped:,} of {count:,} in all)"
             )
+            self.on_event("skipped", self.count, message)

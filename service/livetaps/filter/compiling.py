@@ -1,4 +1,4 @@
-"""Gets the kernels that a filter needs: the pipeline and its rule.
+"""Gets the kernels that a filter needs: the pipeline, its rule, and for a bank the loop over members.
 
 What is not in the cache is compiled into it by child processes. So they compile side by side, and the
 program's other threads do not have to share the interpreter with the compiler.
@@ -16,7 +16,10 @@ from typing import IO, Any, cast
 import numpy as np
 from numba import types
 
+from livetaps.filter import bank_layout
 from livetaps.kernels import pipeline
+from livetaps.kernels.bank.abreast import LANE
+from livetaps.kernels.bank.in_turn import BankScratch
 from livetaps.kernels.block import adapt_types, array_type
 from livetaps.kernels.jit import Compiled, cache_root, cached, compiled
 from livetaps.kernels.state import PLAN, PROGRESS, Scratch, State
@@ -37,23 +40,40 @@ def _pipeline_types(dtype: np.dtype[Any]) -> tuple[Any, ...]:
     )
 
 
+def _bank_types(rule: Rule) -> tuple[Any, ...]:
+    """x and d go as writable, so that the kernel can put its own scratch in their place."""
+    state, scratch, *_, samples = _pipeline_types(rule.dtype)
+    rows = [each.copy(ndim=2) for each in state.types[State._fields.index("held") :]]
+    layout, news, mu, lanes = map(array_type, (bank_layout.layout_for(rule).dtype, np.uint8, float, LANE))
+    return (
+        types.NamedTuple([*state.types[: -len(rows)], *rows], State),
+        types.NamedTuple(
+            [layout, scratch, samples, samples.copy(ndim=2), news, mu, samples, lanes], BankScratch
+        ),
+        *[samples] * 4,
+    )
+
+
 def _needs(rule: Rule) -> list[tuple[Any, ...]]:
-    """Each kernel with its types: the pipeline, the rule, and any rule inside that."""
+    """Each kernel with its types: any bank's, the pipeline, the rule, and any rule inside that."""
+    bank = [(bank_layout.kernel_for(rule), *_bank_types(rule))] if rule.spec["bank"] else []
     rules = [(each.adapt, *adapt_types(each.setup.dtype, each.dtype)) for each in rule.chain()]
-    return [(pipeline.process, *_pipeline_types(rule.dtype)), *rules]
+    return [*bank, (pipeline.process, *_pipeline_types(rule.dtype)), *rules]
 
 
-def kernels_for(rule: Rule) -> tuple[Compiled, Compiled]:
+def kernels_for(rule: Rule) -> tuple[Compiled, Compiled, Compiled]:
+    """The kernel that Python calls, the pipeline (which is that one, but in a bank) and the rule's."""
     needs = _needs(rule)
     lacking = [index for index, need in enumerate(needs) if not cached(*need)]
     if lacking:
         log.info("Compiling the filter for this processor. That takes some seconds, and only the first time.")
         if cache_root() and sys.executable and not hasattr(sys, "frozen"):
             _compile_in_children(lacking, rule)
-    process, *kernels = (compiled(*need) for need in needs)  # what the children could not do is done here
-    for outer, inner in zip(rule.chain(), kernels[1:], strict=False):
+    kernels = [compiled(*need) for need in needs]  # what the children could not do is done here
+    process, *rules = kernels[-len(rule.chain()) - 1 :]
+    for outer, inner in zip(rule.chain(), rules[1:], strict=False):
         outer.setup["inner"] = inner.address
-    return process, kernels[0]
+    return kernels[0], process, rules[0]
 
 
 def _compile_in_children(lacking: list[int], rule: Rule) -> None:

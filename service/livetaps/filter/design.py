@@ -1,23 +1,30 @@
 """All that follows from a spec and can be shared by the filters that have it: kernels, sizes, scratch."""
 
 import threading
+from collections.abc import Iterator
 from itertools import chain, repeat
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from livetaps.filter import bank_layout
 from livetaps.filter.compiling import kernels_for
 from livetaps.kernels import levels
 from livetaps.kernels.block import ALIGNMENT, SLACK, aligned_zeros
 from livetaps.kernels.guard import BY_POWER
 from livetaps.kernels.jit import Array
 from livetaps.kernels.state import ON_DIVERGENCE, PLAN, PROGRESS, Scratch, State
-from livetaps.rules import rule_for
-from livetaps.samples import Shapes
+from livetaps.rules import Rule, rule_for
+from livetaps.samples import Shape, Shapes
 from livetaps.spec import Spec
 
 _MOST_AT_ONCE = 1 << 18  # values of x or d in one block
+
+
+def aligned_size(rule: Rule) -> int:
+    size: int = rule.size + -rule.size % (ALIGNMENT // rule.dtype.itemsize)
+    return size
 
 
 class PerThread(threading.local):
@@ -42,6 +49,8 @@ _per_thread: WeakValueDictionary[tuple[Any, ...], PerThread] = WeakValueDictiona
 
 
 class Design:
+    members: Shape = ()  # the leading axis of the state's arrays, and of the weights
+
     def __init__(self, spec: Spec) -> None:
         self.rule = rule = rule_for(spec)
         self.shapes = Shapes(spec)
@@ -55,8 +64,8 @@ class Design:
         lag = spec["predict"] or spec["delay"]
         self.held_size = abs(lag) * (rule.outputs if lag < 0 else rule.inputs)
 
-        process, adapt = kernels_for(rule)
-        self.process = process.call
+        entry, process, adapt = kernels_for(rule)
+        self.process, self._pipeline = entry.call, process.address
         self.setup = rule.setup.view(np.uint8)
         self.plan = np.zeros(1, PLAN)
         plan = {
@@ -82,7 +91,7 @@ class Design:
         # One more row of d is where the guard tries the good weights.
         sizes = [1 << (size - 1).bit_length() for size in (rows, (rows + 1) * rule.outputs, rule.work + 1)]
         key = (dtype, *sizes)
-        self.per_thread = _per_thread.get(key) or _per_thread.setdefault(key, PerThread(dtype, *sizes))
+        self.per_thread: Any = _per_thread.get(key) or _per_thread.setdefault(key, PerThread(dtype, *sizes))
 
         self._opening = np.zeros(1, PROGRESS)
         self._opening[["end", "period_end", "ceiling"]] = self.history.stop, levels.FIRST_PERIOD, np.inf
@@ -93,15 +102,73 @@ class Design:
         progress = np.frombuffer(bytearray(self._opening.tobytes()), PROGRESS)  # far quicker than its `copy`
         held, line = np.zeros(self.held_size, dtype), np.zeros(self.line_size, dtype)
         sums = np.zeros(3 * self.rule.outputs, self.wide)
-        stride = size + -size % (ALIGNMENT // dtype.itemsize)
+        stride = aligned_size(self.rule)
         weights = aligned_zeros(3 * stride, dtype).reshape(3, stride)[:, :size]
         learned, candidate, good = weights[0], weights[1], weights[2]
         return State(self.plan, progress, self.setup, schedule, held, line, sums, learned, candidate, good)
 
     def sound(self, state: State, weights: Array) -> Array:
         """These, or the good ones after an overflow, which the guard learns of only at the next sample."""
-        ignoring = self.rule.spec["on_divergence"] == "ignore"
-        return weights if ignoring or np.isfinite(weights).all() else state.good
+        if self.rule.spec["on_divergence"] == "ignore" or (finite := np.isfinite(weights)).all():
+            return weights
+        return np.where(finite.all(-1, keepdims=True), weights, state.good)
+
+    def each(self, state: State) -> Iterator[State]:
+        """Views of each member's state. A lone filter is its own only member."""
+        yield state
+
+    def start(self, weights: Array) -> None:
+        self.rule.start(weights)
+
+    def read(self, weights: Array, name: str) -> Array:
+        return self.rule.read(weights, name)
+
+    def write(self, weights: Array, name: str, values: Array) -> None:
+        self.rule.write(weights, name, values.ravel())
+
+
+class _BankPerThread(threading.local):
+    def __init__(self, rule: Rule, layout: Array, member: PerThread, line_size: int) -> None:
+        self.scratch = bank_layout.new_scratch(rule, layout, member.scratch, line_size)
+
+
+class BankDesign(Design):
+    """The same rule and pipeline, over a row of state for each member: see `kernels.bank`."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self.members = (spec["bank"],)
+        layout = bank_layout.layout_for(self.rule, self._pipeline)
+        self.per_thread = _BankPerThread(self.rule, layout, self.per_thread, self.line_size)
+        self.history = slice(0, self.history.stop - self.history.start)
+        self._opening["end"] = self.history.stop
+
+    def new_state(self, schedule: Array) -> State:
+        (members,), dtype, stride = self.members, self.rule.dtype, aligned_size(self.rule)
+        progress = np.frombuffer(bytearray(self._opening.tobytes()) * members, PROGRESS)
+        held, line = (np.zeros((members, size), dtype) for size in (self.held_size, self.history.stop))
+        sums = np.zeros((members, 3 * self.rule.outputs), self.wide)
+        weights = aligned_zeros(3 * members * stride, dtype).reshape(3, members, stride)
+        return State(self.plan, progress, self.setup, schedule, held, line, sums, *weights)
+
+    def each(self, state: State) -> Iterator[State]:
+        for member, (held, line, sums, *padded) in enumerate(zip(*state[4:], strict=True)):
+            weights = (row[: self.rule.size] for row in padded)
+            progress = state.progress[member : member + 1]
+            yield State(state.plan, progress, state.setup, state.schedule, held, line, sums, *weights)
+
+    def start(self, weights: Array) -> None:
+        self.rule.start(weights[0, : self.rule.size])
+        weights[1:] = weights[0]
+
+    def read(self, weights: Array, name: str) -> Array:
+        if type(self.rule).read is Rule.read:
+            return weights.take(self.rule.places[name], axis=1)
+        return np.array([self.rule.read(row, name) for row in weights[:, : self.rule.size]])
+
+    def write(self, weights: Array, name: str, values: Array) -> None:
+        for row, own in zip(weights[:, : self.rule.size], values.reshape(len(weights), -1), strict=True):
+            self.rule.write(row, name, own)
 
 
 _designs: WeakValueDictionary[str, Design] = WeakValueDictionary()
@@ -110,4 +177,4 @@ _designs: WeakValueDictionary[str, Design] = WeakValueDictionary()
 def design_for(spec: Spec) -> Design:
     """It compiles the kernels that it needs, unless they are in the cache."""
     key = repr(spec | {"mu": None})
-    return _designs.get(key) or _designs.setdefault(key, Design(spec))
+    return _designs.get(key) or _designs.setdefault(key, (BankDesign if spec["bank"] else Design)(spec))

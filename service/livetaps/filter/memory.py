@@ -3,6 +3,8 @@
 import functools
 import json
 
+from livetaps.filter.design import aligned_size
+from livetaps.kernels.state import PROGRESS
 from livetaps.rules import rule_for
 from livetaps.spec import Spec
 
@@ -20,6 +22,6 @@ def _memory(text: str) -> int:
     rule = rule_for(spec)
     held = abs(spec["predict"] or spec["delay"]) * max(rule.inputs, rule.outputs)
     # The guard keeps two more copies of what is learned.
-    return int(
-        _FIXED + (3 * rule.size + 2 * (rule.taps + rule.history) * rule.inputs + held) * rule.dtype.itemsize
-    )
+    weights, history = 3 * aligned_size(rule), (rule.taps + rule.history) * rule.inputs
+    member = PROGRESS.itemsize + (weights + history + held + 3 * rule.outputs) * rule.dtype.itemsize
+    return int(_FIXED + history * rule.dtype.itemsize + (spec["bank"] or 1) * member)

@@ -17,8 +17,8 @@ _WEIGHTS = ("learned", "candidate", "good")
 def _signals(design: Design, state: State) -> tuple[Array, Array]:
     """The samples under the taps and those in the delay, oldest first."""
     end, cursor = state.progress[0]["end"], state.progress[0]["cursor"]
-    held = np.concatenate([state.held[cursor:], state.held[:cursor]]) if cursor else state.held
-    return state.line[end - design.plan["history"][0] : end], held
+    held = np.roll(state.held, -cursor, -1) if cursor else state.held
+    return state.line[..., end - design.plan["history"][0] : end], held
 
 
 def _packed(values: Array) -> bytes:
@@ -33,32 +33,53 @@ def _unpacked(data: bytes, dtype: np.dtype[Any], size: int) -> Array:
 
 
 def export(design: Design, state: State) -> dict[str, Any]:
-    scalars = dict(zip(_SCALARS, state.progress.item(), strict=True))
+    """In a bank each scalar is a column of the members' values, and each array is theirs end to end."""
+    values = (_packed(state.progress[name]) for name in _SCALARS) if design.members else state.progress.item()
+    scalars = dict(zip(_SCALARS, values, strict=True))
     del scalars["end"], scalars["cursor"]  # their buffers are saved from the beginning
     history, held = _signals(design, state)
     contents: dict[str, Any] = {"scalars": scalars, "history": _packed(history), "held": _packed(held)}
     contents["sums"] = _packed(state.sums)
     for name in _WEIGHTS:
         weights = design.sound(state, getattr(state, name))
-        contents[name] = {part: _packed(weights.take(places)) for part, places in design.rule.places.items()}
+        contents[name] = {
+            part: _packed(weights.take(places, -1)) for part, places in design.rule.places.items()
+        }
     return contents
+
+
+def _restore_scalars(state: State, now: dict[str, Any]) -> None:
+    if not all(isinstance(now[name], int) and 0 <= now[name] < 2**62 for name in _COUNTS):
+        raise ValueError("a count is out of range")
+    state.progress[0] = tuple(map(now.__getitem__, _SCALARS))
+
+
+def _restore_columns(state: State, columns: dict[str, bytes]) -> None:
+    now = state.progress
+    for name in set(_SCALARS) - {"end", "cursor"}:
+        column = _unpacked(columns[name], PROGRESS[name], now.size)
+        now[name] = column.view(np.uint8) if column.dtype == bool else column
+    if not all(((now[name] >= 0) & (now[name] < 2**62)).all() for name in _COUNTS):
+        raise ValueError("a count is out of range")
+    if any((now[name] != now[name][0]).any() for name in ("count", "frozen")):
+        raise ValueError("its members are out of step")
 
 
 def restore(design: Design, state: State, contents: dict[str, Any]) -> None:
     """Into a new state. Contents that do not fit raise KeyError, TypeError, ValueError or OverflowError."""
-    now = contents["scalars"] | {"end": design.history.stop, "cursor": 0}
     # Kernels check no bounds, so the counts that place things must make sense.
-    if not all(isinstance(now[name], int) and 0 <= now[name] < 2**62 for name in _COUNTS):
-        raise ValueError("a count is out of range")
-    if not now["period_start"] <= now["age"] < now["period_end"]:
+    scalars, now = contents["scalars"] | {"end": design.history.stop, "cursor": 0}, state.progress
+    (_restore_columns if design.members else _restore_scalars)(state, scalars)
+    if not ((now["period_start"] <= now["age"]) & (now["age"] < now["period_end"])).all():
         raise ValueError("its period has ended")
-    state.progress[0] = tuple(map(now.__getitem__, _SCALARS))
-    for name, target in (("history", state.line[design.history]), ("held", state.held), ("sums", state.sums)):
-        target[:] = _unpacked(contents[name], target.dtype, target.size)
+    signals = {"history": state.line[..., design.history], "held": state.held, "sums": state.sums}
+    for name, target in signals.items():
+        target[:] = _unpacked(contents[name], target.dtype, target.size).reshape(target.shape)
     for name in _WEIGHTS:
         weights = getattr(state, name)
         for part, places in design.rule.places.items():
-            weights.put(places, _unpacked(contents[name][part], weights.dtype, places.size))
+            values = _unpacked(contents[name][part], weights.dtype, now.size * places.size)
+            weights[..., places] = values.reshape(*design.members, places.size)
         if design.rule.spec["on_divergence"] != "ignore" and not np.isfinite(weights).all():
             raise ValueError("a weight is not finite")
 
@@ -75,15 +96,24 @@ def undoer(state: State, values: int) -> Callable[[], None]:
     )
     copies = [array.copy() for array in arrays]
     cursor = state.progress[0]["cursor"]
-    places = np.arange(cursor, cursor + min(values, state.held.size))  # a long delay is not copied whole
-    held = state.held.take(places, mode="wrap")
+    ring = state.held.shape[-1]  # a long delay is not copied whole
+    places = np.arange(cursor, cursor + min(values // state.progress.size, ring)) % max(ring, 1)
+    held = state.held.take(places, -1)
 
     def undo() -> None:
         for array, before in zip(arrays, copies, strict=True):
             array[:] = before
-        state.held.put(places, held, mode="wrap")
+        state.held[..., places] = held
 
     return undo
+
+
+def put_members(fresh: State, state: State, members: Array) -> None:
+    """Give these members of a bank their state in a new one. An empty delay may begin anywhere."""
+    fresh.progress["cursor"] = state.progress["cursor"][0]
+    state.progress[members] = fresh.progress[members]
+    for source, target in zip(fresh[4:], state[4:], strict=True):
+        target[members] = source[members]
 
 
 def carry_over(old: Design, source: State, new: Design, target: State) -> None:

@@ -1,32 +1,70 @@
 """A filter's recent performance, read from its state."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from livetaps.kernels.jit import Array
 from livetaps.kernels.state import D_SUM, E_SUM, PROGRESS, State
+
+_COPIED = ("skipped", "frozen", "stopped", "divergences")
+_LEAST_LEFT, _MOST_LEFT = 1e-32, 1e300  # rounding leaves nothing to measure beyond 320 dB
+
+
+def _moments(now: Any, sums: Sequence[Any] | Array) -> tuple[Any, Any, Any, Any]:
+    """e's energy, the number of its values, and the spreads of e and d: numbers, or arrays over members.
+
+    They are over the last whole period and the present one.
+    """
+    outputs, measured = len(sums) // 3, now["measured"]
+
+    def spread(squares: Any, row: int) -> Any:
+        totals = sums[row * outputs : (row + 1) * outputs]
+        return squares - sum(abs(total) * abs(total) for total in totals) / (measured + (measured == 0))
+
+    return (
+        now["e_energy"] + now["last_e_energy"],
+        (measured + now["last_measured"]) * outputs,
+        now["last_e_spread"] + spread(now["e_energy"], E_SUM),
+        now["last_d_spread"] + spread(now["d_spread"], D_SUM),
+    )
 
 
 def read_stats(state: State) -> dict[str, Any]:
-    """Errors are over the last whole period and the present one. What is not known is None."""
+    """What is not known is None."""
     now = dict(zip(PROGRESS.names or (), state.progress.item(), strict=True))
-    outputs, all_sums = state.sums.size // 3, state.sums.tolist()
-
-    def spread(squares: float, row: int) -> float:
-        sums = all_sums[row * outputs : (row + 1) * outputs]
-        return float(squares - sum(abs(total) * abs(total) for total in sums) / max(now["measured"], 1))
-
-    values = (now["measured"] + now["last_measured"]) * outputs
-    mse = (now["e_energy"] + now["last_e_energy"]) / values if values else math.nan
-    d_spread = now["last_d_spread"] + spread(now["d_spread"], D_SUM)
-    e_spread = now["last_e_spread"] + spread(now["e_energy"], E_SUM)
+    energy, values, e_spread, d_spread = _moments(now, state.sums.tolist())
     known = d_spread > 0 and math.isfinite(e_spread)
+    left = min(max(e_spread / d_spread, _LEAST_LEFT), _MOST_LEFT) if known else None
     return {
         "count": now["count"],
-        "mse": mse if math.isfinite(mse) else None,
-        # Rounding leaves nothing to measure beyond 320 dB.
-        "reduction_db": -10 * math.log10(min(max(e_spread / d_spread, 1e-32), 1e300)) if known else None,
-        "skipped": now["skipped"],
-        "frozen": now["frozen"],
-        "stopped": now["stopped"],
-        "divergences": now["divergences"],
-    }
+        "mse": energy / values if values and math.isfinite(energy) else None,
+        "reduction_db": left and -10 * math.log10(left),
+    } | {name: now[name] for name in _COPIED}
+
+
+@np.errstate(all="ignore")
+def read_member_stats(state: State) -> dict[str, Array]:
+    """What is not known is NaN."""
+    now = state.progress
+    energy, values, e_spread, d_spread = _moments(now, state.sums.T)
+    left = np.clip(e_spread / d_spread, _LEAST_LEFT, _MOST_LEFT)
+    return {
+        "count": now["count"].copy(),
+        "mse": np.where(np.isfinite(energy), energy / values, np.nan),
+        "reduction_db": np.where((d_spread > 0) & np.isfinite(e_spread), -10 * np.log10(left), np.nan),
+    } | {name: now[name].copy() for name in _COPIED}
+
+
+def summed(members: dict[str, Array]) -> dict[str, Any]:
+    """A bank's stats. The mean of reductions is in dB, so that the loudest member does not decide it."""
+
+    def total(values: Array) -> Any:
+        if values.dtype.kind != "f":
+            return bool(values.any()) if values.dtype == bool else int(values.sum())
+        known = values[~np.isnan(values)]
+        return float(known[0] + ((known - known[0]) / known.size).sum()) if known.size else None
+
+    return {name: total(values) for name, values in members.items()} | {"count": int(members["count"][0])}

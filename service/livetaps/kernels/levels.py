@@ -7,7 +7,7 @@ were cut into calls. They start short and double, so that a new filter soon know
 from typing import Any
 
 from livetaps.kernels.block import Block
-from livetaps.kernels.jit import Array, kernel, summing
+from livetaps.kernels.jit import Array, inlined, kernel, summing
 from livetaps.kernels.state import D_CENTRE, D_SUM, E_SUM, at, power
 
 FIRST_PERIOD = 16
@@ -24,6 +24,18 @@ def fill_errors(block: Block, e: Array) -> float:
     return total
 
 
+@inlined
+def add_column(now: Any, sums: Array, outputs: int, column: int, measured: int, totals: Any) -> None:
+    """`totals` are the sum and the energy of d about its centre, and those of e."""
+    d_sum, d_spread, e_sum, e_energy = totals
+    centre = sums[at(D_CENTRE * outputs + column)]
+    sums[at(D_SUM * outputs + column)] += d_sum
+    sums[at(E_SUM * outputs + column)] += e_sum
+    now.d_spread += d_spread
+    now.d_energy += d_spread + 2 * (d_sum * centre.conjugate()).real + measured * power(centre)
+    now.e_energy += e_energy
+
+
 @summing
 def add_to_sums(now: Any, sums: Array, d: Array, e: Array, outputs: int, rows: int, measured: int) -> None:
     """The rows without a measurement hold d's centre and no error, so that they add nothing."""
@@ -37,11 +49,7 @@ def add_to_sums(now: Any, sums: Array, d: Array, e: Array, outputs: int, rows: i
             d_spread += power(d[j] - centre)
             e_sum += e[j]
             e_energy += power(e[j])
-        sums[at(D_SUM * outputs + column)] += d_sum
-        sums[at(E_SUM * outputs + column)] += e_sum
-        now.d_spread += d_spread
-        now.d_energy += d_spread + 2 * (d_sum * centre.conjugate()).real + measured * power(centre)
-        now.e_energy += e_energy
+        add_column(now, sums, outputs, column, measured, (d_sum, d_spread, e_sum, e_energy))
     now.measured += measured
 
 

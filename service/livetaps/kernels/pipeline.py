@@ -154,6 +154,21 @@ def _mostly_skipped(plan: Any, now: Any) -> bool:
 
 
 @inlined
+def advance(state: State, rows: int) -> int:
+    """Count the samples that were taken, and review the period if they end it. Gives the news."""
+    plan, now, news = state.plan[0], state.progress[0], 0
+    now.count += rows
+    now.age += rows
+    if now.age == now.period_end:
+        news = MOSTLY_SKIPPED * _mostly_skipped(plan, now)
+        guard.review(now, state.learned, state.candidate, state.good)
+        measured = now.measured
+        levels.close_period(plan, now, state.sums)
+        regulariser.review(plan, now, measured)
+    return news
+
+
+@inlined
 def _next_step(state: State, scratch: Scratch) -> None:
     plan, now = state.plan[0], state.progress[0]
     fill_steps(state.schedule, now.adapted, plan.batch, scratch.mu[:1])
@@ -182,17 +197,10 @@ def process(state: State, scratch: Scratch, x: Array, d: Array, y: Array, e: Arr
         _adapt(state, scratch, block, usable, x_energy, e[low:high])
 
         start += rows
-        now.count += rows
-        now.age += rows
         if d.size:
             now.skipped += rows - usable
             now.period_skipped += rows - usable
-        if now.age == now.period_end:
-            news |= MOSTLY_SKIPPED * _mostly_skipped(plan, now)
-            guard.review(now, state.learned, state.candidate, state.good)
-            measured = now.measured
-            levels.close_period(plan, now, state.sums)
-            regulariser.review(plan, now, measured)
+        news |= advance(state, rows)
         if now.divergences > divergences:
             news |= DIVERGED
             if plan.on_divergence == STOP:

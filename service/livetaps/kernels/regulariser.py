@@ -27,6 +27,22 @@ def eps_now(plan: Any, now: Any) -> float:
     return eps
 
 
+@inlined
+def _span(plan: Any) -> float:
+    """Three stretches fill only a part of a long regressor."""
+    span: float = max(STRETCH, plan.taps / 3)
+    return span
+
+
+@inlined
+def first_heard(plan: Any, now: Any, stop: int, x_energy: float) -> int:
+    """If the samples up to `stop` cannot change eps, only those from the last two stretches on matter."""
+    recent = x_energy + now.stretch + now.stretch_1 + now.stretch_2
+    steady = not now.quiet and recent < 3 * LOUDER * _span(plan) * now.x_level
+    first: int = max(stop - (now.age + stop) % STRETCH - 2 * STRETCH, 0) if steady else 0
+    return first
+
+
 @kernel
 def listen(plan: Any, now: Any, block: Block, start: int, x_energy: float) -> int:
     """Follow the block's samples from `start` until eps changes, and give the place of the next one."""
@@ -38,13 +54,11 @@ def listen(plan: Any, now: Any, block: Block, start: int, x_energy: float) -> in
                 now.x_level, now.x_before, now.x_useful = max(now.x_level, now.x_before), 0.0, 0.0
             break
 
-    # Three stretches fill only a part of a long regressor.
-    span = max(STRETCH, plan.taps / 3)
+    ahead = first_heard(plan, now, stop, x_energy)
+    if ahead > start:
+        start, now.stretch, now.stretch_1, now.stretch_2 = ahead, 0.0, 0.0, 0.0
+    span = _span(plan)
     loud = LOUDER * span * now.x_level
-    if not now.quiet and x_energy + now.stretch + now.stretch_1 + now.stretch_2 < 3 * loud:
-        ahead = stop - (now.age + stop) % STRETCH - 2 * STRETCH  # only the last two can matter later
-        if ahead > start:
-            start, now.stretch, now.stretch_1, now.stretch_2 = ahead, 0.0, 0.0, 0.0
     while start < stop:
         run = min(stop - start, STRETCH - (now.age + start) % STRETCH)
         now.stretch += energy(

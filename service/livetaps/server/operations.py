@@ -8,6 +8,7 @@ import numpy as np
 
 from livetaps import __version__, wire
 from livetaps.errors import Conflict, Gap, Refused
+from livetaps.members import checked_members, named
 from livetaps.server import catalog, recording
 from livetaps.server.catalog import Catalog
 from livetaps.server.opening import Opening
@@ -29,6 +30,7 @@ LIMITS = {
     "list_bytes": wire.MOST_UNPACKED,
     "taps": keys.MOST_TAPS,
     "columns": keys.MOST_COLUMNS,
+    "members": keys.MOST_MEMBERS,
     "weights": keys.MOST_WEIGHTS,
     "delay": keys.MOST_DELAY,
     "streams": catalog.MOST_STREAMS,
@@ -107,6 +109,8 @@ class Operations:
             "settings": stream.settings,
             "first": stream.journal.chapters[0].at,
         }
+        if request.member_stats:
+            reply["member_stats"] = await self._service.apart(stream, stream.member_stats)
         return reply | (
             await self._service.apart(stream, stream.weights) if stream.bulky else stream.weights()
         )
@@ -123,7 +127,10 @@ class Operations:
         else:
             await self._service.apart(stream, stream.change, change)
             if request.reset:
-                self._publisher.event(stream.name, "reset", at, "the filter was reset")
+                members = change.get("members")
+                who = "the filter" if members is None else named(members)
+                verb = "were" if len(members or ()) > 1 else "was"
+                self._publisher.event(stream.name, "reset", at, f"{who} {verb} reset")
             self._publisher.changed(stream.name)
         await self._service.on_disk(stream)
         return {"count": at}
@@ -179,4 +186,8 @@ def _change_from(request: wire.Set, stream: Stream) -> Change:
     }
     if request.settings is not None:
         change["settings"] = resolve_settings(request.settings, stream.settings)
+    if (members := checked_members(request.members, stream.forms.shapes.members)) is not None:
+        if not request.reset or change:
+            raise Refused("members goes with reset alone; every other change is for the whole bank")
+        change["members"] = members.tolist()
     return change | ({"reset": True} if request.reset else {})

@@ -1,5 +1,7 @@
 """Pushes that do not simply follow on: those that open their stream, repeat samples, or leave a gap."""
 
+import math
+
 import numpy as np
 
 from livetaps import wire
@@ -16,7 +18,7 @@ from livetaps.server.stream import Stream
 from livetaps.server.tasks import Tasks
 from livetaps.spec import resolve
 
-MOST_GAP = 1 << 24  # samples that the feed may leave out at once
+MOST_GAP = 1 << 24  # samples that the feed may leave out at once, counting each member of a bank
 
 
 class Ordering:
@@ -37,8 +39,9 @@ class Ordering:
         if push.spec is not None:
             # A push that is refused must not leave a stream behind.
             if not await self._catalog.lookup(push.stream):
-                Forms(Shapes(resolve(push.spec))).read(push)
-                _check_gap(push.at or 0, 0, sender)
+                forms = Forms(Shapes(resolve(push.spec)))
+                forms.read(push)
+                _check_gap(push.at or 0, 0, sender, forms)
             opened = await self._opening.stream_for(
                 wire.Open(stream=push.stream, epoch=push.epoch, spec=push.spec)
             )
@@ -48,7 +51,7 @@ class Ordering:
             return await self._repeat(stream, push, push.at)
         if push.at is not None and push.at > stream.count:
             stream.forms.read(push)
-            _check_gap(push.at, stream.count, sender)
+            _check_gap(push.at, stream.count, sender, stream.forms)
             await self._fill_gap(stream, push.at)
         stream.gather(sender, push)
         await self._service.run(stream)
@@ -101,10 +104,10 @@ class Ordering:
                 raise Gap(f"the samples from {before:,} to {at:,} could not be filled in", count=before)
 
 
-def _check_gap(at: int, count: int, sender: Sender | None) -> None:
+def _check_gap(at: int, count: int, sender: Sender | None, forms: Forms) -> None:
     if at > count and sender is not None:
         raise Gap(f"the push is at {at:,}, but the stream's count is {count:,}: send from there", count=count)
-    if at - count > MOST_GAP:
+    if at - count > (most := MOST_GAP // math.prod(forms.shapes.members)):
         raise TooLarge(
-            f"the push is {at - count:,} samples beyond the count; the limit for a gap is {MOST_GAP:,}"
+            f"the push is {at - count:,} samples beyond the count; the limit for a gap is {most:,}"
         )

@@ -14,7 +14,7 @@ from livetaps.store.chapter import Chapter
 from livetaps.store.journal import RECORD_WORK
 from livetaps.store.records import Damage, Record
 
-Change = dict[str, Any]  # any of reset, mu, frozen, settings, and weights and offset as bytes
+Change = dict[str, Any]  # any of reset and its members, mu, frozen, settings, and weights and offset as bytes
 
 
 class Samples(NamedTuple):
@@ -37,7 +37,7 @@ class Samples(NamedTuple):
 
 def apply_change(taps: Filter, change: Change) -> None:
     if change.get("reset"):
-        taps.reset()
+        taps.reset(change.get("members"))
     changes = {name: change[name] for name in change.keys() & {"mu", "frozen"}}
     for name in change.keys() & {"weights", "offset"}:
         changes[name] = np.frombuffer(change[name], taps.spec["dtype"])

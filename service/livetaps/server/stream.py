@@ -27,7 +27,7 @@ LIGHT_WORK = 4_000_000  # multiply-adds: about a millisecond, which the loop may
 _LIGHT_SECONDS = 0.002  # a filter that is seen to take longer over that is held to less
 _WORTH_TIMING = LIGHT_WORK // 16
 _LIGHT_MEMORY = 4 << 20  # bytes of a filter whose weights it may copy likewise
-_SHOWN = ("algorithm", "taps")
+_SHOWN = ("algorithm", "taps", "bank")
 _frombuffer = np.frombuffer
 
 Gathered = tuple[Sender | None, wire.Push, int, Shape | None]  # with its number of samples and its form
@@ -157,6 +157,10 @@ class Stream:
         if self.known_stats is None:
             self.known_stats = self.filter.stats
         return self.known_stats
+
+    def member_stats(self) -> dict[str, list[Any]] | None:
+        members = self.filter.member_stats
+        return {name: values.tolist() for name, values in members.items()} if members else None
 
     def summary(self) -> dict[str, Any]:
         return _summary(self.name, self._spec, self.stats())

@@ -1,0 +1,126 @@
+"""A bank of any rule: each member goes through the pipeline in its turn."""
+
+from typing import Any, NamedTuple
+
+from numba import types
+
+from livetaps.kernels.block import SLACK
+from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.pipeline import DIVERGED
+from livetaps.kernels.simd import intrinsic
+from livetaps.kernels.state import STOP, ZERO, Scratch, State, at, copy
+
+PADDING = 8  # between members' staged samples, so that they do not compete for the same sets of the cache
+
+
+class BankScratch(NamedTuple):
+    layout: Array  # a record of constants: see `filter.bank_layout`
+    member: Scratch
+    line: Array  # lent to each member in turn
+    staged: Array  # the x, d, y and e of a few members, each in a row
+    news: Array  # for each member, the bits that the pipeline has returned. Their reader clears them
+    mu: Array  # for each member, what the pipeline leaves when it is given no samples
+    tile: Array  # for `abreast`, like the next
+    lanes: Array
+
+
+class Signals(NamedTuple):
+    x: Array
+    d: Array
+    y: Array
+    e: Array
+
+
+@intrinsic
+def _call_pipeline(_: Any, address: Any, state: Any, scratch: Any, x: Any, d: Any, y: Any, e: Any) -> Any:
+    """By address, so that banks and lone filters share one compiled pipeline."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kinds, calls = signature.args[1:], context.call_conv
+        pointer = builder.inttoptr(args[0], calls.get_function_type(types.intp, kinds).as_pointer())
+        status, news = calls.call_function(builder, pointer, types.intp, kinds, args[1:])
+        with builder.if_then(status.is_error, likely=False):
+            calls.return_status_propagate(builder, status)
+        return news
+
+    return types.intp(types.intp, state, scratch, x, d, y, e), emit
+
+
+@inlined
+def state_of(bank: State, member: int, line: Array, size: int) -> State:
+    m = at(member)
+    weights = bank.learned[m][:size], bank.candidate[m][:size], bank.good[m][:size]
+    return State(
+        bank.plan, bank.progress[m:], bank.setup, bank.schedule, bank.held[m], line, bank.sums[m], *weights
+    )
+
+
+@kernel
+def _transpose(
+    source: Array, outer: int, inner: int, target: Array, shape: tuple[int, int, int], to: tuple[int, int]
+) -> None:
+    """Copy cells of shape[2] values. Cell (i, j) lies at i · outer + j · inner, and goes likewise by `to`."""
+    for i in range(shape[0]):
+        for k in range(shape[2]):
+            for j in range(shape[1]):
+                target[at(i * to[0] + j * to[1] + k)] = source[at(i * outer + j * inner + k)]
+
+
+@kernel
+def run_members(
+    bank: State, scratch: BankScratch, signals: Signals, first: int, count: int, start: int, rows: int
+) -> int:
+    """Take `rows` samples from `start` on, for up to `layout.together` members, which share cache lines."""
+    plan, layout, members, line = bank.plan[0], scratch.layout[0], bank.progress.size, scratch.line
+    inputs, outputs, history, news = plan.inputs, plan.outputs, plan.history, 0
+    stride, corner = rows * max(inputs, outputs) + PADDING, start * members + first
+    x, d, y, e = scratch.staged[0], scratch.staged[1], scratch.staged[2], scratch.staged[3]
+    cells, d_rows = (rows, count, outputs), rows if signals.d.size else ZERO
+    _transpose(
+        signals.x[corner * inputs :], members * inputs, inputs, x, (rows, count, inputs), (inputs, stride)
+    )
+    _transpose(
+        signals.d[corner * outputs :],
+        members * outputs,
+        outputs,
+        d,
+        (d_rows, count, outputs),
+        (outputs, stride),
+    )
+    for member in range(first, first + count):
+        now, low = bank.progress[at(member)], (member - first) * stride
+        high = low + rows * outputs
+        copy(bank.line[at(member)], ZERO, line, ZERO + SLACK, history)
+        now.end = SLACK + history
+        state, known = state_of(bank, member, line, layout.size), d[low : low + d_rows * outputs]
+        told = _call_pipeline(
+            layout.pipeline, state, scratch.member, x[low:], known, y[low:high], e[low:high]
+        )
+        copy(line, now.end - history, bank.line[at(member)], ZERO, history)
+        now.end = history
+        scratch.mu[at(member)] = scratch.member.mu[0]
+        scratch.news[at(member)] |= told
+        news |= told
+    _transpose(y, outputs, stride, signals.y[corner * outputs :], cells, (members * outputs, outputs))
+    _transpose(e, outputs, stride, signals.e[corner * outputs :], cells, (members * outputs, outputs))
+    return news
+
+
+@inlined
+def must_stop(bank: State, news: int) -> bool:
+    """The members are then left at different samples, so the caller has to undo the call."""
+    stop: bool = news & DIVERGED != 0 and bank.plan[0].on_divergence == STOP
+    return stop
+
+
+def process(bank: State, scratch: BankScratch, x: Array, d: Array, y: Array, e: Array) -> int:
+    """As `pipeline.process` does for one filter."""
+    layout, members, signals = scratch.layout[0], bank.progress.size, Signals(x, d, y, e)
+    samples, news = y.size // (members * bank.plan[0].outputs), 0
+    for start in range(0, max(samples, 1), layout.rows):
+        for first in range(0, members, layout.together):
+            count, rows = min(layout.together, members - first), min(layout.rows, samples - start)
+            news |= run_members(bank, scratch, signals, first, count, start, rows)
+        if must_stop(bank, news):
+            break
+    return news
