@@ -16,7 +16,7 @@ from twins import pipeline
 slow = pytest.mark.slow
 HUM = {"tones": [50], "rate": 1000}
 TERMS = {
-    "tones alone": HUM | {"taps": None, "harmonics": 2},
+    "tones alone": HUM | {"taps": None, "tones": [50.7], "harmonics": 2},
     "tones alone, columns": HUM | {"taps": None, "outputs": 2, "bias": True},
     "tones beside x": HUM | {"tones": [50, 130.5], "notch": 0},
     "notch beside x": HUM | {"notch": 3, "outputs": 2, "bias": True},
@@ -32,6 +32,7 @@ TAKERS = [name for name, algorithm in ALGORITHMS.items() if "tones" in algorithm
 
 def case(algorithm, terms, dtype):
     keys = {"algorithm": algorithm, "taps": 3, "dtype": dtype} | TERMS[terms]
+    keys |= getattr(pipeline.twin_of(algorithm), "NEEDS", {})
     keys |= {"eps": 0.01} if "eps" in ALGORITHMS[algorithm].keys else {}
     keys |= {"notch": None} if algorithm == "mlp" else {}
     spec, random = resolve(keys), np.random.default_rng(2)
@@ -72,6 +73,16 @@ def test_equals_its_twin_however_it_is_cut_and_saved(algorithm, terms, dtype):
     assert_array_equal(Filter.from_bytes(whole.to_bytes()).process(x, d), whole.process(x, d))
     ragged.set(weights=whole.weights)
     assert_allclose(ragged.weights, whole.weights, tolerance, tolerance)
+
+
+@pytest.mark.parametrize("terms", ["tones alone", "everything"])
+def test_the_members_of_a_bank_equal_single_filters(terms):
+    keys, x, d = case("nlms", terms, "float64")
+    both = [None if each is None else np.column_stack([each, each[::-1]]) for each in (x, d)]
+    bank, single = Filter(bank=2, **keys), Filter(**keys)
+    y, _ = bank.process(*both)
+    assert_allclose(y[:, 1], single.process(x if x is None else x[::-1], d[::-1])[0], atol=1e-9)
+    assert_allclose(bank.weights[1], single.weights, atol=1e-9)
 
 
 def band(values, low, high):

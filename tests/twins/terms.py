@@ -17,11 +17,13 @@ class Twin:
         self.amplitudes = np.zeros((spec["outputs"], self.followed))
         if self.followed:
             weights = np.reshape(weights, (spec["outputs"], -1))[:, : -self.followed]
-        self.inner = twin_class(inner_spec(spec), weights) if np.size(weights) else None
+        self.padding = [] if np.size(weights) else [0]  # an input for a twin that has only an offset to learn
+        weights = np.zeros(spec["outputs"]) if self.padding else weights
+        self.inner = twin_class(inner_spec(spec), weights) if spec["bias"] or not self.padding else None
 
     @property
     def weights(self):
-        if not self.inner:
+        if self.padding:
             return self.amplitudes.ravel()
         if not self.followed:
             return self.inner.weights
@@ -39,7 +41,7 @@ class Twin:
         terms = [u * (abs(u) if self.complex else u) ** k for k in range(spec["polynomial"] or 1)]
         for order in range(2, (spec["volterra"] or 1) + 1):
             terms.append([np.prod(factors) for factors in combinations_with_replacement(u, order)])
-        terms += [self.past.ravel(), [] if self.followed else tones]
+        terms += [self.past.ravel(), [] if self.followed else tones, self.padding]
 
         y = self.amplitudes @ tones[: self.followed]
         if self.inner:

@@ -8,9 +8,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import extending, types
 
 from livetaps.kernels.block import Block
+from livetaps.kernels.either import either
 from livetaps.kernels.jit import Array, inlined
 from livetaps.kernels.lms import flush_leaked, output_and_power
 from livetaps.kernels.state import ZERO, energy, fill, power
@@ -32,16 +32,10 @@ def _pulled(y: Any, radius: float) -> Any:
     return y * max(2 - power(y) / radius, 0.0)
 
 
-def _joined(real: float, imaginary: float, like: Any) -> Any:
-    """A number of the same kind as `like`."""
-    raise NotImplementedError
-
-
-@extending.overload(_joined, jit_options={"_nrt": False, "forceinline": True}, strict=False)
-def _joined_by_type(real: Any, imaginary: Any, like: Any) -> Any:
-    if isinstance(like, types.Complex):
-        return lambda real, imaginary, like: complex(real, imaginary)
-    return lambda real, imaginary, like: real
+_pulled_apart = either(
+    lambda y, real, imaginary: _pulled(y, real),
+    lambda y, real, imaginary: complex(_pulled(y.real, real), _pulled(y.imag, imaginary)),
+)
 
 
 @inlined
@@ -49,7 +43,7 @@ def _target(plan: Any, points: Array, y: Any) -> Any:
     if plan.target == MODULUS:
         return _pulled(y, plan.radius)
     if plan.target == AXES:
-        return _joined(_pulled(y.real, plan.real_radius), _pulled(y.imag, plan.imaginary_radius), y)
+        return _pulled_apart(y, plan.real_radius, plan.imaginary_radius)
     nearest, least = 0, math.inf
     for k in range(len(points)):
         distance = power(points[k] - y)

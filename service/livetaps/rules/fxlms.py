@@ -33,7 +33,7 @@ class FilteredX(Rule):
 
     @property
     def cost(self) -> int:
-        return self.size + self.width + len(self._model) * self.inputs
+        return int(self.size + self.width + len(self._model) * self.inputs)
 
     def parts(self, learned: Array) -> dict[str, list[Array]]:
         weights, signals = np.split(learned[: self.size], [self.width])

@@ -26,7 +26,7 @@ def frequencies(spec: Spec) -> list[float]:
 def group_shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
     """The groups of one output's weights, in their order."""
     taps = (spec["inputs"], spec["taps"]) if spec["inputs"] > 1 else (spec["taps"],)
-    shapes = {"taps": taps} if spec["taps"] else {}
+    shapes: dict[str, tuple[int, ...]] = {"taps": taps} if spec["taps"] else {}
     if order := spec.get("polynomial"):
         shapes["polynomial"] = (order - 1, *taps)
     if order := spec.get("volterra"):

@@ -1,23 +1,16 @@
 """The nonlinear terms: a memory polynomial's powers, and a Volterra series' products."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numba import extending, types
 
+from livetaps.kernels.either import either
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.state import at, power
 
 
-def _factor(x: Any) -> Any:
-    """What raises the order by one: x itself if it is real, and at baseband its envelope."""
-    raise NotImplementedError
-
-
-@extending.overload(_factor, jit_options={"_nrt": False, "forceinline": True}, strict=False)
-def _factor_by_type(x: Any) -> Any:
-    return (lambda x: math.sqrt(power(x))) if isinstance(x, types.Complex) else (lambda x: x)
+# What raises the order by one: x itself, or at baseband its envelope.
+_factor = either(lambda x: x, lambda x: math.sqrt(power(x)))
 
 
 @kernel

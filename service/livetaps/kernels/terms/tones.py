@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
-from numba import extending, types
 
+from livetaps.kernels.either import either
 from livetaps.kernels.jit import Array, kernel
 from livetaps.kernels.state import at
 
@@ -26,20 +25,15 @@ def tones_of(frequencies: Iterable[Fraction]) -> Array:
     return np.array(records, TONE)
 
 
-def _put(target: Array, start: int, tone: int, phasor: complex) -> None:
-    """Among the tones from `start`: a complex one is exp(jφ), and a real one is cos φ and sin φ."""
-    raise NotImplementedError
+def _put_parts(target: Array, start: int, tone: int, phasor: complex) -> None:
+    target[at(start + 2 * tone)], target[at(start + 2 * tone + 1)] = phasor.real, phasor.imag
 
 
-@extending.overload(_put, jit_options={"_nrt": False, "forceinline": True}, strict=False)
-def _put_by_type(target: Any, start: Any, tone: Any, phasor: Any) -> Any:
-    def whole(target: Any, start: Any, tone: Any, phasor: Any) -> None:
-        target[at(start + tone)] = phasor
+def _put_whole(target: Array, start: int, tone: int, phasor: complex) -> None:
+    target[at(start + tone)] = phasor
 
-    def parted(target: Any, start: Any, tone: Any, phasor: Any) -> None:
-        target[at(start + 2 * tone)], target[at(start + 2 * tone + 1)] = phasor.real, phasor.imag
 
-    return whole if isinstance(target.dtype, types.Complex) else parted
+_put = either(_put_parts, _put_whole)  # a real tone is cos φ and sin φ, and a complex one exp(jφ)
 
 
 @kernel
