@@ -14,7 +14,7 @@ FLOORS = {32: 1e-5, 64: 1e-10}  # by bits: the least known of any direction, ove
 
 def shown_parts(rule: Rule, rows: Array) -> dict[str, list[Array]]:
     """The weights and offsets in a row for each output, which is a regressor followed by the constant."""
-    weights = rows[:, : rule.width].reshape(rule.outputs, rule.taps, rule.inputs)[:, ::-1].transpose(0, 2, 1)
+    weights = rule.newest_first(rows[:, : rule.width])
     return {"weights": [weights]} | ({"offset": [rows[:, rule.width]]} if rule.spec["bias"] else {})
 
 
@@ -40,6 +40,7 @@ class Rls(Rule):
             inputs=self.inputs,
             floor=FLOORS[limits.bits],
             tiny=self._tiny,
+            slightest=self._tiny**0.8,  # of all the inputs' energy, so that a silent one cannot overflow
             drift=-1.0 if drift is None else drift,
             growth=limits.dtype.type(1 / spec.get("forget", 1.0)),
             bias=spec["bias"],

@@ -71,7 +71,7 @@ def _forget(setup: Any, learned: Array, u: Array, energy: Any) -> None:
             learned[at(g + j)] = min(learned[at(g + j)].real * setup.growth, ceiling)
     else:
         for first in range(setup.inputs):
-            least = floor * _input_energy(setup, u, first) + setup.floor**3 * energy + setup.tiny
+            least = floor * _input_energy(setup, u, first) + setup.slightest * energy + setup.tiny
             for j in range(first, setup.width, setup.inputs):
                 learned[at(g + j)] = min(learned[at(g + j)].real * setup.growth, 1 / least)
     if setup.bias:

@@ -1,5 +1,6 @@
 """Least squares and the Kalman filter."""
 
+from livetaps.spec.families import frequency
 from livetaps.spec.keys import Algorithm, Spec, limit_weights
 from livetaps.spec.kinds import Key, Number
 
@@ -16,7 +17,7 @@ KEYS = {
 
 def _settle_kalman(spec: Spec) -> None:
     columns = spec["taps"] * spec["inputs"] + spec["bias"]
-    limit_weights(columns * (columns + 2 * spec["outputs"]))
+    limit_weights(columns * (columns + 2 * spec["outputs"]), spec)
 
 
 def _settle_rls(spec: Spec) -> None:
@@ -24,7 +25,27 @@ def _settle_rls(spec: Spec) -> None:
     spec["forget"] = spec["forget"] or 1 - 1 / max(1000, 20 * spec["taps"] * spec["inputs"])
 
 
+def is_short(spec: Spec) -> bool:
+    """Whether `auto` can afford least squares. Transforms save little where there are few taps to an input."""
+    width: int = spec["taps"] * spec["inputs"]
+    return width <= (1024 if spec["taps"] <= 128 else 512) and width + spec["outputs"] <= 2048
+
+
+def _settle_auto(spec: Spec) -> None:
+    if is_short(spec):
+        limit_weights(4 * (spec["taps"] * spec["inputs"] + spec["outputs"]) ** 2, spec)
+    else:
+        frequency.ALGORITHMS["echo"].settle(spec)
+
+
 ALGORITHMS = {
+    "auto": Algorithm(
+        "learns the relation from x to d with no tuning",
+        "auto:auto_for",
+        ("bias",),
+        {"bias": True},
+        _settle_auto,
+    ),
     "rls": Algorithm("recursive least squares", "rls:Rls", ("forget", "delta", "bias"), settle=_settle_rls),
     "kalman": Algorithm(
         "a Kalman filter for drifting weights", "rls:Rls", ("drift", "delta", "bias"), settle=_settle_kalman
