@@ -21,6 +21,6 @@ class Twin(Partitioned):
             power = (abs(spectra) ** 2).sum((0, 1)) * self.frame / self.window
             self.power = np.maximum(power, 0.8 * self.power + 0.2 * power)
             divisor = self.power + 0.003 * self.power.mean() + self.spec["eps"]
-        self.W += spectra.conj() * (errors @ self.matrix / divisor)[:, None, None]
+        self.W += spectra.conj() * (self.spectra(errors) / divisor)[:, None, None]
         self.offset += self.spec["bias"] * errors.sum(1) / self.frame
         self.constrain()

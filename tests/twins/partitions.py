@@ -16,13 +16,18 @@ class Partitioned:
         outputs, inputs = spec["outputs"], spec["inputs"]
         w = np.zeros((outputs, inputs, self.partitions * frame), complex)
         w[..., : spec["taps"]] = np.reshape(weights, (outputs, inputs, -1))
-        self.W = w.reshape(outputs, inputs, -1, frame).swapaxes(1, 2) @ self.matrix[:frame]
+        self.W = self.spectra(w.reshape(outputs, inputs, -1, frame).swapaxes(1, 2))
         self.x = np.zeros((inputs, self.window + self.partitions * frame), complex)
         self.offset, self.gain, self.age = np.zeros(outputs, complex), np.ones(outputs), 0
-        self.gathered, self.due = {}, None
+        self.gathered, self.due = {}, {}
+        self.hear()
+        self.constrain()
+
+    def spectra(self, samples):
+        return np.einsum("...n,nk", samples, self.matrix[: samples.shape[-1]])
 
     def samples(self, spectra):
-        values = spectra @ self.matrix.conj().T / self.bins
+        values = np.einsum("...k,nk", spectra, self.matrix.conj()) / self.bins
         return values.real if self.real else values
 
     def taps(self):
@@ -35,38 +40,41 @@ class Partitioned:
         w = self.taps().swapaxes(1, 2).reshape(len(self.W), len(self.x), -1)[..., : self.spec["taps"]]
         return (self.gain[:, None, None] * w).ravel()
 
-    def constrain(self, chosen=slice(None)):
-        self.W[:, chosen] = (self.taps() @ self.matrix[: self.frame])[:, chosen]
+    def constrain(self, chosen=None):
+        taps, self.loose = self.taps(), chosen is not None
+        chosen = chosen or slice(None)
+        self.W[:, chosen], self.head = self.spectra(taps[:, chosen]), taps[:, 0]
+        self.foresee()
 
-    def spectra(self):
-        """Of the windows that end now, a frame ago, and so on. The present frame is padded with zeros."""
-        x = np.pad(self.x, ((0, 0), (0, -self.age % self.frame)))
-        ends = x.shape[1] - self.frame * np.arange(self.partitions)
-        return np.array([x[:, end - self.window : end] for end in ends]) @ self.matrix
+    def hear(self):
+        """The spectra of the windows that end now, a frame ago, and so on."""
+        ends = self.x.shape[1] - self.frame * np.arange(self.partitions)
+        self.X = self.spectra(np.array([self.x[:, end - self.window : end] for end in ends]))
+
+    def foresee(self):
+        self.tail = self.samples((self.W[:, 1:] * self.X[:-1]).sum((1, 2)))
 
     def learn(self):
-        spectra, gathered = self.due
         errors, estimates = np.zeros((2, len(self.W), self.window), complex)
-        for place, pair in gathered.items():
+        for place, pair in self.due.items():
             errors[:, place], estimates[:, place] = pair
-        self.due, self.count = None, len(gathered)
-        self.update(spectra, errors, estimates)
+        self.update(self.X, errors, estimates)
+        self.due = {}
 
     def step(self, u, d, mu):
         if mu and self.due:
             self.learn()
-        if not mu:
+        if not mu and self.loose:
             self.constrain()
         self.x = np.column_stack([self.x[:, 1:], u.reshape(len(self.x), -1)[:, 0]])
         place = self.age % self.frame - self.frame
         self.age += 1
-        spectra = self.spectra()
-        estimate = self.samples((self.W * spectra).sum((1, 2)))[:, place]
+        estimate = (self.head * self.x[:, ::-1][:, : self.frame]).sum((1, 2)) + self.tail[:, place]
         y = self.gain * estimate + self.offset
         if mu:
             self.gathered[place] = mu * (d - estimate - self.offset), mu * estimate
         if place == -1:
-            self.due, self.gathered = self.gathered and (spectra, self.gathered), {}
-            if mu:
-                self.learn()
+            self.due, self.gathered = self.gathered, {}
+            self.hear()
+            self.learn() if mu else self.foresee()
         return y.real if self.real else y

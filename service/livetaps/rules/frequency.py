@@ -11,9 +11,12 @@ from livetaps.kernels.jit import Array
 from livetaps.kernels.tables import place_of
 from livetaps.rules import Rule, setup_of, starts_of
 from livetaps.spec import Spec
-from livetaps.spec.families.frequency import USUAL_RATE, echo_frame, window_of
+from livetaps.spec.families.frequency import ECHO_FRAME_SECONDS, USUAL_RATE, echo_frame, window_of
 
 _GRAIN = 32  # real numbers: whole registers, and whole complex values
+_IN_TURN = 2  # partitions that `echo` constrains in a frame, beside the head. All of them would gain 0.1 dB
+# Where `echo` looks first: power that falls by e in this many seconds, to a floor of this share.
+_REVERBERATION, _LATE = 0.045, 0.02
 
 
 class Partitioned(Rule):
@@ -29,10 +32,9 @@ class Partitioned(Rule):
         self.rows = self.partitions * self.inputs
         self.history = frame + self.partitions * frame + self.window - self.taps
         self.period = max(self.period, 2 * self.window)  # or the guard's copies would cost more than learning
-        self.work = echo.WORK * self.bins // self.floats
 
     def lay_out(self, shared: dict[str, int], own: dict[str, int], in_turn: int, **settings: Any) -> None:
-        """With the sizes of the rule's own arrays, and how many partitions a frame constrains beside the head."""
+        """Given the sizes of the rule's own arrays, and the partitions to constrain beside the head."""
         spectra, frame = self.rows * 2 * self.bins, self.frame * self.floats
         own = {"numbers": _GRAIN, "offset": self.floats, "weights": self.width * self.floats} | own
         own |= {"tail": frame, "errors": frame, "estimates": frame, "spectra": spectra}
@@ -104,6 +106,7 @@ class Fdaf(Partitioned):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec, spec["batch"])
         self.adapt, self.batch, self.normalised = fdaf.adapt, spec["batch"], spec["normalize"]
+        self.work = fdaf.WORK * self.bins // self.floats
         self.stability = ABSOLUTE if self.normalised else BY_POWER
         self.lay_out({"power": self.bins}, {}, self.partitions, normalised=self.normalised)
 
@@ -113,44 +116,14 @@ class Echo(Partitioned):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec, echo_frame(spec))
-        self.adapt, bins = echo.adapt, self.bins
+        self.adapt, self.work, bins = echo.adapt, echo.WORK * self.bins // self.floats, self.bins
         seconds = self.frame / (spec["rate"] or USUAL_RATE)
-        decay = math.exp(-seconds / 0.045)
-        whole = self.inputs * sum(decay**p + 0.02 for p in range(self.partitions))
-        self.lay_out(
-            {},
-            {
-                "variances": self.rows * bins,
-                "noise": bins,
-                "spread": bins,
-                "cross": 2 * bins,
-                "powers": 2 * bins,
-            },
-            2,
-            decay=decay,
-            early=1 / whole,
-            late=0.02 / whole,
-            x_scale=1 / (bins * self.window * self.inputs),
-            most_drift=1e-3 * self.frame,
-            offset_memory=64.0 * self.frame,
-            **dict(
-                white=1.0,
-                al=0.4,
-                g1=1.5,
-                g0=0.1,
-                lv=0.97,
-                shr=0.3,
-                loud=4.0,
-                low=0.25,
-                p0=1.0,
-                fl=0.8,
-                cap=3.0,
-            ),
-            **dict(
-                sm=0.85, ps=1.5, pe=0.2, sh=0.01, lc=0.9, ev=0.05, ev0=10.0, kd=0.01, kp=0.2, r=0.7, qa=0.1
-            ),
-            **dict(q=1e-3, co=0.5, c0=0.15),
-        )
+        decay = math.exp(-seconds / _REVERBERATION)
+        whole = self.inputs * sum(decay**p + _LATE for p in range(self.partitions))
+        own = {"variances": self.rows * bins, "sizes": self.rows, "spread": bins, "noise": bins}
+        own |= {"cross": 2 * bins, "powers": 2 * bins}
+        pace = min(max(seconds / ECHO_FRAME_SECONDS, 1 / 8), 1.0)
+        self.lay_out({}, own, _IN_TURN, pace=pace, decay=decay, early=1 / whole, late=_LATE / whole)
 
     def write(self, learned: Array, name: str, values: Array) -> None:
         super().write(learned, name, values)

@@ -10,6 +10,7 @@ from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.simd import lanes, load, store, total, zeros
 from livetaps.kernels.state import ZERO, fill
 
+ERRORS, DIVISORS, WORK = 4, 6, 7  # places in the scratch, in units of M
 KEEP = 0.8  # of a bin's power from one frame to the next, when it falls
 FLOOR = 0.003  # of the bins' mean power, added to each: one with none would learn only from leakage
 
@@ -34,7 +35,7 @@ def _normalise(plan: Any, state: Array, eps: float, divisors: Array) -> None:
 
 @kernel
 def _update(plan: Any, state: Array, work: Array, age: int, eps: float) -> None:
-    bins, errors, divisors = plan.bins, work[4 * plan.bins :], work[6 * plan.bins :]
+    bins, errors, divisors = plan.bins, work[ERRORS * plan.bins :], work[DIVISORS * plan.bins :]
     if plan.normalised:
         _normalise(plan, state, eps, divisors)
     else:

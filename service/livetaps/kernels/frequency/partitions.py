@@ -17,7 +17,7 @@ from livetaps.kernels.block import Block
 from livetaps.kernels.frequency.fft import forward, get, inverse, plus, put, times
 from livetaps.kernels.jit import Array, inlined, kernel, summing
 from livetaps.kernels.simd import fma, intrinsic, lanes, load, store, zeros
-from livetaps.kernels.state import ZERO, at, fill
+from livetaps.kernels.state import ZERO, at, copy, fill
 
 # What `learned` starts with: the age expected next, in two pieces that float32 can hold; how many errors are
 # gathered; whether they are of a frame that has ended; whether the spectra have moved on from the weights.
@@ -61,6 +61,20 @@ def input_row(plan: Any, age: int, row: int) -> int:
     return place
 
 
+@inlined
+def _move(source: Array, start: int, step: int, target: Array, to: int, stride: int, count: int) -> None:
+    """With steps of 1 or −1 known to the compiler, the loops are vectorised."""
+    if step == stride == 1:
+        copy(source, start, target, to, count)
+    elif step * stride == -1:
+        first, last = start + min(step, 0) * (count - 1), to + max(stride, 0) * (count - 1)
+        for n in range(count):
+            target[at(last - n)] = source[at(first + n)]
+    else:
+        for n in range(count):
+            target[at(to + n * stride)] = source[at(start + n * step)]
+
+
 @kernel
 def _transform(
     plan: Any, values: Array, start: int, step: int, place: int, count: int, work: Array, spectrum: Array
@@ -69,8 +83,7 @@ def _transform(
     fill(work, ZERO, 2 * plan.bins, 0.0)
     for part in range(plan.parts):
         source, target, stride = start + part, part * plan.bins + place, step * plan.parts
-        for n in range(count):
-            work[at(target + n)] = values[at(source + n * stride)]
+        _move(values, source, stride, work, target, ZERO + 1, count)
     forward(plan, work, spectrum)
 
 
@@ -82,8 +95,7 @@ def _restore(
     inverse(plan, spectrum, work)
     for part in range(plan.parts):
         source, target, stride = part * plan.bins + place, start + part, step * plan.parts
-        for n in range(count):
-            values[at(target + n * stride)] = work[at(source + n)]
+        _move(work, source, ZERO + 1, values, target, stride, count)
 
 
 @inlined

@@ -9,6 +9,7 @@ from livetaps.spec.kinds import Key
 MOST_FRAME = 1 << 14  # since each sample costs that many multiply-adds
 MOST_SPECTRA = 4 * MOST_WEIGHTS
 USUAL_RATE = 16_000
+ECHO_FRAME_SECONDS = 0.016
 
 KEYS: dict[str, Key] = {}
 
@@ -26,7 +27,7 @@ def window_of(frame: int) -> int:
 def echo_frame(spec: Spec) -> int:
     """About 16 ms, unless that makes fewer than 8 partitions or more than 64."""
     taps = spec["taps"]
-    return _power_of_two(max(32, taps / 64, min(0.016 * (spec["rate"] or USUAL_RATE), taps / 8)))
+    return _power_of_two(max(32, taps / 64, min(ECHO_FRAME_SECONDS * (spec["rate"] or USUAL_RATE), taps / 8)))
 
 
 def _limit_spectra(spec: Spec, frame: int) -> None:
