@@ -1,5 +1,8 @@
 """`echo` on made-up calls, and on recordings beside speexdsp."""
 
+from importlib import import_module
+from pathlib import Path
+
 import numpy as np
 import pytest
 import soundfile
@@ -7,7 +10,6 @@ from scipy.interpolate import CubicSpline
 from scipy.io import loadmat
 from scipy.signal import fftconvolve, lfilter, resample_poly
 
-from benchmarks import speex
 from livetaps import Filter
 from signals import noise
 
@@ -140,21 +142,29 @@ def test_the_recording_with_no_echo_comes_through(recordings):
     assert abs(removed_db(mic, cancelled(far, mic, 4096), 0)) < 0.1
 
 
-def left_by_speex(far, mic, frame):
+@pytest.fixture
+def speex(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "scripts")
+    module = import_module("benchmarks.speex")
+    if not module.LIBRARY:
+        pytest.skip("speexdsp is not installed")
+    return module
+
+
+def left_by(speex, far, mic, frame):
     pair = (np.round(16384 * signal).astype(np.int16) for signal in (far, mic))
     return speex.cancel(*pair, 4096, RATE, frame) / 16384
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not speex.LIBRARY, reason="speexdsp is not installed")
 @pytest.mark.parametrize("double_talk", [False, True])
-def test_it_removes_more_than_speexdsp(recordings, double_talk):
-    """speexdsp also filters the microphone, so the talker is taken as it would leave him with no echo."""
+def test_it_removes_more_than_speexdsp(recordings, speex, double_talk):
+    """speexdsp also filters the microphone, so the talker is taken as it comes out with no echo."""
     margins = []
     for name in ("drift", "long"):
         far, mic = call(recordings, name)
         near = double_talk * in_second_half(call(recordings, "noecho")[1], mic)
-        theirs = (left_by_speex(far, mic + near, n) - left_by_speex(0 * far, near, n) for n in speex.FRAMES)
+        theirs = (left_by(speex, far, mic + near, n) - left_by(speex, 0 * far, near, n) for n in speex.FRAMES)
         ours = cancelled(far, mic + near, 4096, dtype="float32") - near
         margins.append(removed_db(mic, ours) - max(removed_db(mic, left) for left in theirs))
     assert min(margins) > 0

@@ -6,7 +6,7 @@ where r is the share of the window that was measured. The noise is the recent |E
 learning in just the bins that the voice is in. That alone would take a changed path for a talker too. The
 estimate Y tells them apart, since a talker has nothing to do with it:
 
-- The trust is the multiple of Y that d holds. While it is low, y is muted and V is held up to what d could be.
+- The trust is the multiple of Y that d holds. While it is low, y is muted and V is held high.
 - The coherence of E with Y sets how fast V grows.
 - A phase of E against Y that rises with frequency is a delay. A locked loop follows it, and so the clocks.
 

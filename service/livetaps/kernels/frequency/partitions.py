@@ -176,7 +176,7 @@ def _apply_head(w: Array, line: Array, hop: int, y: Array) -> None:
 
 @kernel
 def _answer(plan: Any, learned: Array, work: Array, block: Block, start: int, stop: int) -> None:
-    """y for samples of one frame, of which all are learned from or none. Errors are kept times their steps."""
+    """y for samples of one frame, all learned from or none. Errors are kept times their steps."""
     head, parts, outputs = min(plan.taps, plan.frame) * plan.inputs, plan.parts, block.outputs
     line = block.line[block.first + start * block.hop + block.width - head :]
     place, y, learning = (block.age + start) % plan.frame, work[: stop - start], block.mu[start] != 0
