@@ -178,12 +178,23 @@ def test_the_guard_recovers_from_too_large_a_step(terms):
     assert np.median(abs(e[-5000:])) < 0.05
 
 
+@pytest.mark.parametrize("signal_hit", [0, 1])
+@pytest.mark.parametrize("spike", [1e12, 1e100])
+def test_a_spike_does_not_throw_a_notch_for_long(signal_hit, spike):
+    f, x = Filter("nlms", taps=4, **HUM), noise(7000)
+    pair = [x, through(PLANT, x) + np.sin(0.1 * np.pi * np.arange(7000))]
+    pair[signal_hit][5000] = spike
+    listening(f)
+    assert abs(f.process(*pair)[1][6000:]).max() < 0.01
+
+
 @slow
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
 @pytest.mark.parametrize("algorithm", ["rls", "auto"])
-def test_a_memory_polynomial_models_a_power_amplifier(recordings, algorithm):
+def test_a_memory_polynomial_models_a_power_amplifier(recordings, algorithm, scale):
     def pair(name):
         files = (recordings / "radio" / f"{name}_{end}.csv" for end in ("input", "output"))
-        return [np.loadtxt(file, delimiter=",", skiprows=1) @ [1, 1j] for file in files]
+        return [scale * np.loadtxt(file, delimiter=",", skiprows=1) @ [1, 1j] for file in files]
 
     f, (x, d) = Filter(algorithm, taps=16, polynomial=5, dtype="complex128"), pair("test")
     f.process(*pair("train"))

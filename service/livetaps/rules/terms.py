@@ -53,7 +53,8 @@ class WithTerms(Rule):
         self.weights_shape, self.shown = inner.weights_shape, inner.shown
         # The default eps and the guard's measure of power see only x, or only d where there is no x.
         self.normalised = inner.normalised and bool(self.spec["taps"])
-        if inner.stability != BY_POWER or self._learned == self._sizes.get("taps"):
+        # Nor does a normalised step bound the tones that follow by themselves.
+        if inner.stability != BY_POWER and not self._followed:
             self.stability = inner.stability
 
     def _make_tables(self) -> dict[str, Array]:

@@ -53,9 +53,9 @@ _COMMON = ("taps", "inputs", "outputs", "bank", "dtype", "delay", "predict", "ra
 TERMS = ("tones", "harmonics", "notch", "feedback", "polynomial", "volterra")
 
 
-def limit_weights(count: int, spec: Spec | None = None) -> None:
+def limit_weights(count: int, spec: Spec) -> None:
     """Refuse a spec that needs `count` weights in each of its filters, if that is too many in all."""
-    count *= (spec and spec["bank"]) or 1
+    count *= spec["bank"] or 1
     if count > MOST_WEIGHTS:
         raise TooLarge(f"this spec needs {count:,} weights; the limit is {MOST_WEIGHTS:,}")
 

@@ -8,7 +8,6 @@ from livetaps.kernels.either import either
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.state import at, power
 
-
 # What raises the order by one: x itself, or at baseband its envelope.
 _factor = either(lambda x: x, lambda x: math.sqrt(power(x)))
 
