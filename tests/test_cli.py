@@ -1,6 +1,5 @@
 """The `livetaps` command, as users run it."""
 
-import json
 import os
 import pty
 import re
@@ -12,24 +11,17 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import soundfile
-from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 
+from commands import report, run, saved_results
 from livetaps import Filter
 from livetaps.spec import KEYS
 from livetaps_client import Client
-from livetaps_client.cli import main
 
 COMMAND = [sys.executable, "-m", "livetaps_client"]
 PLANT = [0.5, -0.3, 0.2]
 
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    handler = signal.getsignal(signal.SIGTERM)
-    yield
-    signal.signal(signal.SIGTERM, handler)
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
 
 @pytest.fixture
@@ -39,26 +31,6 @@ def pair():
     d = np.convolve(x, PLANT)[: len(x)] + 0.01 * noise
     np.savetxt("pair.csv", np.column_stack([x, d]), delimiter=",", header="ref,mic", comments="")
     return x, d
-
-
-@pytest.fixture(params=["in-process", "service"])
-def route(request):
-    return ["--to", request.getfixturevalue("endpoint")] if request.param == "service" else []
-
-
-def run(words, *more):
-    return CliRunner().invoke(main, [*words.split(), *map(str, more)], catch_exceptions=False)
-
-
-def report(words, *more):
-    result = run(words, *more, "--json")
-    assert result.exit_code == 0, result.stderr
-    return json.loads(result.stdout, parse_constant=pytest.fail)
-
-
-def saved_results(path="o.npz"):
-    with np.load(path) as results:
-        return results["y"], results["e"]
 
 
 def test_replay_gives_what_the_filter_gives(pair, route):
@@ -76,13 +48,13 @@ def test_replay_gives_what_the_filter_gives(pair, route):
 
 def test_the_summary_says_which_column_was_which(pair):
     summary = run("replay pair.csv --d REF").stdout
-    assert re.search(r"^x +pair.csv, column mic\nd +pair.csv, column ref\nfilter +nlms, taps 32", summary)
+    assert re.search(r"^x +pair.csv, column mic\nd +pair.csv, column ref\nfilter +auto, taps 32", summary)
 
 
 @pytest.mark.parametrize("delay", [5, 3000])
 def test_a_negative_delay_is_realigned(pair, route, delay):
     x, d = pair
-    twin = Filter("nlms", taps=16, delay=-delay)
+    twin = Filter("auto", taps=16, delay=-delay)
     _, late = twin.process(x, d)
     got = report(f"replay pair.csv --taps 16 --delay -{delay} --out o.npz", *route)
     y, e = saved_results()
@@ -92,14 +64,14 @@ def test_a_negative_delay_is_realigned(pair, route, delay):
 
 
 def test_predicting_several_columns(pair, route):
-    _, e = Filter("nlms", taps=4, predict=2, outputs=2).process(d=np.column_stack(pair))
+    _, e = Filter("auto", taps=4, predict=2, outputs=2).process(d=np.column_stack(pair))
     report("replay pair.csv --predict 2 --taps 4 --d 1-2 --out o.csv", *route)
     table = np.genfromtxt("o.csv", delimiter=",", names=True)
     assert_allclose(np.column_stack([table["e_ref"], table["e_mic"]]), e, atol=1e-9)
 
 
 def test_saving_and_loading_equals_never_stopping(pair, route):
-    twin = Filter("nlms", taps=8)
+    twin = Filter("auto", taps=8)
     twin.process(*pair)
     report("replay pair.csv --taps 8 --save f.taps", *route)
     assert_allclose(report("replay pair.csv --load f.taps --frozen")["weights"], twin.weights, atol=1e-9)
@@ -126,7 +98,7 @@ def test_a_paced_replay_gives_the_same_results(pair):
         ("replay pair.csv --mu 0.1", "--mu needs --algorithm"),
         ("replay pair.csv --algorithm nlsm", "did you mean nlms"),
         ("replay pair.csv --taps 0", "--taps must be a whole number from 1"),
-        ("replay pair.csv --hidden 4", "nlms does not take hidden"),
+        ("replay pair.csv --hidden 4", "auto does not take hidden"),
         ("replay pair.csv --inputs 2", "inputs is 2"),
         ("replay pair.csv --x \x1b[2J", "no column '\\x1b[2J'"),
         ("replay pair.csv --predict 1 --x 1", "no --x"),
@@ -161,7 +133,7 @@ def test_a_stream_is_resumed_or_replaced(pair, endpoint):
 def test_managing_streams(pair, endpoint, monkeypatch):
     monkeypatch.setenv("LIVETAPS_ENDPOINT", endpoint)
     name = "[red]部屋:smile:"
-    weights = report("replay pair.csv --taps 3 --stream", name)["weights"]
+    weights = report("replay pair.csv --algorithm nlms --taps 3 --stream", name)["weights"]
     assert run("list").stdout.splitlines()[1].split()[:4] == [name, "nlms", "3", "2,000"]
     assert name in run("get --save f.taps", name).stdout
     assert_array_equal(Filter.load("f.taps").weights, weights)

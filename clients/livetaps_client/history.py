@@ -48,8 +48,9 @@ def require_same_shape(before: Spec, after: Spec, at: int) -> None:
 
 
 def _shape(spec: Spec) -> str:
-    x = "no x" if spec["predict"] else f"inputs={spec['inputs']}"
-    return f"({x}, outputs={spec['outputs']}, {spec['dtype']})"
+    x = "no x" if Shapes(spec).predicts else f"inputs={spec['inputs']}"
+    bank = f"bank={spec['bank']}, " if spec["bank"] else ""
+    return f"({bank}{x}, outputs={spec['outputs']}, {spec['dtype']})"
 
 
 def read_span(

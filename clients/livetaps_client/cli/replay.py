@@ -30,7 +30,7 @@ from livetaps_client.recordings.playback import Target, paced, play
 from livetaps_client.recordings.score import Score
 from livetaps_client.terminal.text import decibels, describe, labelled, number
 
-DEFAULTS = {"algorithm": "nlms", "taps": 32}
+DEFAULTS = {"algorithm": "auto", "taps": 32}
 
 
 @click.command()
@@ -67,7 +67,7 @@ def replay(
 
     It runs in this process, unless --to or --stream sends it through a service.
 
-    The filter is nlms with 32 taps unless told otherwise. --mu is a number, or a schedule such as
+    The filter is auto with 32 taps unless told otherwise. --mu is a number, or a schedule such as
     inverse:start=0.5,end=0.02,scale=1000.
     """
     chosen = given(**flags)
