@@ -47,12 +47,14 @@ class Twin(lms.Twin):
         effect = self.trace @ u
         descent = (slope.conj() * effect).real
         if spec.get("tune") == "gngd":
+            descent *= divisor < 1e3 * self.before
             self.tuned -= (spec["rho"] or 0.1) * mu * descent / (self.before + self.tuned) ** 2
             step, self.before, self.trace = mu / (divisor + self.tuned), divisor, slope[:, None] * along
         elif spec.get("tune") == "gradient":
             rho = spec["rho"] or 0.2 / np.sqrt(len(u) + 15)
             sign = descent / (abs(descent) + abs(1e-6 * d) ** 2 + (descent == 0))
-            self.tuned = np.clip(self.tuned + rho * sign, np.log(1e-4), 0)
+            self.tuned = np.clip(self.tuned + rho * sign, np.log(1e-3), 0)
             step = step * np.exp(self.tuned)
-            self.trace = (1 - mu * spec["leak"]) * self.trace + (step * (slope - effect))[:, None] * along
+            self.trace *= (1 - mu * spec["leak"]) * (1 - 1 / (32 * (len(u) + 15)))
+            self.trace += (step * (slope - effect))[:, None] * along
         return (step * slope)[:, None] * along

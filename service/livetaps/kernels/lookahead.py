@@ -24,6 +24,7 @@ from livetaps.kernels.correlation import (
     TILE,
     add_correlation,
     add_short_correlation,
+    add_to,
     fill,
     merge,
     multiply,
@@ -32,9 +33,24 @@ from livetaps.kernels.correlation import (
 )
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of, learns, one_by_one, output_and_power
-from livetaps.kernels.simd import REGISTER_BYTES, fma, lane, lanes, load, rotate, store, total, zeros
+from livetaps.kernels.simd import (
+    REGISTER_BYTES,
+    Vector,
+    conjugate,
+    fma,
+    intrinsic,
+    lane,
+    lanes,
+    load,
+    rotate,
+    shuffled,
+    store,
+    total,
+    zeros,
+)
 
 _ZERO: Any = np.intp(0)  # for a literal 0, numba would compile a callee a second time
+_HALF = TILE // 2
 _MOST_LINES = 1 << 23  # elements of scratch beyond which no more is spent on saving multiplications
 
 
@@ -44,6 +60,13 @@ class Run(NamedTuple):
     levels: int  # of the correlations' split
     stride: int  # 2^levels tiles
     padded: int  # the taps, made up with zero weights to a whole number of strides
+    tiled: int  # the taps that go by tiles. The few beyond them are cheaper one by one
+
+
+class Tile(NamedTuple):
+    at: int  # its first sample, in the run
+    output: int
+    pending: int  # where its y lie in `work`
 
 
 def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[Any]) -> dict[str, Any]:
@@ -74,7 +97,7 @@ def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[
     sizes = {
         "products": stride,  # conj(u[j])·u[j + lag] from lag 1, for the next sample j
         "table": tile * stride,  # a row of those for each sample of one tile
-        "divisors": period,
+        "steps": period,
         "scales": period + tile,
         "pending": outputs * stride,  # y so far, which gives way to the gains
         "differences": terms,
@@ -86,45 +109,58 @@ def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[
     return starts | {"taps": taps, "inputs": inputs, "levels": levels, "row": row, "span": span}
 
 
-@kernel
-def _scan(plan: Any, work: Array, block: Block, start: int) -> int:
-    """The length of the run that begins at `start`. Writes its divisors and scales."""
-    line, width, hop, spread = block.line, block.width, block.hop, plan.spread
-    leak, normalised, tiny = plan.leak, plan.normalised, plan.tiny
-    divisors, scales = plan.divisors, plan.scales
-    at, last = block.first + start * hop, len(block.mu) - start - 1
+@inlined
+def _scan_powers(plan: Any, work: Array, block: Block, start: int, hop: int) -> int:
+    """How many regressors from `start` have powers within the range. Writes those where the steps go."""
+    line, width, real = block.line, block.width, block.mu.dtype.type
+    at, spread, powers = block.first + start * hop, real(plan.spread), plan.steps
     u = line[at : at + width]
-    power = least = most = output_and_power(u, u)[1] + plan.bias
-    scale, i = 1.0, 0
-    work[uintp(scales)] = scale
-    while True:
-        divisor = divisor_of(block.eps + power, normalised, tiny)
-        if leak and divisor < math.inf:
-            scale *= 1 - block.mu[uintp(start + i)] * leak
-            divisor *= scale
-            if scale * spread < 1:
-                return i
-        work[uintp(divisors + i)], work[uintp(scales + i + 1)] = divisor, scale
-        if i == last:
-            return i + 1
-        i += 1
-        for j in range(at, at + hop):
-            leaving, entering = line[uintp(j)], line[uintp(j + width)]
+    power = least = most = real(output_and_power(u, u)[1] + plan.bias)
+    work[uintp(powers)] = power
+    for i in range(1, len(block.mu) - start):
+        for j in range(hop):
+            leaving, entering = line[uintp(at + j)], line[uintp(at + j + width)]
             power += (entering * entering.conjugate() - leaving * leaving.conjugate()).real
         at += hop
         least, most = (least if least < power else power), (most if most > power else power)
         if most > spread * least:
             return i
+        work[uintp(powers + i)] = power
+    return len(block.mu) - start
+
+
+@kernel
+def _scan(plan: Any, work: Array, block: Block, start: int) -> int:
+    """The length of the run that begins at `start`. Writes its scales, and its steps divided by those."""
+    if block.hop == 1:  # as a constant, which takes the inner loop away
+        count = _scan_powers(plan, work, block, start, _ZERO + 1)
+    else:
+        count = _scan_powers(plan, work, block, start, block.hop)
+    real, mu = block.mu.dtype.type, block.mu[start:]
+    leak, normalised, tiny, eps = plan.leak, plan.normalised, real(plan.tiny), real(block.eps)
+    steps, scales, scale, least = plan.steps, plan.scales, 1.0, 1 / plan.spread
+    fill(work, scales, scales + count + 1, 1.0)
+    for i in range(count if leak else 0):
+        if divisor_of(eps + work[uintp(steps + i)].real, normalised, tiny) < math.inf:
+            scale *= 1 - mu[uintp(i)] * leak
+        if scale < least:
+            count = i
+            break
+        work[uintp(scales + i + 1)] = scale
+    for i in range(count):
+        divisor = real(divisor_of(eps + work[uintp(steps + i)].real, normalised, tiny))
+        work[uintp(steps + i)] = mu[uintp(i)] / (divisor * work[uintp(scales + i + 1)].real)
+    return count
 
 
 @kernel
 def _gather(
-    work: Array, to: int, room: int, source: Array, first: int, hop: int, count: int, conjugate: Any
+    work: Array, to: int, room: int, source: Array, first: int, hop: int, count: int, conjugated: Any
 ) -> None:
     """Copy one input's values, and follow them with zeros until they fill `room`."""
     for j in range(count):
         value = source[uintp(first + j * hop)]
-        work[uintp(to + j)] = value.conjugate() if conjugate else value
+        work[uintp(to + j)] = value.conjugate() if conjugated else value
     fill(work, to + count, to + room, 0.0)
 
 
@@ -160,7 +196,9 @@ def _predict(plan: Any, work: Array, run: Run, at: int, output: int, offset: Any
                 split(work, w + j, plan.differences, run.levels)
                 multiply(work, y, plan.shared, w + j, plan.differences, x + j, plan.span, run.levels)
         else:
-            add_correlation(work, y, run.stride, w, run.padded, x)
+            add_correlation(work, y, run.stride, w, run.tiled, x)
+            for j in range(run.tiled, plan.taps):
+                add_to(work, y, work[uintp(w + j)].conjugate() * load(work, x + j, TILE))
     if run.levels:
         merge(work, y, plan.shared, run.levels)
 
@@ -170,36 +208,54 @@ def _slid(work: Array, products: Any, old: int, taps: int, lag: int, inputs: int
     """A tile of the products beyond `lag`, one sample on. The first input's oldest value is at `old`."""
     while True:  # faster than `for` when there is one input
         new = old + taps
-        lost = work[uintp(old)].conjugate() * load(work, old + lag + 1, TILE)
-        products += work[uintp(new)].conjugate() * load(work, new + lag + 1, TILE) - lost
+        products = fma(work[uintp(new)].conjugate(), load(work, new + lag + 1, TILE), products)
+        products = fma(-work[uintp(old)].conjugate(), load(work, old + lag + 1, TILE), products)
         old, inputs = old + apart, inputs - 1
         if not inputs:
             return products
 
 
+@intrinsic
+def _front(_: Any, vector: Any, registers: Any) -> Any:
+    """A vector's first registers. Their number is a constant, or a vector of that size."""
+    front = registers if isinstance(registers, Vector) else Vector(vector.dtype, registers.literal_value)
+    floats = range(front.lanes * front.parts)
+    return front(vector, registers), lambda _, builder, __, args: shuffled(builder, args[0], args[0], floats)
+
+
 @inlined
-def _substitute(
-    plan: Any, learned: Array, work: Array, block: Block, run: Run, at: int, output: int, pending: int
-) -> None:
-    """Finish y for the tile of samples from `at`, and leave their gains in its place."""
+def _substitute_half(
+    plan: Any, learned: Array, work: Array, block: Block, run: Run, tile: Tile, first: int, carried: Any
+) -> Any:
+    """It carries along the next sample's y, a vector of y that begins with it, and its products."""
+    (at, output, pending), (now, y, products) = tile, carried
     x, taps, inputs, apart = plan.lines + at, plan.taps, plan.inputs, plan.span << plan.levels
-    table, divisors, scales = plan.table, plan.divisors + at, plan.scales + at
-    y, products = load(work, pending, TILE), load(work, plan.products, TILE)
-    store(work, pending, zeros(work, TILE))
-    now = lane(y, 0)
-    for j in range(min(TILE * lanes(work), run.samples - at)):
-        sample = run.start + at + j
-        step, scale = block.mu[uintp(sample)] / work[uintp(divisors + j)].real, work[uintp(scales + j)].real
-        place = uintp(sample * block.outputs + output)
+    table, steps, scales = plan.table, plan.steps + at, plan.scales + at
+    for j in range(first, min(first + _HALF * lanes(work), run.samples - at)):
+        step, scale = work[uintp(steps + j)].real, work[uintp(scales + j)].real
+        place = uintp((run.start + at + j) * block.outputs + output)
         gain = gain_of(plan, learned, output, step, block.d[place], now, scale)
         block.y[place], work[uintp(pending + j)] = scale * now, gain
         y = rotate(y)
         now = fma(gain, lane(products, 0), lane(y, 0))  # as a scalar it is ready sooner
-        y = fma(gain, products, y)
+        y = fma(gain, _front(products, y), y)
         if run.levels:
             store(work, table + j * run.stride, products)
         products = _slid(work, products, x + j, taps, _ZERO, inputs, apart)
-    if output == block.outputs - 1:
+    return now, y, products
+
+
+@inlined
+def _substitute(plan: Any, learned: Array, work: Array, block: Block, run: Run, tile: Tile) -> None:
+    """Finish y for a tile of samples, and leave their gains in its place."""
+    y, products = load(work, tile.pending, TILE), load(work, plan.products, TILE)
+    store(work, tile.pending, zeros(work, TILE))
+    now, y, products = _substitute_half(
+        plan, learned, work, block, run, tile, _ZERO, (lane(y, 0), y, products)
+    )
+    rest = now, _front(y, _HALF), products  # half of y is done with
+    products = _substitute_half(plan, learned, work, block, run, tile, _HALF * lanes(work), rest)[2]
+    if tile.output == block.outputs - 1:
         store(work, plan.products, products)
 
 
@@ -240,8 +296,10 @@ def _update(plan: Any, work: Array, run: Run, at: int, output: int) -> None:
                 multiply(work, w + j, plan.shared, gains, plan.differences, x + j, plan.span, run.levels)
                 merge(work, w + j, plan.shared, run.levels)
         else:
-            add_short_correlation(work, w, run.padded, gains, x)
-        fill(work, w + plan.taps, w + run.padded, 0.0)
+            add_short_correlation(work, w, run.tiled, gains, x)
+            for j in range(run.tiled, plan.taps):
+                work[uintp(w + j)] += total(conjugate(load(work, gains, TILE)) * load(work, x + j, TILE))
+        fill(work, w + plan.taps, w + run.tiled, 0.0)
 
 
 @kernel
@@ -271,7 +329,10 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
         while levels and 4 * tile << levels > count:
             levels -= 1 + (levels == 2)  # one level alone saves less than it costs
         stride = tile << levels
-        run = Run(start, count, levels, stride, (plan.taps + stride - 1) & -stride)
+        padded, over = (plan.taps + stride - 1) & -stride, plan.taps & (tile - 1)
+        run = Run(
+            start, count, levels, stride, padded, padded if levels or 3 * over > tile else plan.taps - over
+        )
         learning = learns(block.mu[start : start + count])
         _begin(plan, learned, work, block, run)
         for at in range(0, count, stride):
@@ -281,7 +342,7 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
                 _slide(plan, work, run, at + done)
                 for output in range(block.outputs):
                     gains = plan.pending + output * stride + done
-                    _substitute(plan, learned, work, block, run, at + done, output, gains)
+                    _substitute(plan, learned, work, block, run, Tile(at + done, output, gains))
                     _pass_on(plan, work, run, gains, stride - done)
                     if plan.bias:
                         learned[uintp(offsets + output)] += total(load(work, gains, TILE))

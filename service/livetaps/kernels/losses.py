@@ -36,11 +36,11 @@ def slope(settings: Any, e: Any, c: float) -> Any:
 @inlined
 def threshold_for(settings: Any, learned: Array, output: int, d: Any, e: Any) -> float:
     """The threshold for a sample that is learned from. The next one's takes account of it."""
-    c: float = settings.threshold
-    if c or settings.loss == SQUARED:
-        return c
+    given: float = settings.threshold
+    if given or settings.loss == SQUARED:
+        return given
     place, size = uintp(settings.thresholds + output), max(abs(e), NEGLIGIBLE * abs(d))
-    c = learned[place].real or WIDTH * size
+    c: float = learned[place].real or WIDTH * size
     if size:
         learned[place] = c + (WIDTH * min(size, OUTLIER * c) - c) * (1 / MEMORY)
     return c

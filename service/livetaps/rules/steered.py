@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from livetaps.kernels import lms, steered
+from livetaps.kernels.block import ALIGNMENT
 from livetaps.kernels.guard import ABSOLUTE, UNKNOWN
 from livetaps.kernels.jit import Array
 from livetaps.kernels.steered import cosines, tuning
@@ -24,20 +25,28 @@ class Steered(InRows):
         unbounded = batches or tune == "gngd" or spec["sign_data"] or losses.is_steep(spec)
         self.stability = UNKNOWN if unbounded else ABSOLUTE
 
-        transform = {"tables": cosines.TABLES * self.taps, "oldest": self.inputs, "loudest": 1, "expected": 1}
-        transform |= dict.fromkeys(("cosines", "sines", "powers"), self.width)
+        span = self.taps + -self.taps % (ALIGNMENT // self.dtype.itemsize)
+        transform = {
+            "tables": cosines.TABLES * span,
+            "cosines": span * self.inputs,
+            "sines": span * self.inputs,
+        }
+        transform |= {"powers": self.width, "oldest": self.inputs, "loudest": 1, "expected": 1}
         fields = self.lay_out(
             {"changes": self.outputs if tune or batches else 0},  # a batch's sum, or a tuned step's trace
-            {"filled": int(batches), "tuned": 2 * self.outputs if tune else 0}
-            | (transform if spec.get("whiten") else dict.fromkeys(transform, 0)),
+            (transform if spec.get("whiten") else dict.fromkeys(transform, 0))
+            | {"filled": int(batches), "tuned": 2 * self.outputs if tune else 0},
         )
         self.setup = setup_of(
             direction=next((code for key, code in _DIRECTIONS.items() if spec.get(key)), steered.STRAIGHT),
             proportionate=spec.get("proportionate", 0.0),
             tune=_TUNINGS[tune],
             rho=spec.get("rho") or (0.1 if tune == "gngd" else 0.2 / math.sqrt(self.width + 16)),
+            fading=1
+            - 1 / (32 * (self.width + 16)),  # of a trace, which would else outlive the steps it tells of
             batch=self.batch,
             taps=self.taps,
+            span=span,
             inputs=self.inputs,
             count=self.count,
             rate=1 / (8 * self.taps + 128),  # of the cosines' powers

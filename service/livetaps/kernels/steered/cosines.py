@@ -6,54 +6,61 @@ With ω = πk / taps, cosine k is the real part of Z[n] = Σ x[n − m] exp(iω 
 
 Z's two parts are kept apart, so that x may be complex too. They hold the rounding error of all that they have
 met, so they are made afresh at fixed ages, and when the input falls far below the loudest since then.
+
+The tables and each input's two parts are made up with zeros to `span`: whole registers, on any processor.
 """
 
 import math
 from typing import Any
 
 from livetaps.kernels.block import Block
-from livetaps.kernels.jit import Array, inlined, kernel, summing
-from livetaps.kernels.state import at, power
+from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.simd import conjugate, fma, lanes, load, store, total, zeros
+from livetaps.kernels.state import ZERO, at, fill
 
 TABLES = 5
 _AGES = 1 << 23  # a float32 counts this far
 
 
 @kernel
-def _tabulate(learned: Array, tables: int, taps: int) -> None:
+def _tabulate(learned: Array, tables: int, taps: int, span: int) -> None:
     for k in range(taps):
         omega, scale = math.pi * k / taps, math.sqrt((2 if k else 1) / taps)
-        turn, entry = (math.cos(omega), math.sin(omega)), (math.cos(omega / 2), math.sin(omega / 2))
+        entry = scale * math.cos(omega / 2), scale * math.sin(omega / 2)
         for table, value in enumerate(
-            (turn[0], turn[1], scale * entry[0], scale * entry[1], k % 2 * 2 - 1.0)
+            (math.cos(omega), math.sin(omega), entry[0], entry[1], k % 2 * 2 - 1.0)
         ):
-            learned[at(tables + table * taps + k)] = value
+            learned[at(tables + table * span + k)] = value
 
 
-@summing
+@kernel
 def _slide(plan: Any, learned: Array, work: Array, column: int, new: Any, old: Any) -> float:
-    """Move one input's transform on by a sample, copy it to `work`, and give its energy."""
-    taps, energy = plan.taps, work.dtype.type(0).real
-    u, cosines, sines = column * taps, plan.cosines + column * taps, plan.sines + column * taps
-    for k in range(taps):
-        table = plan.tables + k
-        cos, sin = learned[at(table)].real, learned[at(table + taps)].real
-        change = new + learned[at(table + 4 * taps)].real * old
-        c, s = learned[at(cosines + k)], learned[at(sines + k)]
-        z = cos * c - sin * s + learned[at(table + 2 * taps)].real * change
-        learned[at(sines + k)] = sin * c + cos * s + learned[at(table + 3 * taps)].real * change
-        learned[at(cosines + k)] = work[at(u + k)] = z
-        energy += power(z)
-    return float(energy)
+    """Move one input's transform on by a sample, and give its energy.
+
+    It is copied to `work`, where zeros may spill over what follows.
+    """
+    taps, span, tables, energy = plan.taps, plan.span, plan.tables, zeros(work, 1)
+    u, cosines, sines = column * taps, plan.cosines + column * span, plan.sines + column * span
+    for k in range(0, taps, lanes(work)):
+        cos, sin = load(learned, tables + k, 1), load(learned, tables + span + k, 1)
+        change = fma(old, load(learned, tables + 4 * span + k, 1), new)
+        c, s = load(learned, cosines + k, 1), load(learned, sines + k, 1)
+        z = fma(load(learned, tables + 2 * span + k, 1), change, cos * c - sin * s)
+        store(learned, sines + k, fma(load(learned, tables + 3 * span + k, 1), change, fma(sin, c, cos * s)))
+        store(learned, cosines + k, z)
+        store(work, u + k, z)
+        energy = fma(conjugate(z), z, energy)
+    return float(total(energy).real)
 
 
 @kernel
 def _renew(plan: Any, learned: Array, work: Array, line: Array, first: int) -> float:
     taps, inputs, zero, energy = plan.taps, plan.inputs, work.dtype.type(0), 0.0
     if not learned[at(plan.tables)]:
-        _tabulate(learned, plan.tables, taps)
-    for j in range(taps * inputs):
-        learned[at(plan.cosines + j)] = learned[at(plan.sines + j)] = work[at(j)] = 0
+        _tabulate(learned, plan.tables, taps, plan.span)
+    fill(learned, plan.cosines, plan.span * inputs, 0.0)
+    fill(learned, plan.sines, plan.span * inputs, 0.0)
+    fill(work, ZERO, taps * inputs, 0.0)
     for column in range(inputs):
         latest = 0.0
         for j in range(first + column, first + taps * inputs, inputs):

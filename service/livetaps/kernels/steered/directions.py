@@ -5,6 +5,8 @@ For a normalised rule conj(v)·u is about ‖u‖², so that eps means the same 
 
 from typing import Any
 
+import numpy as np
+
 from livetaps.kernels.jit import Array, summing
 from livetaps.kernels.state import at, power
 
@@ -20,7 +22,7 @@ def signs(work: Array, row: int, normalised: bool) -> None:
     for j in range(row):
         u = work[at(j)]
         size = abs(u)
-        work[at(row + j)] = u / size if size else u
+        work[at(row + j)] = u / size if u.imag else np.sign(u.real)
         energy, length = energy + size * size, length + size
     for j in range(row if normalised and length else 0):
         work[at(row + j)] *= energy / length

@@ -14,7 +14,8 @@ from livetaps.kernels.rows import dot, step_along
 from livetaps.kernels.state import at, power
 
 GRADIENT, GNGD = 1, 2
-LEAST = math.log(1e-4)  # of the share of mu. From there the step soon grows again when the plant changes
+JUMP = 1e3  # in the divisor. GNGD sits such a sample out, since a spike in x would throw its eps for good
+LEAST = math.log(1e-3)  # of the share of mu. From there the step soon grows again when the plant changes
 
 
 @kernel
@@ -28,18 +29,19 @@ def tuned(
     descent, tuning = (slope.conjugate() * effect).real, float(learned[value].real)
     if plan.tune == GNGD:
         # Mandic's rule tunes an addition to eps, and looks back one update.
-        if descent:
-            tuning -= plan.rho * mu * descent / (learned[before].real + tuning) ** 2
+        change = plan.rho * mu * descent / (learned[before].real + tuning) ** 2
+        if divisor < JUMP * learned[before].real and math.isfinite(change):
+            tuning -= change
         step = mu / divisor_of(divisor + tuning, plan.normalised, plan.tiny)
         learned[before], keep, gain = divisor, 0.0, slope
     else:
-        # This one tunes the logarithm of a share of mu, through all the updates so far. It goes by the
+        # This one tunes the logarithm of a share of mu, through many past updates. It goes by the
         # gradient's sign alone, so it is the same at any scale and an outlier counts just once.
         if descent:
             sign = descent / (abs(descent) + NEGLIGIBLE**2 * power(d))
             tuning = min(max(tuning + plan.rho * sign, LEAST), 0.0)
         step = mu * math.exp(tuning) / divisor
-        keep, gain = 1 - mu * plan.leak, step * (slope - effect)
+        keep, gain = plan.fading * (1 - mu * plan.leak), step * (slope - effect)
     learned[value] = tuning
     step_along(learned, trace, keep, gain, work, v, row)
     return step
