@@ -31,3 +31,5 @@ def rows() -> Iterator[Row]:
     for taps in (16, 23, 64, 100, 256):
         yield row("rls", taps, 2.0, forget=FORGET, delta=DELTA)
     yield row("kalman", 64, None)
+    for taps in (32, 128):
+        yield row("auto", taps, None)

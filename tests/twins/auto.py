@@ -53,7 +53,7 @@ class Memory:
 class Twin:
     def __init__(self, spec, weights):
         width, outputs, lag = spec["taps"] * spec["inputs"], spec["outputs"], spec["predict"] or spec["delay"]
-        self.bias, self.span = spec["bias"], max(width, 3)
+        self.taps, self.bias, self.span = spec["taps"], spec["bias"], max(width, 3)
         self.filling = max(spec.get("filling", spec["taps"] - 1) + max(lag, 0), -lag)
         self.memories = [Memory(width, outputs) for _ in range(rule.MAIN + 1)]
         self.anchor, self.colour, self.haste, self.usual = np.zeros((width, outputs)), 0.0, 0.0, None
@@ -85,9 +85,10 @@ class Twin:
         self.seen, self.spans = self.seen + rows, self.spans + 1
         for memory in self.memories:
             memory.score(z[:, :width], z[:, width:], self.colour)
+        heed = 1 if self.usual is None else np.minimum(1, 2 * main.white / self.usual)
         for memory, margin in zip(challengers, rule.MARGINS, strict=True):
-            gain = np.log(np.minimum(main.error / memory.error, main.white / memory.white)).mean()
-            gain = np.clip(gain, -rule.MOST_GAIN, rule.MOST_GAIN)
+            gain = np.log(np.minimum(main.error / memory.error, main.white / memory.white))
+            gain = np.clip(np.mean(gain * heed), -rule.MOST_GAIN, rule.MOST_GAIN)
             memory.evidence = max(
                 memory.evidence + (gain - rule.DOUBT * gain**2 - margin) * rows / self.span, 0
             )
@@ -102,10 +103,11 @@ class Twin:
             winner.evidence, winner.fresh = 0.0, np.inf
             self.memories[level:] = [copy.deepcopy(winner) for _ in self.memories[level:]]
             self.anchor, self.usual, self.lately = winner.w, winner.white, [0 * winner.white]
-            self.haste = (1 + self.haste) / 2 if level else 0.0
+            self.haste = (2 + self.haste) / 3 if level else 0.0
 
         main = self.memories[-1]
-        variances = np.diag(main.covariance(self.bias)).real
+        variances = np.diag(main.covariance(self.bias)).real.copy()
+        variances[:width] = variances[:width].reshape(-1, self.taps).max(1).repeat(self.taps)
         for memory in reversed(self.memories):
             if memory.fresh >= min(memory.weighted.mass / rule.STALE, rule.STALE * self.span):
                 memory.solve(self.anchor if memory is main else main.w, variances, self.bias)
@@ -124,13 +126,13 @@ class Twin:
     def remember(self, z, loudness):
         rows, most = len(z), rule.LONGEST * self.span
         for level, memory in enumerate(self.memories):
-            weight, plain = (1 + rule.SOFTNESS) / (rule.SOFTNESS + loudness), min(1, rule.WILD / loudness)
-            fading = 1 - rows / (2 * 4**level * self.span), 0
+            weight, plain = min(1, rule.LOUD / loudness), min(1, rule.WILD / loudness)
+            kept, later = 1 - rows / (2 * 4**level * self.span), [0, 0]
             if level == 0:
                 weight = plain = min(1, rule.WILDEST / loudness)
             if level == rule.MAIN:
-                fading = 1, rule.LATER + (1 - rule.LATER) * self.haste
-            memory.weighted.add(z, rows * weight, *fading, most)
-            memory.plain.add(z, rows * plain, *fading, most)
+                kept, later = 1, np.maximum([rule.LATER, rule.LATER_PLAIN], self.haste)
+            memory.weighted.add(z, rows * weight, kept, later[0], most)
+            memory.plain.add(z, rows * plain, kept, later[1], most)
             memory.fresh += rows
         self.haste *= 1 - rows / (rule.PATIENCE * self.memories[-1].weighted.mass + rows)

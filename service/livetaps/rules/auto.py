@@ -41,6 +41,7 @@ class Memories(Rule):
             **self._at,
             span=self._span,
             width=self.width,
+            inputs=self.inputs,
             outputs=self.outputs,
             columns=columns,
             filling=self.filling + max(spec["predict"] or spec["delay"], -spec["delay"] - self.filling, 0),

@@ -4,7 +4,16 @@ import numpy as np
 
 from livetaps.kernels.jit import Array
 from livetaps.kernels.least_squares import recursive
-from livetaps.kernels.least_squares.recursive import COUNTERS, GAINS, GROUP, LEVELS, OPENING, TARGETS, WEIGHTS
+from livetaps.kernels.least_squares.recursive import (
+    BASED,
+    COUNTERS,
+    GAINS,
+    GROUP,
+    LEVELS,
+    OPENING,
+    TARGETS,
+    WEIGHTS,
+)
 from livetaps.kernels.simd import REGISTER_BYTES
 from livetaps.rules import Rule, setup_of
 from livetaps.spec import Spec
@@ -19,7 +28,7 @@ def shown_parts(rule: Rule, rows: Array) -> dict[str, list[Array]]:
 
 
 class Rls(Rule):
-    """w solves (δλⁿI + Σ λⁿ⁻ⁱ conj(u) uᵀ) w = Σ λⁿ⁻ⁱ conj(u) d. With `drift`, P also grows by that times I."""
+    """w solves (δλⁿI + Σ λⁿ⁻ⁱ conj(u) uᵀ) w = Σ λⁿ⁻ⁱ conj(u) d. With `drift`, P grows by that times I."""
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -60,7 +69,7 @@ class Rls(Rule):
             "factor": [row[j + 1 :] for j, row in enumerate(upper)],
             "gains": [rest[GAINS, : self._columns]],
             "levels": [rest[LEVELS, : self._columns]],
-            "counters": [rest[COUNTERS, :2]],
+            "counters": [rest[COUNTERS, : BASED + 1]],
             "targets": [z],
         }
 
@@ -82,7 +91,7 @@ class Rls(Rule):
         return shown_parts(self, self._weights(learned))[name][0].flatten()
 
     def write(self, learned: Array, name: str, values: Array) -> None:
-        _, _, z, base = self._split(learned)
+        _, rest, z, base = self._split(learned)
         base[:] = self._weights(learned)
-        z[:] = 0
+        z[:], rest[COUNTERS, BASED] = 0, 1
         super().write(learned, name, values)

@@ -1,10 +1,11 @@
 """Least squares that chooses how much to remember: the rule behind `auto`.
 
-Samples are gathered into spans of about one for each weight. Each span joins the main memory, which gives y and
-keeps growing, and five shorter ones that challenge it. All are scored on a span before they learn from it, so
-none can win by fitting the wanted signal. When one has long done better, it replaces every longer memory.
+Samples are gathered into spans of about one for each weight. Each span joins the main memory, which gives y
+and keeps growing, and five shorter ones that challenge it. All are scored on a span before they learn from
+it, so none wins by fitting the wanted signal. One that has long done better replaces every longer memory.
 
-`learned` holds some numbers, those of each output, the anchor, the span's samples by column, and the memories.
+`learned` holds some numbers, those of each output, the anchor (what the main weights shrink towards), the
+span's samples by column, and the memories.
 """
 
 import math
@@ -29,10 +30,12 @@ MARGINS = (0.4, 0.15, 0.06, 0.03, 0.015)
 MAIN = len(MARGINS)
 MOST_GAIN, DOUBT = 3.0, 0.1  # a gain g counts as g − DOUBT g², so that one which swings about adds nothing
 PROOF, PROOF_SAMPLES, PROOF_COLOURED = 4.0, 10.0, 6.0  # the evidence needed: see `_winner`
-LATER = 0.7  # the main memory forgets this much for each sample that it gains
+# What the main memory forgets for each sample that it gains. Offsets wander more than responses do.
+LATER, LATER_PLAIN = 0.25, 0.6
 LONGEST = 1 << 14  # spans in the main memory
-SOFTNESS = 1.0  # a span weighs (1 + this) / (this + its error's power over the usual)
-WILD, WILDEST = 1e3, 1e6  # the ratios past which it weighs less in the offset, and in the shortest memory
+# A span weighs less in proportion once its error's power is this many times the usual: in the weights, in the
+# offset, and in the shortest memory.
+LOUD, WILD, WILDEST = 5.0, 1e3, 1e6
 RISING, FALLING = 256, 32  # spans over which the usual power follows
 STALE = 16  # a memory is solved when one part in this many is new, or this many spans
 PATIENCE = 16  # lengths of the main memory, over which its growth resumes after a drift
@@ -72,7 +75,8 @@ def _score(setup: Any, learned: Array, work: Array, rows: int) -> None:
     """Try every memory on the span, and add to the challengers' evidence.
 
     A gain must show in the plain and the whitened error alike. Following a slow wanted signal lowers only the
-    first, and luck in the weights only the second.
+    first, and luck in the weights only the second. It counts for less while the main memory's error is below
+    its usual level, since that is a quiet passage and no change.
     """
     outputs = setup.outputs
     for level in range(MAIN, -1, -1):
@@ -87,7 +91,8 @@ def _score(setup: Any, learned: Array, work: Array, rows: int) -> None:
             ratio = min(
                 work[at(setup.plains + main)].real / plain, work[at(setup.whites + main)].real / white
             )
-            gain += math.log(ratio) / outputs
+            usual = learned[at(setup.each + output * EACH + USUAL)].real + setup.tiny
+            gain += math.log(ratio) * min(1.0, 2 * work[at(setup.whites + main)].real / usual) / outputs
         if level < MAIN:
             gain = min(max(gain, -MOST_GAIN), MOST_GAIN)
             more = (gain - DOUBT * gain * gain - MARGINS[level]) * rows / setup.span
@@ -130,14 +135,14 @@ def _remember(setup: Any, learned: Array, work: Array, rows: int, loudness: floa
     haste, most = learned[HASTE].real, float(LONGEST * setup.span)
     for level in range(MAIN + 1):
         memory = setup.memories + level * setup.memory
-        weight, plain = (1 + SOFTNESS) / (SOFTNESS + loudness), min(1.0, WILD / loudness)
-        kept, later = 1 - rows / (setup.span * (2 << 2 * level)), 0.0
+        weight, plain = min(1.0, LOUD / loudness), min(1.0, WILD / loudness)
+        kept, later, later_plain = 1 - rows / (setup.span * (2 << 2 * level)), 0.0, 0.0
         if level == 0:  # it must learn a change, which is loud too
             weight = plain = min(1.0, WILDEST / loudness)
         elif level == MAIN:
-            kept, later = 1.0, LATER + (1 - LATER) * haste
+            kept, later, later_plain = 1.0, max(LATER, haste), max(LATER_PLAIN, haste)
         share = _share(learned, memory + MASS, rows * weight, kept, later, most)
-        plain_share = _share(learned, memory + PLAIN_MASS, rows * plain, kept, later, most)
+        plain_share = _share(learned, memory + PLAIN_MASS, rows * plain, kept, later_plain, most)
         merge(setup, learned, work, memory, share, plain_share)
         learned[at(memory + FRESH)] += rows
     learned[HASTE] = haste * (1 - rows / (PATIENCE * learned[at(setup.main + MASS)].real + rows))
@@ -168,7 +173,7 @@ def _adopt(setup: Any, learned: Array, work: Array, winner: int) -> None:
         each = setup.each + output * EACH
         learned[at(each + USUAL)] = work[at(setup.whites + winner * setup.outputs + output)]
         learned[at(each + LATELY)] = 0
-    learned[HELD], learned[HASTE] = 0, (1 + learned[HASTE].real) / 2 if winner else 0.0
+    learned[HELD], learned[HASTE] = 0, (2 + learned[HASTE].real) / 3 if winner else 0.0
 
 
 @kernel

@@ -76,9 +76,15 @@ def solve(setup: Any, learned: Array, work: Array, memory: int, anchor: int, err
         unexplained += min(work[at(errors + output)].real / whole, 1.0) / setup.outputs
     strength = SHRINKAGE * width * unexplained / learned[at(memory + MASS)].real
     copy(learned, memory + setup.covariance, work, factor, row_of(setup.columns))
+    for first in range(setup.inputs):  # an input's highest variance, as its older taps learn of a rise late
+        highest = 0.0
+        for i in range(first, width, setup.inputs):
+            highest = max(highest, _variance(setup, learned, setup.main, i))
+        for i in range(first, width, setup.inputs):
+            work[at(pivots + i)] = highest
     for i in range(width):
         own = _variance(setup, learned, memory, i)
-        ridge = strength * _variance(setup, learned, setup.main, i) + setup.rounding * own + setup.tiny
+        ridge = strength * work[at(pivots + i)].real + setup.rounding * own + setup.tiny
         for output in range(setup.outputs):
             pull = ridge * learned[at(anchor + output * (width + 1) + i)].conjugate()
             work[at(factor + row_of(width + output) + i)] += pull

@@ -4,35 +4,28 @@ The inverse of P is kept as Uᴴ diag(1/g) U, with U unit upper triangular, and 
 So it cannot stop being positive definite, a sample costs two multiply-adds for each entry of a triangle, and
 a ceiling on g stops wind-up in the directions that the input leaves alone without moving the weights.
 
-`learned` holds U's rows and then more rows of the same stride: g, the inputs' levels, two counters, each
+`learned` holds U's rows and then more rows of the same stride: g, the inputs' levels, the counters, each
 output's z, and each output's base. A row is laid out like a regressor, followed by the constant of `bias`.
 """
 
 from typing import Any
 
-
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined, kernel, summing
+from livetaps.kernels.least_squares.products import dot
 from livetaps.kernels.simd import fma, lanes, load, store
 from livetaps.kernels.state import ZERO, at, fill, power
 
 GROUP = 4  # rows of U that are swept together
 GAINS, LEVELS, COUNTERS, TARGETS = range(4)  # the rows after U
-OPENING, TURN = range(2)  # the counters: samples left with the opening floor, and the next weight to drift
-REST, PIVOTS, STEPS, WEIGHTS = range(4)  # the rows of `work`
+# The counters: samples left with the opening floor, the next weight to drift, and whether there is a base.
+OPENING, TURN, BASED = range(3)
+WEIGHTS = 1  # the row of `work` after the regressor's
 
 OPENING_FLOOR = 1e-3  # of an input's energy under the taps: what stands in for delta
 USUAL_DRIFT = 1e-6  # over an input's power, which gives a memory of about 1,000 samples
 LEVEL_TURNS = 16  # over which that power is averaged
 FLUSH = 1024  # samples between searches for values that are sinking into the slow denormals
-
-
-@summing
-def _dot(left: Array, start: int, right: Array, first: int, count: int) -> Any:
-    total = left.dtype.type(0)
-    for j in range(count):
-        total += left[at(start + j)] * right[at(first + j)]
-    return total
 
 
 @summing
@@ -105,10 +98,18 @@ def _eliminate_lanes(learned: Array, entry: int, x: Any, minus_p: Any, step: Any
 
 
 @inlined
-def _sweep(setup: Any, learned: Array, work: Array, alpha: Any) -> None:
-    """Solve pᵀU = uᵀ for the pivots, and rotate u into U on the way. u begins in `work`, and is used up."""
-    rows, stride = setup.rows, setup.stride
-    j, a = 0, 0
+def _answer(learned: Array, z: int, y: Any, d: Any, p: Any, step: Any) -> Any:
+    value = learned[at(z)]
+    y += p * value
+    learned[at(z)] = value + step * (d - y)
+    return y
+
+
+@inlined
+def _sweep(setup: Any, learned: Array, work: Array, block: Block, i: int) -> None:
+    """Solve pᵀU = uᵀ, add pᵀz to y, and rotate u and d into U and z on the way. It uses up u, in `work`."""
+    rows, stride, outputs = setup.rows, setup.stride, block.outputs
+    j, a, alpha = 0, 0, block.mu.dtype.type(1)
     while j < rows:
         b, c, d, g = a + stride, a + 2 * stride, a + 3 * stride, (rows + GAINS) * stride + j
         p0 = work[at(j)]
@@ -122,9 +123,13 @@ def _sweep(setup: Any, learned: Array, work: Array, alpha: Any) -> None:
         s2, alpha = _rotate(learned, g + 2, p2, alpha)
         p3 = _eliminate(learned, c + j + 3, p3, p2, s2)
         s3, alpha = _rotate(learned, g + 3, p3, alpha)
-        p, s = PIVOTS * stride + j, STEPS * stride + j
-        work[at(p)], work[at(p + 1)], work[at(p + 2)], work[at(p + 3)] = p0, p1, p2, p3
-        work[at(s)], work[at(s + 1)], work[at(s + 2)], work[at(s + 3)] = s0, s1, s2, s3
+        for output in range(outputs):
+            z, n = (rows + TARGETS + output) * stride + j, at(i * outputs + output)
+            target = block.d[n]
+            y = _answer(learned, z, block.y[n], target, p0, s0)
+            y = _answer(learned, z + 1, y, target, p1, s1)
+            y = _answer(learned, z + 2, y, target, p2, s2)
+            block.y[n] = _answer(learned, z + 3, y, target, p3, s3)
         k = j = j + GROUP
         while k < rows:
             x = _eliminate_lanes(learned, a + k, load(work, k, 1), -p0, s0)
@@ -133,16 +138,6 @@ def _sweep(setup: Any, learned: Array, work: Array, alpha: Any) -> None:
             store(work, k, _eliminate_lanes(learned, d + k, x, -p3, s3))
             k += lanes(work)
         a += GROUP * stride
-
-
-@inlined
-def _answer(setup: Any, learned: Array, work: Array, z: int, y: Any, d: Any) -> Any:
-    """Add pᵀz to y, and rotate d into z."""
-    for j in range(setup.columns):
-        value = learned[at(z + j)]
-        y += work[at(PIVOTS * setup.stride + j)] * value
-        learned[at(z + j)] = value + work[at(STEPS * setup.stride + j)] * (d - y)
-    return y
 
 
 @kernel
@@ -194,13 +189,21 @@ def _solve(setup: Any, learned: Array, work: Array, outputs: int) -> None:
     for output in range(outputs):
         w, z = (WEIGHTS + output) * stride, (setup.rows + TARGETS + output) * stride
         for j in range(columns - 1, -1, -1):
-            later = _dot(learned, j * stride + j + 1, work, w + j + 1, columns - j - 1)
+            later = dot(learned, j * stride + j + 1, work, w + j + 1, columns - j - 1)
             work[at(w + j)] = learned[at(z + j)] - later
+
+
+@kernel
+def _flush(setup: Any, values: Array, start: int, count: int) -> None:
+    for j in range(start, start + count):
+        value = values[at(j)]
+        values[at(j)] = 0 if abs(value.real) + abs(value.imag) < setup.tiny else value
 
 
 def adapt(setups: Array, learned: Array, work: Array, block: Block) -> None:
     setup, outputs, solved = setups[0], block.outputs, False
     stride, targets = setup.stride, setup.rows + TARGETS
+    based = learned[at((setup.rows + COUNTERS) * stride + BASED)] != 0
     fill(work, ZERO, stride, 0.0)
     for i in range(block.mu.size):
         energy, learns = _take(block, block.first + i * block.hop, work), block.mu[at(i)] != 0
@@ -209,30 +212,19 @@ def adapt(setups: Array, learned: Array, work: Array, block: Block) -> None:
                 work[at(block.width + j)] = setup.bias and j == 0
         for output in range(outputs):
             base = (targets + outputs + output) * stride
-            block.y[at(i * outputs + output)] = _dot(learned, base, work, ZERO, setup.columns)
+            block.y[at(i * outputs + output)] = dot(learned, base, work, ZERO, setup.columns) if based else 0
         if learns:
             if setup.drift:
                 _drift(setup, learned, work, outputs)
             _forget(setup, learned, work, energy)
-            _sweep(setup, learned, work, block.mu.dtype.type(1))
-        elif not solved:
-            _solve(setup, learned, work, outputs)
+            _sweep(setup, learned, work, block, i)
+        else:
+            if not solved:
+                _solve(setup, learned, work, outputs)
+            for output in range(outputs):
+                w = (WEIGHTS + output) * stride
+                block.y[at(i * outputs + output)] += dot(work, w, work, ZERO, setup.columns)
         solved = not learns
-        for output in range(outputs):
-            j = at(i * outputs + output)
-            if learns:
-                block.y[j] = _answer(
-                    setup, learned, work, (targets + output) * stride, block.y[j], block.d[j]
-                )
-            else:
-                block.y[j] += _dot(work, (WEIGHTS + output) * stride, work, ZERO, setup.columns)
         if learns and (block.age + i + 1) % FLUSH == 0:
             _flush(setup, learned, ZERO, setup.rows * stride)
             _flush(setup, learned, targets * stride, outputs * stride)
-
-
-@kernel
-def _flush(setup: Any, values: Array, start: int, count: int) -> None:
-    for j in range(start, start + count):
-        value = values[at(j)]
-        values[at(j)] = 0 if abs(value.real) + abs(value.imag) < setup.tiny else value

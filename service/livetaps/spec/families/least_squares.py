@@ -26,9 +26,9 @@ def _settle_rls(spec: Spec) -> None:
 
 
 def is_short(spec: Spec) -> bool:
-    """Whether `auto` can afford least squares. Transforms save little where there are few taps to an input."""
+    """Whether `auto` can afford least squares. Transforms save little on few taps to an input."""
     width: int = spec["taps"] * spec["inputs"]
-    return width <= (1024 if spec["taps"] <= 128 else 512) and width + spec["outputs"] <= 2048
+    return width <= (1024 if spec["taps"] <= 128 else 384) and width + spec["outputs"] <= 2048
 
 
 def _settle_auto(spec: Spec) -> None:
