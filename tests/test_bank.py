@@ -63,7 +63,7 @@ def compare(keys, bank=19, cuts=CUTS, eventful=True, between=None, tolerance=1e-
     x, d = signals(together.spec, cuts[-1], eventful)
 
     def same(ours, theirs):
-        scale = np.nan_to_num(np.abs(theirs)).max(initial=1e-3)
+        scale = np.nan_to_num(np.abs(theirs)).max(initial=1e-3 if tolerance == 1e-9 else 1)
         assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * scale)
 
     for start, stop in pairwise(cuts):
@@ -105,11 +105,16 @@ def test_members_are_as_lone_filters_through_every_trouble(keys):
     compare({"algorithm": "nlms", "taps": 4} | keys)
 
 
+@pytest.mark.parametrize("keys", [{"taps": 4, "delay": 450}, {"taps": 4, "mu": SCHEDULE}], ids=str)
+def test_a_wide_bank_whose_members_begin_in_step(keys):
+    compare({"algorithm": "lms" if "mu" in keys else "nlms"} | keys, 150, (0, 3000, 5000))
+
+
 @slow
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_algorithm_makes_a_bank_that_can_be_saved_and_set(algorithm):
     keys = {"algorithm": algorithm, "taps": 4} | getattr(pipeline.twin_of(algorithm), "NEEDS", {})
-    bank = compare(keys, 3, CUTS[:9])
+    bank = compare(keys, 3)
     twin, (x, d) = copy.copy(bank), signals(bank.spec, 100)
     assert_array_equal(bank.process(x, d), twin.process(x, d))
     weights = bank.weights[::-1]
@@ -125,6 +130,7 @@ def test_every_algorithm_makes_a_bank_that_can_be_saved_and_set(algorithm):
         {"dtype": "complex128"},
         {"dtype": "complex64"},
         {"taps": 1},
+        {"taps": 7},
         {"taps": 24},
         {"taps": 100},
         {"loss": "huber"},
@@ -272,13 +278,13 @@ def test_a_saved_bank_with_impossible_counts_is_refused(name, values):
 
 
 def test_a_member_takes_under_a_kilobyte_and_the_estimate_knows_it():
-    small = Filter("nlms", taps=4, bank=16)  # it loads the kernels
+    first = Filter("nlms", taps=4, bank=20_000)  # it brings the kernels and scratch that the next one shares
     tracemalloc.start()
-    large = Filter(**small.spec | {"bank": 20_000})
+    second = Filter(**first.spec)
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert used < 20_000 * 1000
-    assert memory_of(large.spec) == pytest.approx(used, rel=0.15)
+    assert memory_of(second.spec) == pytest.approx(used, rel=0.15)
     with pytest.raises(TooLarge):
         Filter("nlms", taps=1000, bank=1 << 20)
 

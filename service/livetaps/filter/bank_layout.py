@@ -14,6 +14,7 @@ from livetaps.spec import resolve
 
 _MOST_TAPS = 24  # beyond which a member's own taps fill the vectors better
 _MOST_STAGED = 1 << 14  # values of x or d, for the members that are staged together
+_MOST_TILE = 256 << 10  # bytes that the sweep works in, so that they stay in the second cache
 _SWEEP_KNOWS = (
     "algorithm",
     "taps",
@@ -45,7 +46,7 @@ def layout_for(rule: Rule, pipeline: int = 0) -> Array:
     columns = max(rule.inputs, rule.outputs)
     together = min(rule.spec["bank"], max(1, 2 * sweep.CACHE_LINE // (columns * rule.dtype.itemsize)))
     rows = min(rule.period, max(1, _MOST_STAGED // (together * columns)))
-    line = sweep.WEIGHTS + rule.taps
+    line, leak, bias = sweep.WEIGHTS + rule.taps, rule.spec.get("leak") or 0, bool(rule.spec.get("bias"))
     return setup_of(
         pipeline=pipeline,  # its address
         size=rule.size,
@@ -54,16 +55,25 @@ def layout_for(rule: Rule, pipeline: int = 0) -> Array:
         # For the sweep: the rows of the tile at which its parts begin, and the rule's settings
         taps=rule.taps,
         line=line,
-        steps=line + rule.taps + rows,
-        leaving=line + rule.taps + 2 * rows,
-        **settings_for(rule.spec.get("leak") or 0, bool(rule.spec.get("bias")), rule.normalised, rule.dtype),
+        leaving=line + rule.taps + 1,
+        leaks=leak > 0,
+        biased=bias,
+        **settings_for(leak, bias, rule.normalised, rule.dtype),
     )
 
 
 def new_scratch(rule: Rule, layout: Array, member: Scratch, line_size: int) -> in_turn.BankScratch:
     members, dtype, sizes = rule.spec["bank"], rule.dtype, layout[0]
     staged = sizes["together"] * (sizes["rows"] * max(rule.inputs, rule.outputs) + in_turn.PADDING)
-    width = sweep.UNITS * sweep.CACHE_LINE // dtype.itemsize if kernel_for(rule) is abreast.process else 0
+    tile = steps = lanes = 0
+    if kernel_for(rule) is abreast.process:
+        lag = min(abs(rule.spec["predict"] or rule.spec["delay"]), sizes["rows"])
+        tile, steps = (
+            (sizes["leaving"] + lag) * sweep.PITCH // dtype.itemsize,
+            sizes["rows"] * abreast.STEPS_STRIDE,
+        )
+        lines = min(_MOST_TILE // sizes["leaving"], sweep.PITCH - 1) // sweep.CACHE_LINE
+        lanes = lines * sweep.CACHE_LINE // dtype.itemsize
     return in_turn.BankScratch(
         layout=layout,
         member=member,
@@ -71,6 +81,7 @@ def new_scratch(rule: Rule, layout: Array, member: Scratch, line_size: int) -> i
         staged=np.zeros((4, staged), dtype),
         news=np.zeros(members, np.uint8),
         mu=np.zeros(members),
-        tile=aligned_zeros(int(sizes["leaving"] + sizes["rows"]) * width, dtype),
-        lanes=np.zeros(width, abreast.LANE),
+        tile=aligned_zeros(int(tile), dtype),
+        steps=np.zeros(steps, dtype),
+        calm=np.zeros(lanes, bool),
     )

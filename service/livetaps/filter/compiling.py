@@ -18,7 +18,6 @@ from numba import types
 
 from livetaps.filter import bank_layout
 from livetaps.kernels import pipeline
-from livetaps.kernels.bank.abreast import LANE
 from livetaps.kernels.bank.in_turn import BankScratch
 from livetaps.kernels.block import adapt_types, array_type
 from livetaps.kernels.jit import Compiled, cache_root, cached, compiled
@@ -44,11 +43,11 @@ def _bank_types(rule: Rule) -> tuple[Any, ...]:
     """x and d go as writable, so that the kernel can put its own scratch in their place."""
     state, scratch, *_, samples = _pipeline_types(rule.dtype)
     rows = [each.copy(ndim=2) for each in state.types[State._fields.index("held") :]]
-    layout, news, mu, lanes = map(array_type, (bank_layout.layout_for(rule).dtype, np.uint8, float, LANE))
+    layout, news, mu, calm = map(array_type, (bank_layout.layout_for(rule).dtype, np.uint8, float, bool))
     return (
         types.NamedTuple([*state.types[: -len(rows)], *rows], State),
         types.NamedTuple(
-            [layout, scratch, samples, samples.copy(ndim=2), news, mu, samples, lanes], BankScratch
+            [layout, scratch, samples, samples.copy(ndim=2), news, mu, samples, samples, calm], BankScratch
         ),
         *[samples] * 4,
     )

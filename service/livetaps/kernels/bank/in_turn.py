@@ -20,8 +20,9 @@ class BankScratch(NamedTuple):
     staged: Array  # the x, d, y and e of a few members, each in a row
     news: Array  # for each member, the bits that the pipeline has returned. Their reader clears them
     mu: Array  # for each member, what the pipeline leaves when it is given no samples
-    tile: Array  # for `abreast`, like the next
-    lanes: Array
+    tile: Array  # for `abreast`, like the next two
+    steps: Array  # each lane's, where they differ
+    calm: Array  # for each lane of the widest group, whether its member took the sweep's result
 
 
 class Signals(NamedTuple):

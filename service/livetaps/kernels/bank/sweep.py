@@ -4,7 +4,7 @@ It works in a tile, whose rows hold one quantity for each member. An update is p
 pass over the weights, so each weight is read and written once for a sample.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -16,17 +16,30 @@ from livetaps.kernels.simd import INDEX, REGISTER_BYTES, fma, intrinsic, lanes, 
 
 CACHE_LINE = 64  # bytes
 UNIT = CACHE_LINE // REGISTER_BYTES  # registers in a vector
-UNITS = 8  # in a row of the tile
-_AHEAD = 2  # samples. A group's lie too far apart for the processor to foresee
+PITCH = 129 * CACHE_LINE  # bytes in a row of the tile: an odd number of lines, to use every set of the cache
+_SUMMED = 8  # samples added to the sums at once, while they are still in the cache
 
-# The tile's rows. After the weights come the line, the steps, and the samples that leave the delay.
+# The tile's rows. After the weights come the line, and then the samples that leave the delay.
+# The line is a ring of taps + 1 rows, whose first holds the oldest tap's sample when the sweep begins.
 GAIN, KEEP, X_ENERGY, D_SUM, D_SPREAD, E_SUM, E_ENERGY, CENTRE, EPS, OFFSET, WEIGHTS = range(11)
+
+
+class Rows(NamedTuple):
+    """The group's samples: sample i of a lane is values[i * stride + lane]."""
+
+    values: Array
+    stride: int
 
 
 @inlined
 def width_of(tile: Array) -> int:
-    width: int = UNITS * UNIT * lanes(tile)
+    width: int = PITCH // REGISTER_BYTES * lanes(tile)
     return width
+
+
+@inlined
+def following(place: int, ring: int, step: int) -> int:
+    return 0 if place + step == ring else place + step
 
 
 @intrinsic
@@ -48,62 +61,94 @@ def _if_above(power: Lanes, tiny: Lanes, value: Lanes) -> Lanes:
 
 
 @inlined
-def _add(tile: Array, place: int, values: Any) -> None:
-    store(tile, place, load(tile, place, UNIT) + values)
+def _add_to_sums(tile: Array, count: int, start: int, stop: int, x: Rows, d: Rows, e: Rows) -> None:
+    width = width_of(tile)
+    for lane in range(0, count, UNIT * lanes(tile)):
+        x_energy, centre = load(tile, X_ENERGY * width + lane, UNIT), load(tile, CENTRE * width + lane, UNIT)
+        d_sum, d_spread = load(tile, D_SUM * width + lane, UNIT), load(tile, D_SPREAD * width + lane, UNIT)
+        e_sum, e_energy = load(tile, E_SUM * width + lane, UNIT), load(tile, E_ENERGY * width + lane, UNIT)
+        for i in range(start, stop):
+            value = load(x.values, i * x.stride + lane, UNIT)
+            x_energy = fma(value, value, x_energy)
+            value = load(d.values, i * d.stride + lane, UNIT) - centre
+            d_sum, d_spread = d_sum + value, fma(value, value, d_spread)
+            value = load(e.values, i * e.stride + lane, UNIT)
+            e_sum, e_energy = e_sum + value, fma(value, value, e_energy)
+        store(tile, X_ENERGY * width + lane, x_energy)
+        store(tile, D_SUM * width + lane, d_sum)
+        store(tile, D_SPREAD * width + lane, d_spread)
+        store(tile, E_SUM * width + lane, e_sum)
+        store(tile, E_ENERGY * width + lane, e_energy)
 
 
 @inlined
-def _add_squares(tile: Array, place: int, values: Any) -> None:
-    store(tile, place, fma(values, values, load(tile, place, UNIT)))
+def _tap(tile: Array, weight: int, sample: int, gain: Any, running: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Update a weight by the sample that was under it, and then apply it to the one that is now."""
+    older, output, power = running
+    w, u = fma(gain, older, load(tile, weight, UNIT)), load(tile, sample, UNIT)
+    store(tile, weight, w)
+    return u, fma(w, u, output), fma(u, u, power)
 
 
 @kernel
 def sweep(
-    layout: Any, tile: Array, count: int, start: int, stop: int, mu_stride: int,
-    x: Array, x_stride: int, d: Array, d_stride: int, y: Array, e: Array, stride: int,
-) -> None:  # fmt: skip
-    """Samples `start` to `stop` of `count` members. x, d, y and e begin with the first of these."""
+    layout: Any,
+    tile: Array,
+    count: int,
+    done: int,
+    rows: int,
+    steps: Rows,
+    x: Rows,
+    d: Rows,
+    y: Array,
+    e: Rows,
+) -> None:
+    """Take `rows` samples after those that are done. Steps with a stride of 1 are the same for all lanes."""
     width, taps, real = width_of(tile), layout.taps, tile.dtype.type
-    leak, bias, tiny, normalised = real(layout.leak), layout.bias, real(layout.tiny), layout.normalised
-    for i in range(stop - start):
-        oldest, steps = (layout.line + start + i) * width, layout.steps * width + (start + i) * mu_stride
+    leak, tiny, line = real(layout.leak), real(layout.tiny), layout.line * width
+    leaks, biased, normalised = layout.leaks, layout.biased, layout.normalised
+    ring, oldest = (taps + 1) * width, done % (taps + 1) * width
+    for i in range(rows):
+        newest, shared = (
+            (oldest if oldest else ring) - width,
+            zeros(tile, UNIT) + steps.values[i * steps.stride],
+        )
+        x_at, d_at, e_at = i * x.stride, i * d.stride, i * e.stride
         for lane in range(0, count, UNIT * lanes(tile)):
-            _prefetch(x, (i + _AHEAD) * x_stride + lane)
-            _prefetch(d, (i + _AHEAD) * d_stride + lane)
-            _prefetch(y, (i + _AHEAD) * stride + lane)
-            _prefetch(e, (i + _AHEAD) * stride + lane)
-            newest = load(x, i * x_stride + lane, UNIT)
-            store(tile, oldest + taps * width + lane, newest)
-            _add_squares(tile, X_ENERGY * width + lane, newest)
+            _prefetch(x.values, x_at + x.stride + lane)
+            _prefetch(d.values, d_at + d.stride + lane)
+            _prefetch(y, e_at + e.stride + lane)
+            _prefetch(e.values, e_at + e.stride + lane)
+            store(tile, line + newest + lane, load(x.values, x_at + lane, UNIT))
 
             gain, output = load(tile, GAIN * width + lane, UNIT), zeros(tile, UNIT)
-            if leak:
+            if leaks:
                 keep = load(tile, KEEP * width + lane, UNIT) + real(1)
-                for place in range(OFFSET * width + lane, (WEIGHTS + taps) * width, width):
-                    store(tile, place, keep * load(tile, place, UNIT))
-            if bias:
+                for row in range(OFFSET, WEIGHTS + taps):
+                    store(tile, row * width + lane, keep * load(tile, row * width + lane, UNIT))
+            if biased:
                 output = load(tile, OFFSET * width + lane, UNIT) + gain
                 store(tile, OFFSET * width + lane, output)
-            u, power = load(tile, oldest + lane, UNIT), load(tile, EPS * width + lane, UNIT)
-            for j in range(taps):
-                w = fma(gain, u, load(tile, (WEIGHTS + j) * width + lane, UNIT))
-                store(tile, (WEIGHTS + j) * width + lane, w)
-                u = load(tile, oldest + (j + 1) * width + lane, UNIT)
-                output, power = fma(w, u, output), fma(u, u, power)
+            u, power = load(tile, line + oldest + lane, UNIT), load(tile, EPS * width + lane, UNIT)
+            weight, place, running = WEIGHTS * width + lane, oldest, (u, output, power)
+            for _pair in range(taps >> 1):  # two at a time, so that u need not move between registers
+                for _half in range(2):
+                    place = following(place, ring, width)
+                    weight, running = weight + width, _tap(tile, weight, line + place + lane, gain, running)
+            if taps & 1:
+                running = _tap(tile, weight, line + newest + lane, gain, running)
+            _, output, power = running
 
-            wanted, mu = load(d, i * d_stride + lane, UNIT), load(tile, steps + lane, UNIT)
-            error, step = wanted - output, mu
-            if normalised:
-                mu = _if_above(power, tiny, mu)
-                step = _if_above(power, tiny, step / power)
-            store(tile, GAIN * width + lane, step * error)
-            if leak:
-                store(tile, KEEP * width + lane, mu * -leak)
-            store(y, i * stride + lane, output)
-            store(e, i * stride + lane, error)
+            mu = shared if steps.stride == 1 else load(steps.values, i * steps.stride + lane, UNIT)
+            error = load(d.values, d_at + lane, UNIT) - output
+            store(
+                tile, GAIN * width + lane, error * (_if_above(power, tiny, mu / power) if normalised else mu)
+            )
+            if leaks:
+                store(tile, KEEP * width + lane, (_if_above(power, tiny, mu) if normalised else mu) * -leak)
+            store(y, e_at + lane, output)
+            store(e.values, e_at + lane, error)
 
-            wanted -= load(tile, CENTRE * width + lane, UNIT)
-            _add(tile, D_SUM * width + lane, wanted)
-            _add_squares(tile, D_SPREAD * width + lane, wanted)
-            _add(tile, E_SUM * width + lane, error)
-            _add_squares(tile, E_ENERGY * width + lane, error)
+        oldest = following(oldest, ring, width)
+        if i % _SUMMED == _SUMMED - 1 or i == rows - 1:
+            _add_to_sums(tile, count, i - i % _SUMMED, i + 1, x, d, e)
