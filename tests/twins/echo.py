@@ -37,7 +37,8 @@ class Twin(Partitioned):
 
     def judge(self, s, x, d, y):
         d2, y2, before = abs(d) ** 2, abs(y) ** 2, s.x and s.d / s.x
-        surplus = ((d * y.conj()).real - s.trust * y2) / (d2 + y2 + d2.mean() + y2.mean() + 1e-300)
+        power = c.TRUST_CAUTION * d2 + y2
+        surplus = ((d * y.conj()).real - s.trust * y2) / (power + power.mean() + 1e-300)
         s.trust += c.TRUST_STEP * self.pace**0.5 * surplus.mean()
         s.x = c.LEVEL_KEPT * s.x + np.mean(abs(x) ** 2) * len(self.due) / self.window
         s.d = c.LEVEL_KEPT * s.d + d2.mean()

@@ -29,7 +29,7 @@ from livetaps.kernels.tables import table
 TRUST, X_LEVEL, D_LEVEL, DRIFT, EVIDENCE, SEEN = range(MUTED + 1, MUTED + 7)
 E, Y, D, TURN, WORK = 4, 6, 8, 9, 11  # places in the scratch, in units of M
 
-TRUST_STEP = 0.66
+TRUST_STEP, TRUST_CAUTION = 0.45, 0.25  # the second is the weight of d's power against Y's in slowing it
 SILENT, WORTHLESS, TRUSTED = 0.04, 0.25, 0.42  # below the last, y fades out and V is held up
 LEVEL_KEPT, NOISE_KEPT, COHERENCE_KEPT, EVIDENCE_KEPT = 0.96, 0.85, 0.95, 0.95
 ONSET = 6.0  # a fall in d's power over x's, in one frame, which shows that x was only noise before
@@ -63,11 +63,11 @@ def _judge(plan: Any, numbers: Array, work: Array, x_energy: float) -> float:
         d_sums += squared(plus(get(work, E * bins + k, bins), y))
         y_sums += squared(y)
     d_energy, y_energy = total(d_sums) / bins, total(y_sums) / bins
-    floor = d_energy + y_energy + plan.tiny
+    floor = TRUST_CAUTION * d_energy + y_energy + plan.tiny
     for k in range(0, bins, lanes(work)):
         y = get(work, Y * bins + k, bins)
         d = plus(get(work, E * bins + k, bins), y)
-        surplus += (against(d, y)[0] - trust * squared(y)) / (squared(d) + squared(y) + floor)
+        surplus += (against(d, y)[0] - trust * squared(y)) / (TRUST_CAUTION * squared(d) + squared(y) + floor)
     numbers[TRUST] = trust = trust + TRUST_STEP * math.sqrt(plan.pace) * total(surplus) / bins
     numbers[MUTED] = min(max((TRUSTED - trust) / (TRUSTED - SILENT), 0.0), 1.0)
     numbers[X_LEVEL] = LEVEL_KEPT * numbers[X_LEVEL] + x_energy + plan.tiny
