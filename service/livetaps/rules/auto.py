@@ -21,7 +21,8 @@ class Memories(Rule):
         super().__init__(spec)
         self.adapt, self._span = memories.adapt, max(self.width, LEAST_SPAN)
         columns, limits = self.width + self.outputs, np.finfo(self.dtype)
-        triangle, self._weights = columns * (columns + 1) // 2, self.outputs * (self.width + 1)
+        self._weights = self.outputs * (self.width + 1)
+        triangle = self.width * (self.width + 1) // 2 + self._weights
         memory = starts_of(
             {"numbers": moments.EVIDENCE + 1, "weights": self._weights, "last": self.outputs}
             | {"mean": columns, "plain": columns, "covariance": triangle}
@@ -53,7 +54,7 @@ class Memories(Rule):
 
     @property
     def cost(self) -> int:
-        return (self.width + self.outputs) ** 2 + 1000
+        return self.size // 4 + 1000
 
     def _rows(self, learned: Array, start: int) -> Array:
         return learned[start:][: self._weights].reshape(self.outputs, -1)

@@ -1,7 +1,8 @@
 """The means and covariances that a memory holds, and the weights that fit them.
 
-The columns are a regressor's and then d's. A covariance is the lower triangle of E[conj(zᵢ) zⱼ], row by row.
-Moments are kept as averages about the mean, so that neither an offset nor a long run costs precision.
+The columns are a regressor's and then d's. A covariance is the lower triangle of E[conj(zᵢ) zⱼ], row by row,
+without the products of one output with another. Moments are kept as averages about the mean, so that neither
+an offset nor a long run costs precision.
 """
 
 from typing import Any
@@ -18,8 +19,10 @@ SHRINKAGE = 0.25  # of the ridge that suits weights which share d's variance equ
 
 
 @inlined
-def row_of(i: int) -> int:
-    return i * (i + 1) >> 1
+def _row(setup: Any, i: int) -> int:
+    """Where a row starts. It ends with its variance, at min(i, width)."""
+    within: int = min(i, setup.width)
+    return (within * (within + 1) >> 1) + (i - within) * (within + 1)
 
 
 @inlined
@@ -36,9 +39,10 @@ def measure(setup: Any, learned: Array, work: Array, rows: int) -> None:
             for n in range(rows):
                 learned[at(column + n)] -= mean
         work[at(setup.span_mean + i)] = mean
-        for j in range(i + 1):
-            product = inner(learned, column, setup.samples + j * setup.span, rows)
-            work[at(setup.span_covariance + row_of(i) + j)] = product * (1 / rows)
+        last = min(i, setup.width)
+        for j in range(last + 1):
+            product = inner(learned, column, setup.samples + (j if j < last else i) * setup.span, rows)
+            work[at(setup.span_covariance + _row(setup, i) + j)] = product * (1 / rows)
 
 
 @inlined
@@ -51,15 +55,17 @@ def merge(setup: Any, learned: Array, work: Array, memory: int, share: float, pl
         learned[at(mean)] += share * work[at(step + i)]
         learned[at(plain)] += plain_share * (fresh - learned[at(plain)])
         between, part = number((1 - share) * work[at(step + i)].conjugate()), number(share).real
-        row, new = memory + setup.covariance + row_of(i), setup.span_covariance + row_of(i)
-        for j in range(i + 1):
+        row, new = memory + setup.covariance + _row(setup, i), setup.span_covariance + _row(setup, i)
+        last = min(i, setup.width)
+        work[at(step + last)] = work[at(step + i)]  # an output's own step follows the regressor's
+        for j in range(last + 1):
             old = learned[at(row + j)]
             learned[at(row + j)] = old + part * (work[at(new + j)] + between * work[at(step + j)] - old)
 
 
 @inlined
 def _variance(setup: Any, learned: Array, memory: int, column: int) -> float:
-    variance: float = learned[at(memory + setup.covariance + row_of(column) + column)].real
+    variance: float = learned[at(memory + setup.covariance + _row(setup, column + 1) - 1)].real
     return variance
 
 
@@ -75,7 +81,7 @@ def solve(setup: Any, learned: Array, work: Array, memory: int, anchor: int, err
         whole = _variance(setup, learned, setup.main, width + output) + setup.tiny
         unexplained += min(work[at(errors + output)].real / whole, 1.0) / setup.outputs
     strength = SHRINKAGE * width * unexplained / learned[at(memory + MASS)].real
-    copy(learned, memory + setup.covariance, work, factor, row_of(setup.columns))
+    copy(learned, memory + setup.covariance, work, factor, _row(setup, setup.columns))
     for first in range(setup.inputs):  # an input's highest variance, as its older taps learn of a rise late
         highest = 0.0
         for i in range(first, width, setup.inputs):
@@ -87,16 +93,16 @@ def solve(setup: Any, learned: Array, work: Array, memory: int, anchor: int, err
         ridge = strength * work[at(pivots + i)].real + setup.rounding * own + setup.tiny
         for output in range(setup.outputs):
             pull = ridge * learned[at(anchor + output * (width + 1) + i)].conjugate()
-            work[at(factor + row_of(width + output) + i)] += pull
+            work[at(factor + _row(setup, width + output) + i)] += pull
         pivot = own + ridge - _substitute(setup, work, i, i)
         work[at(pivots + i)] = pivot**-0.5 if 2 * pivot > ridge else 0.0  # or rounding has swallowed it
 
     for output in range(setup.outputs):
-        row, w = factor + row_of(width + output), memory + setup.weights + output * (width + 1)
+        row, w = factor + _row(setup, width + output), memory + setup.weights + output * (width + 1)
         _substitute(setup, work, width + output, width)
         for j in range(width - 1, -1, -1):
             value = work[at(row + j)] * work[at(pivots + j)]
-            subtract(work, row, value, work, factor + row_of(j), j)
+            subtract(work, row, value, work, factor + _row(setup, j), j)
             learned[at(w + j)] = value.conjugate() if power(value) < setup.huge else 0
         fitted = dot(learned, w, learned, memory + setup.plain, width)
         learned[at(w + width)] = learned[at(memory + setup.plain + width + output)] - fitted
@@ -106,7 +112,7 @@ def solve(setup: Any, learned: Array, work: Array, memory: int, anchor: int, err
 @kernel
 def _substitute(setup: Any, work: Array, i: int, count: int) -> float:
     """Turn the start of a covariance's row into the factor's, and give its energy."""
-    row, other, total = setup.factor + row_of(i), setup.factor, 0.0
+    row, other, total = setup.factor + _row(setup, i), setup.factor, 0.0
     for j in range(count):
         value = (work[at(row + j)] - inner(work, other, row, j)) * work[at(setup.pivots + j)].real
         work[at(row + j)] = value

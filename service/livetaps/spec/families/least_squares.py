@@ -28,12 +28,13 @@ def _settle_rls(spec: Spec) -> None:
 def is_short(spec: Spec) -> bool:
     """Whether `auto` can afford least squares. Transforms save little on few taps to an input."""
     width: int = spec["taps"] * spec["inputs"]
-    return width <= (1024 if spec["taps"] <= 128 else 384) and width + spec["outputs"] <= 2048
+    return width <= (1024 if spec["taps"] <= 128 else 384)
 
 
 def _settle_auto(spec: Spec) -> None:
     if is_short(spec):
-        limit_weights(4 * (spec["taps"] * spec["inputs"] + spec["outputs"]) ** 2, spec)
+        width = spec["taps"] * spec["inputs"] + 3
+        limit_weights(width * (4 * width + 26 * spec["outputs"]), spec)
     else:
         frequency.ALGORITHMS["echo"].settle(spec)
 
