@@ -8,7 +8,7 @@ from livetaps.kernels.frequency import echo as c
 from livetaps.spec.families.frequency import echo_frame
 from twins.partitions import Partitioned
 
-OPTIONS = {"partitions": {"taps": 200, "inputs": 2, "rate": 2000}}
+OPTIONS = {"partitions": {"taps": 100, "inputs": 2, "rate": 2000}}
 
 
 class Twin(Partitioned):
