@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numba
 import numpy as np
 import platformdirs
+from llvmlite import binding as llvm
 from numba.core import codegen, compiler, config
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -25,6 +26,12 @@ _IMPORT = re.compile(r"^from (livetaps[.\w]*) import (\([^)]*|.*)", re.MULTILINE
 # Without numba's runtime there is no reference counting, which makes calls and compiling much cheaper.
 # Full fastmath would delete the checks for NaN, so the most that any kernel gets is `reassoc`.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
+
+# In symbols numba names a record's type by a count that each process keeps for itself. Kernels compiled
+# apart for different records would then share names, and the second loaded would call the first's code.
+numba.types.Record.mangling_args = property(
+    lambda record: (f"Record_{hashlib.sha256(record.name.encode()).hexdigest()[:16]}", ())
+)
 
 
 class _CalleeLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -44,9 +51,27 @@ class _CalleeLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
                     function.linkage = linkage
 
 
+class _EntryLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """It keeps its callees to itself. Their names are unique only within the process that compiled them."""
+
+    def _optimize_final_module(self) -> None:
+        super()._optimize_final_module()
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr:
+                function.linkage = "internal"
+
+
 class _CalleeCompiler(compiler.Compiler):  # type: ignore[misc]
+    library: Any = _CalleeLibrary
+
     def __init__(self, typing: Any, target: Any, _: Any, *rest: Any) -> None:
-        super().__init__(typing, target, _CalleeLibrary(target.codegen(), "callee"), *rest)
+        library = self.library(target.codegen(), "kernel")
+        library.enable_object_caching()
+        super().__init__(typing, target, library, *rest)
+
+
+class _EntryCompiler(_CalleeCompiler):
+    library = _EntryLibrary
 
 
 def _jit(**options: Any) -> Callable[[Function], Function]:
@@ -120,7 +145,7 @@ def _dispatcher(function: Callable[..., Any], argument_types: tuple[Any, ...]) -
     numba alone misses a change in a callee's file, and two processes that add versions to one folder at
     the same time can mix them up.
     """
-    dispatcher = numba.njit(**_OPTIONS, nogil=True)(function)
+    dispatcher = numba.njit(**_OPTIONS, nogil=True, pipeline_class=_EntryCompiler)(function)
     if root := cache_root():
         target = (numba.__version__, config.BOUNDSCHECK, dispatcher.targetctx.codegen().magic_tuple())
         depends = (target, argument_types, sorted(_sources(function.__module__).items()))
