@@ -41,10 +41,10 @@ def noise(samples: int, inputs: int = 1) -> tuple[Any, Any]:
 @contextmanager
 def beside_c(samples: int, block: int, taps: int, inputs: int, **spec: Any) -> Iterator[tuple[Run, Run]]:
     """C runs its bare loop over as many weights, with the same calls from Python."""
-    x, d = noise(samples, inputs)
+    x, d = (values.astype(spec.get("dtype", float)) for values in noise(samples, inputs))
     width, spans = taps * inputs, [slice(at, at + block) for at in range(0, samples, block)]
     process, blocks = Filter("nlms", taps=taps, inputs=inputs, **spec).process, [(x[s], d[s]) for s in spans]
-    weights = np.zeros(width)
+    weights = np.zeros(width, x.dtype)
     loops = [baseline.loop("nlms", x.ravel()[s], d[s], width, weights, 0.5, 1e-6) for s in spans]
     yield lambda: [process(*pair) for pair in blocks], lambda: [loop() for loop in loops]
 
@@ -68,6 +68,8 @@ def row(taps: int, note: str, goal: float | None, block: int = 0, inputs: int = 
 def rows() -> Iterator[Row]:
     for taps, goal in GOALS.items():
         yield row(taps, "", goal)
+    for taps in (128, 129, 144, 200, 512, 2048):
+        yield row(taps, "float32", 2.0, dtype="float32")
     for taps in (128, 2048):
         for note, spec in OPTIONS.items():
             yield row(taps, note, GOALS[taps], **spec)
