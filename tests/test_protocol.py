@@ -47,9 +47,12 @@ def test_the_readmes_example(endpoint):
     assert output(program, endpoint) == program.rpartition("# ")[2].strip()
 
 
-@pytest.mark.parametrize(("index", "start"), [(0, "10001 ["), (1, "[")])
-def test_the_client_pages_examples(endpoint, index, start):
-    assert output(programs("docs/client.md")[index], endpoint).startswith(start)
+def test_the_client_pages_examples(endpoint):
+    first, history, _, with_asyncio = programs("docs/client.md")
+    assert output(first, endpoint).startswith("10001 [")
+    opening = "from livetaps_client import Client; client = Client(); room = client.stream('room')\n"
+    assert output(f"{opening}{history}print(len(e), other.count)", endpoint) == "4000 5000"
+    assert output(with_asyncio, endpoint).startswith("[")
 
 
 def test_cancel_hum(endpoint):

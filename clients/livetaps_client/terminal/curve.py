@@ -34,7 +34,7 @@ class LearningCurve:
         while self.end > self.start + self._width * BUCKETS:
             self._make_room(at)
         with np.errstate(over="ignore"):
-            squares = np.square(abs(e), dtype=float).reshape(len(e), -1)
+            squares = np.square(np.abs(e), dtype=float).reshape(len(e), -1)
             known = ~np.isnan(squares)
             squares[~known] = 0.0
             first, offset = divmod(at - self.start, self._width)

@@ -45,7 +45,11 @@ def samples_of(spectra: Array) -> Array:
 @intrinsic
 def _interleaved(_: Any, left: Any, right: Any) -> Any:
     picks = [i // 2 + i % 2 * left.lanes for i in range(2 * left.lanes)]
-    return Vector(left.dtype, 2)(left, right), lambda _, builder, __, args: shuffled(builder, *args, picks)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return shuffled(builder, args[0], args[1], picks)
+
+    return Vector(left.dtype, 2)(left, right), emit
 
 
 @intrinsic
