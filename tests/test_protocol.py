@@ -6,8 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from livetaps import Refused, wire
 
 ROOT = Path(__file__).parents[1]
