@@ -56,6 +56,12 @@ class Writer:
         self.next: int = opened["count"]  # the index of the next sample to be pushed
         self.shapes = shapes = Shapes(opened["spec"])
         self._per_push = max(1, PUSH_BYTES // (max(shapes.inputs, shapes.outputs) * shapes.dtype.itemsize))
+        spec = opened["spec"]
+        light = wire.LIGHT_WORK // ((spec["taps"] or 1) * shapes.inputs * spec["outputs"] + 128)
+        if (
+            light >= self._per_push // 4
+        ):  # a few more pushes cost less than the service's handing each to a thread
+            self._per_push = max(1, min(self._per_push, light))
         self._sample_bytes = (shapes.inputs + shapes.outputs) * shapes.dtype.itemsize
 
     def request(self, op: str, **fields: Any) -> Reply:

@@ -18,6 +18,7 @@ KINDS = ("errors", "weights", "stats", "events")
 
 MOST_MESSAGE = 64 << 20
 MOST_UNPACKED = 4 << 20  # of a field that is not `bin`, since lists grow many times over when unpacked
+LIGHT_WORK = 4_000_000  # multiply-adds: about a millisecond, which the service spends without a thread
 MOST_ID = 1024
 MOST_NAME = 128
 

@@ -52,6 +52,8 @@ def serve(config: Path | None, **flags: Any) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: server.stop())
     signal.set_wakeup_fd(server.wakeup_fd, warn_on_full_buffer=False)
+    # Once glibc has freed a block this large, it keeps smaller ones and need not fault them in again.
+    bytes(16 << 20)
     sys.setswitchinterval(0.0005)  # how long a thread can keep the loop from the interpreter
     gc.freeze()  # or each full collection would walk all of numba
     log.info("Serving on %s (publish %s, feed %s).", server.endpoint, server.publish, server.feed)

@@ -11,7 +11,7 @@ from livetaps import wire
 from livetaps.errors import Failed, Refused
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import Sender
-from livetaps.server.stream import LIGHT_WORK, Outcome, Stream
+from livetaps.server.stream import Outcome, Stream
 from livetaps.server.tasks import Tasks, finished
 from livetaps.store import Store
 
@@ -58,7 +58,7 @@ class Service:
             if stream is not None and (work := stream.try_gather(sender, request)):
                 self._gathering[stream] = None
                 self._work += work
-                return self._work < LIGHT_WORK // 2  # so that another like it would still be light
+                return self._work < wire.LIGHT_WORK // 2  # so that another like it would still be light
         self.end_turn()
         name = _LISTING if type(request) is wire.List else getattr(request, "stream", None)
         if name is None:

@@ -22,9 +22,9 @@ from livetaps.spec.settings import Settings
 from livetaps.store import Store
 from livetaps.store.journal import Journal
 from livetaps.store.records import CHANGE, INPUTS, SAMPLES
+from livetaps.wire import LIGHT_WORK
 
-LIGHT_WORK = 4_000_000  # multiply-adds: about a millisecond, which the loop may spend without a thread
-_LIGHT_SECONDS = 0.002  # a filter that is seen to take longer over that is held to less
+_LIGHT_SECONDS = 0.002  # a filter that is seen to take longer over LIGHT_WORK is held to less
 _WORTH_TIMING = LIGHT_WORK // 16
 _LIGHT_MEMORY = 4 << 20  # bytes of a filter whose weights it may copy likewise
 _SHOWN = ("algorithm", "taps", "bank")
