@@ -73,6 +73,7 @@ async def test_tasks_on_one_stream_take_turns_in_order(endpoint):
     assert_allclose(np.concatenate([pair[1] for pair in results if pair]), np.delete(e, 100_000), atol=1e-9)
 
 
+@pytest.mark.slow
 @in_loop
 async def test_a_thousand_streams_overlap(endpoint):
     async with AsyncClient(endpoint) as client:

@@ -42,6 +42,11 @@ def options_for(algorithm):
     }
 
 
+def marks_for(algorithm, label):
+    """The quick run gives every algorithm every check, and the most used ones every option too."""
+    return () if label == "plain" or algorithm in ("nlms", "mlp", "auto") else pytest.mark.slow
+
+
 class Case:
     def __init__(self, algorithm, options, gaps):
         self.keys = (
@@ -67,7 +72,9 @@ class Case:
 
 @pytest.fixture(
     params=[
-        pytest.param((name, options, gaps), id=f"{name}, {label}{', gaps' * gaps}")
+        pytest.param(
+            (name, options, gaps), id=f"{name}, {label}{', gaps' * gaps}", marks=marks_for(name, label)
+        )
         for name in ALGORITHMS
         for label, options in options_for(name).items()
         for gaps in (False, True)

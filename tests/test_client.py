@@ -379,6 +379,7 @@ def test_threads_share_a_client(client):
     assert_allclose(shared.weights, [2, 0, 0, 0], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_thousands_of_streams_share_a_client(client):
     streams = [client.open(f"s{n}", **SPECS["plain"]) for n in range(2000)]
     for _ in range(3):

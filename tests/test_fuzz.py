@@ -89,6 +89,9 @@ def mutated_frames(rng, saved):
     request, way = sound_request(rng, saved), rng.random()
     if way < 0.02:
         return [msgpack.packb(request), *[rng.randbytes(2)] * rng.randint(1, 3)]
+    if way < 0.025:
+        spec = rng.choice(SPECS) | {rng.choice(["taps", "inputs", "bank", "delay"]): 1 << rng.randint(25, 63)}
+        return [msgpack.packb({"op": "open", "stream": rng.choice(NAMES), "spec": spec})]
     if way < 0.3:
         return [mutated_bytes(rng, msgpack.packb(request))]
     for _ in range(rng.choice([1, 1, 1, 2])):

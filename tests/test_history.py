@@ -161,7 +161,7 @@ def test_other_peoples_arrays_and_tables_are_read(tmp_path):
         {"time": np.arange(300) / 50, "u_1": x[:, 0], "u_2": x[:, 1], "v": d, "name": "text"}
     ).write_parquet("a[1].parquet")
     for name in ("a.npz", "a[1].parquet"):
-        got = report(f"replay {name} --x u_1,u_2 --d v")
+        got = report(f"replay {name} --algorithm nlms --x u_1,u_2 --d v")
         assert_allclose(got["weights"], wanted.weights, atol=1e-12)
     assert got["spec"]["rate"] == 50
     for name in ("bad.npz", "bad.parquet"):
