@@ -85,15 +85,21 @@ def test_it_holds_through_double_talk():
     x = talker(12, 1)
     echo = with_hiss(echo_of(x))
     near = in_second_half(talker(6, 2), echo)
-    assert removed_db(echo, cancelled(x, echo + near) - near) > 18
+    assert removed_db(echo, cancelled(x, echo + near) - near) > 28
 
 
-@pytest.mark.parametrize(("gain_before", "seconds"), [(0, 3), (1, 3), (10, 4), (0.1, 6)])
+@pytest.mark.parametrize(("gain_before", "seconds"), [(0, 2), (1, 2), (10, 4), (0.1, 2)])
 def test_it_recovers_from_an_abrupt_change(gain_before, seconds):
-    """An echo that is suddenly far louder looks most like a talker, and takes longest."""
+    """An echo that is suddenly far louder looks most like a talker. A far fainter one is nearer the hiss."""
     x = talker(10 + seconds, 1)
     d = with_hiss(np.where(np.arange(len(x)) < 8 * RATE, gain_before * echo_of(x), echo_of(x, 1)))
     assert removed_db(d[-2 * RATE :], cancelled(x, d)[-2 * RATE :], 0) > 18
+
+
+def test_it_finds_an_echo_that_jumps_to_a_later_partition():
+    x = talker(12, 1)
+    d = with_hiss(np.where(np.arange(len(x)) < 8 * RATE, echo_of(x), np.roll(echo_of(x), 900)))
+    assert removed_db(d[-2 * RATE :], cancelled(x, d, 4096)[-2 * RATE :], 0) > 18
 
 
 def test_it_follows_a_moving_path():
@@ -141,6 +147,12 @@ def call(recordings, name):
 def test_the_recording_with_no_echo_comes_through(recordings):
     far, mic = call(recordings, "noecho")
     assert abs(removed_db(mic, cancelled(far, mic, 4096), 0)) < 0.1
+
+
+def test_the_first_word_is_cancelled(recordings):
+    """The weights fit a vowel long before they are trusted."""
+    far, mic = (signal[: 3 * RATE // 2] for signal in call(recordings, "drift"))
+    assert removed_db(mic, cancelled(far, mic, 4096), 0) > 3
 
 
 @pytest.fixture

@@ -122,6 +122,7 @@ class Echo(Partitioned):
         whole = self.inputs * sum(decay**p + _LATE for p in range(self.partitions))
         own = {"variances": self.rows * bins, "sizes": self.rows, "spread": bins, "noise": bins}
         own |= {"cross": 2 * bins, "powers": 2 * bins}
+        own |= {"pulls": self.rows * bins, "chances": self.rows, "steadiness": self.rows}
         pace = min(max(seconds / ECHO_FRAME_SECONDS, 1 / 8), 1.0)
         self.lay_out({}, own, _IN_TURN, pace=pace, decay=decay, early=1 / whole, late=_LATE / whole)
 
