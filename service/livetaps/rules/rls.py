@@ -4,16 +4,8 @@ import numpy as np
 
 from livetaps.kernels.jit import Array
 from livetaps.kernels.least_squares import recursive
-from livetaps.kernels.least_squares.recursive import (
-    BASED,
-    COUNTERS,
-    GAINS,
-    GROUP,
-    LEVELS,
-    OPENING,
-    TARGETS,
-    WEIGHTS,
-)
+from livetaps.kernels.least_squares.recursive import BASED, BATCH, OPENING
+from livetaps.kernels.least_squares.rotations import ALPHA, COUNTERS, GAINS, GROUP, LEVELS, TARGETS
 from livetaps.kernels.simd import REGISTER_BYTES
 from livetaps.rules import Rule, setup_of
 from livetaps.spec import Spec
@@ -39,11 +31,17 @@ class Rls(Rule):
         lanes = max(REGISTER_BYTES // self.dtype.itemsize, GROUP)
         self._stride = self._rows + -self._rows % lanes + lanes
         self.size = (self._rows + TARGETS + 2 * self.outputs) * self._stride
-        self.work = (WEIGHTS + 1 + self.outputs) * self._stride
-        drift = spec.get("drift", 0.0)
+        slot, sources = self._stride + ALPHA + 1 + -(ALPHA + 1) % lanes, self.inputs + spec["bias"]
+        spare = BATCH * (slot + sources)
+        self.work = spare + (1 + self.outputs) * self._stride
+        drift, self._growth = spec.get("drift", 0.0), 1 / spec.get("forget", 1.0)
         self.setup = setup_of(
             rows=self._rows,
             stride=self._stride,
+            slot=slot,
+            sources=sources,
+            ceilings=BATCH * slot,
+            spare=spare,
             columns=self._columns,
             width=self.width,
             inputs=self.inputs,
@@ -51,9 +49,8 @@ class Rls(Rule):
             tiny=self._tiny,
             slightest=self._tiny**0.8,  # of all the inputs' energy, so that a silent one cannot overflow
             drift=-1.0 if drift is None else drift,
-            growth=limits.dtype.type(1 / spec.get("forget", 1.0)),
+            growth=limits.dtype.type(self._growth),
             bias=spec["bias"],
-            padded=self._rows > self.width,
         )
 
     def _split(self, learned: Array) -> tuple[Array, Array, Array, Array]:
@@ -75,7 +72,7 @@ class Rls(Rule):
 
     def start(self, learned: Array) -> None:
         rest, delta = self._split(learned)[1], self.spec["delta"]
-        rest[GAINS, : self._columns] = 1 / min(max(delta or 0, self._tiny), 1 / self._tiny)
+        rest[GAINS, : self._columns] = self._growth / min(max(delta or 0, self._tiny), 1 / self._tiny)
         rest[COUNTERS, OPENING] = 0 if delta else self._columns
 
     def _weights(self, learned: Array) -> Array:

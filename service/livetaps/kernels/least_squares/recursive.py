@@ -3,24 +3,29 @@
 The inverse of P is kept as Uᴴ diag(1/g) U, with U unit upper triangular, and the weights as base + U⁻¹z.
 So it cannot stop being positive definite, a sample costs two multiply-adds for each entry of a triangle, and
 a ceiling on g stops wind-up in the directions that the input leaves alone without moving the weights.
-
-`learned` holds U's rows and then more rows of the same stride: g, the inputs' levels, the counters, each
-output's z, and each output's base. A row is laid out like a regressor, followed by the constant of `bias`.
+The g that is kept has already forgotten for the next sample. `rotations` describes the layout.
 """
 
 from typing import Any
 
 from livetaps.kernels.block import Block
-from livetaps.kernels.jit import Array, inlined, kernel, summing
+from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.least_squares.products import dot
-from livetaps.kernels.simd import fma, lanes, load, store
+from livetaps.kernels.least_squares.rotations import (
+    ALPHA,
+    COUNTERS,
+    GAINS,
+    LEVELS,
+    TARGETS,
+    eliminated,
+    sweep,
+)
+from livetaps.kernels.simd import conjugate, fma, lanes, load, store, total, zeros
 from livetaps.kernels.state import ZERO, at, fill, power
 
-GROUP = 4  # rows of U that are swept together
-GAINS, LEVELS, COUNTERS, TARGETS = range(4)  # the rows after U
+BATCH = 64  # the most samples that are swept together. It divides FLUSH
 # The counters: samples left with the opening floor, the next weight to drift, and whether there is a base.
 OPENING, TURN, BASED = range(3)
-WEIGHTS = 1  # the row of `work` after the regressor's
 
 OPENING_FLOOR = 1e-3  # of an input's energy under the taps: what stands in for delta
 USUAL_DRIFT = 1e-6  # over an input's power, which gives a memory of about 1,000 samples
@@ -28,116 +33,61 @@ LEVEL_TURNS = 16  # over which that power is averaged
 FLUSH = 1024  # samples between searches for values that are sinking into the slow denormals
 
 
-@summing
-def _take(block: Block, first: int, work: Array) -> Any:
-    """Copy a regressor, and give its energy."""
-    total = block.mu.dtype.type(0)
-    for j in range(block.width):
-        work[at(j)] = value = block.line[at(first + j)]
-        total += power(value)
-    return total
-
-
-@kernel
-def _input_energy(setup: Any, u: Array, column: int) -> float:
-    """Under all the taps of the input that a column belongs to."""
-    if column >= setup.width:
-        return 1.0
-    total, j = 0.0, column if setup.inputs == setup.width else column % setup.inputs
-    while j < setup.width:
-        total += power(u[at(j)])
-        j += setup.inputs
-    return total
+@inlined
+def _clear_padding(setup: Any, work: Array, slots: int) -> None:
+    """A sweep leaves these zeros as they are."""
+    slot_size = setup.slot
+    for j in range(setup.width & -lanes(work), setup.stride, lanes(work)):
+        for i in range(slots):
+            store(work, i * slot_size + j, zeros(work, 1))
 
 
 @inlined
-def _forget(setup: Any, learned: Array, u: Array, energy: Any) -> None:
-    """g ← g/λ, but what is known of a direction never falls below a tiny share of what this sample brings."""
-    g, opening = (setup.rows + GAINS) * setup.stride, at((setup.rows + COUNTERS) * setup.stride + OPENING)
-    floor = setup.floor
+def _take(setup: Any, block: Block, i: int, work: Array, slot: int) -> Any:
+    """Copy a regressor into its slot, and give its energy."""
+    u, squares, j = block.first + i * block.hop, zeros(work, 2), 0
+    while j < block.width & -2 * lanes(work):
+        values = load(block.line, u + j, 2)
+        store(work, slot + j, values)
+        squares = fma(conjugate(values), values, squares)
+        j += 2 * lanes(work)
+    energy = total(squares).real
+    while j < block.width:
+        work[at(slot + j)] = value = block.line[at(u + j)]
+        energy += power(value)
+        j += 1
+    if setup.bias:
+        work[at(slot + block.width)] = 1
+    return energy
+
+
+@kernel
+def _input_energy(setup: Any, work: Array, slot: int, column: int) -> float:
+    """Under all the taps of the input that a column belongs to."""
+    if column >= setup.width:
+        return 1.0
+    energy, j = 0.0, column if setup.inputs == setup.width else column % setup.inputs
+    while j < setup.width:
+        energy += power(work[at(slot + j)])
+        j += setup.inputs
+    return energy
+
+
+@inlined
+def _floors(setup: Any, learned: Array, work: Array, slot: int, floors: int, energy: Any) -> None:
+    """What is known of a direction never falls below a tiny share of what this sample brings."""
+    floor, opening = setup.floor, at((setup.rows + COUNTERS) * setup.stride + OPENING)
     if learned[opening].real > 0 and energy > 0:
         learned[opening] -= 1
         floor = OPENING_FLOOR
     if setup.inputs == 1:
-        ceiling = type(energy)(1 / (floor * energy + setup.tiny))
-        for j in range(setup.width):
-            learned[at(g + j)] = min(learned[at(g + j)].real * setup.growth, ceiling)
+        work[at(floors)] = floor * energy + setup.tiny
     else:
-        for first in range(setup.inputs):
-            least = floor * _input_energy(setup, u, first) + setup.slightest * energy + setup.tiny
-            for j in range(first, setup.width, setup.inputs):
-                learned[at(g + j)] = min(learned[at(g + j)].real * setup.growth, 1 / least)
+        for source in range(setup.inputs):
+            own = _input_energy(setup, work, slot, source)
+            work[at(floors + source)] = floor * own + setup.slightest * energy + setup.tiny
     if setup.bias:
-        learned[at(g + setup.width)] = min(learned[at(g + setup.width)].real * setup.growth, 1 / floor)
-
-
-@inlined
-def _rotate(learned: Array, g: int, p: Any, alpha: Any) -> tuple[Any, Any]:
-    """One pivot p: α ← α + g|p|², and g shrinks by the same ratio. Gives the row's step, and α."""
-    gain = learned[at(g)].real
-    after = alpha + gain * power(p)
-    share = gain / after
-    learned[at(g)] = share * alpha
-    return share * p.conjugate(), after
-
-
-@inlined
-def _eliminate(learned: Array, entry: int, x: Any, p: Any, step: Any) -> Any:
-    value = learned[at(entry)]
-    x -= p * value
-    learned[at(entry)] = value + step * x
-    return x
-
-
-@inlined
-def _eliminate_lanes(learned: Array, entry: int, x: Any, minus_p: Any, step: Any) -> Any:
-    values = load(learned, entry, 1)
-    x = fma(minus_p, values, x)
-    store(learned, entry, fma(step, x, values))
-    return x
-
-
-@inlined
-def _answer(learned: Array, z: int, y: Any, d: Any, p: Any, step: Any) -> Any:
-    value = learned[at(z)]
-    y += p * value
-    learned[at(z)] = value + step * (d - y)
-    return y
-
-
-@inlined
-def _sweep(setup: Any, learned: Array, work: Array, block: Block, i: int) -> None:
-    """Solve pᵀU = uᵀ, add pᵀz to y, and rotate u and d into U and z on the way. It uses up u, in `work`."""
-    rows, stride, outputs = setup.rows, setup.stride, block.outputs
-    j, a, alpha = 0, 0, block.mu.dtype.type(1)
-    while j < rows:
-        b, c, d, g = a + stride, a + 2 * stride, a + 3 * stride, (rows + GAINS) * stride + j
-        p0 = work[at(j)]
-        s0, alpha = _rotate(learned, g, p0, alpha)
-        p1 = _eliminate(learned, a + j + 1, work[at(j + 1)], p0, s0)
-        p2 = _eliminate(learned, a + j + 2, work[at(j + 2)], p0, s0)
-        p3 = _eliminate(learned, a + j + 3, work[at(j + 3)], p0, s0)
-        s1, alpha = _rotate(learned, g + 1, p1, alpha)
-        p2 = _eliminate(learned, b + j + 2, p2, p1, s1)
-        p3 = _eliminate(learned, b + j + 3, p3, p1, s1)
-        s2, alpha = _rotate(learned, g + 2, p2, alpha)
-        p3 = _eliminate(learned, c + j + 3, p3, p2, s2)
-        s3, alpha = _rotate(learned, g + 3, p3, alpha)
-        for output in range(outputs):
-            z, n = (rows + TARGETS + output) * stride + j, at(i * outputs + output)
-            target = block.d[n]
-            y = _answer(learned, z, block.y[n], target, p0, s0)
-            y = _answer(learned, z + 1, y, target, p1, s1)
-            y = _answer(learned, z + 2, y, target, p2, s2)
-            block.y[n] = _answer(learned, z + 3, y, target, p3, s3)
-        k = j = j + GROUP
-        while k < rows:
-            x = _eliminate_lanes(learned, a + k, load(work, k, 1), -p0, s0)
-            x = _eliminate_lanes(learned, b + k, x, -p1, s1)
-            x = _eliminate_lanes(learned, c + k, x, -p2, s2)
-            store(work, k, _eliminate_lanes(learned, d + k, x, -p3, s3))
-            k += lanes(work)
-        a += GROUP * stride
+        work[at(floors + setup.inputs)] = floor
 
 
 @kernel
@@ -153,13 +103,13 @@ def _drift(setup: Any, learned: Array, work: Array, outputs: int) -> None:
     variance = setup.drift
     if variance < 0:
         place = at((rows + LEVELS) * stride + turn)
-        level, heard = learned[place].real, _input_energy(setup, work, turn)
+        level, heard = learned[place].real, _input_energy(setup, work, ZERO, turn)
         heard *= setup.inputs / setup.width if turn < setup.width else 1.0
         if heard > setup.tiny:
             learned[place] = level + (heard - level) / LEVEL_TURNS if level else heard
         variance = USUAL_DRIFT / learned[place].real if learned[place].real else 0.0
     variance *= columns
-    spare, number = WEIGHTS * stride, learned.dtype.type
+    spare, number = setup.spare, learned.dtype.type
     fill(work, spare, stride + outputs, 0.0)
     for i in range(turn, -1, -1):
         g, row = at((rows + GAINS) * stride + i), i * stride
@@ -168,26 +118,24 @@ def _drift(setup: Any, learned: Array, work: Array, outputs: int) -> None:
         learned[g] = after = before + variance * power(a)
         step = number(variance / after * a.conjugate())
         variance *= before / after
-        for k in range(i + 1, columns):
-            work[at(spare + k)] += step * _less(learned, row + k, a * work[at(spare + k)])
+        k = (i + 1) & -lanes(work)  # up to i, both rows still hold zeros
+        while k < columns:
+            change, values = eliminated(load(work, spare + k, 1), load(learned, row + k, 1), (a, step))
+            store(work, spare + k, change)
+            store(learned, row + k, values)
+            k += lanes(work)
         work[at(spare + i)] = step
         for output in range(outputs):
-            z, k = (rows + TARGETS + output) * stride + i, at(spare + stride + output)
-            work[k] += step * _less(learned, z, a * work[k])
-
-
-@inlined
-def _less(values: Array, index: int, amount: Any) -> Any:
-    values[at(index)] -= amount
-    return values[at(index)]
+            z, last = at((rows + TARGETS + output) * stride + i), at(spare + stride + output)
+            work[last], learned[z] = eliminated(work[last], learned[z], (a, step))
 
 
 @kernel
 def _solve(setup: Any, learned: Array, work: Array, outputs: int) -> None:
-    """U⁻¹z, into `work`."""
+    """U⁻¹z, into the spare rows of `work`."""
     stride, columns = setup.stride, setup.columns
     for output in range(outputs):
-        w, z = (WEIGHTS + output) * stride, (setup.rows + TARGETS + output) * stride
+        w, z = setup.spare + output * stride, (setup.rows + TARGETS + output) * stride
         for j in range(columns - 1, -1, -1):
             later = dot(learned, j * stride + j + 1, work, w + j + 1, columns - j - 1)
             work[at(w + j)] = learned[at(z + j)] - later
@@ -200,31 +148,54 @@ def _flush(setup: Any, values: Array, start: int, count: int) -> None:
         values[at(j)] = 0 if abs(value.real) + abs(value.imag) < setup.tiny else value
 
 
+@inlined
+def _gather(setup: Any, learned: Array, work: Array, block: Block, first: int) -> int:
+    """Fill slots with the samples from `first` that can be swept together, and give their number."""
+    most = 1 if setup.drift else min(block.mu.size - first, BATCH - (block.age + first) % BATCH)
+    count = 0
+    while count < most and block.mu[at(first + count)] != 0:
+        slot = count * setup.slot
+        energy = _take(setup, block, first + count, work, slot)
+        _floors(setup, learned, work, slot, setup.ceilings + count * setup.sources, energy)
+        work[at(slot + setup.stride + ALPHA)] = 1
+        count += 1
+    table = work[setup.ceilings :]
+    for k in range(count * setup.sources):  # apart, so that the divisions are vectorised
+        table[k] = 1 / table[k].real
+    return count
+
+
+@inlined
+def _predict(setup: Any, weights: Array, start: int, work: Array, slot: int, block: Block, i: int) -> None:
+    """Add wᵀu to y. Each output's w is a row of `weights`, from `start` on."""
+    for output in range(block.outputs):
+        w = start + output * setup.stride
+        block.y[at(i * block.outputs + output)] += dot(weights, w, work, slot, setup.columns)
+
+
 def adapt(setups: Array, learned: Array, work: Array, block: Block) -> None:
-    setup, outputs, solved = setups[0], block.outputs, False
+    setup, outputs, solved, first = setups[0], block.outputs, False, ZERO
     stride, targets = setup.stride, setup.rows + TARGETS
     based = learned[at((setup.rows + COUNTERS) * stride + BASED)] != 0
-    fill(work, ZERO, stride, 0.0)
-    for i in range(block.mu.size):
-        energy, learns = _take(block, block.first + i * block.hop, work), block.mu[at(i)] != 0
-        if setup.padded:
-            for j in range(GROUP):
-                work[at(block.width + j)] = setup.bias and j == 0
-        for output in range(outputs):
-            base = (targets + outputs + output) * stride
-            block.y[at(i * outputs + output)] = dot(learned, base, work, ZERO, setup.columns) if based else 0
+    _clear_padding(setup, work, min(block.mu.size, BATCH))
+    fill(block.y, ZERO, block.mu.size * outputs, 0.0)
+    while first < block.mu.size:
+        learns, count = block.mu[at(first)] != 0, 1
+        if learns:
+            count = _gather(setup, learned, work, block, first)
+        else:
+            _take(setup, block, first, work, ZERO)
+        for i in range(count if based else 0):
+            _predict(setup, learned, (targets + outputs) * stride, work, i * setup.slot, block, first + i)
         if learns:
             if setup.drift:
                 _drift(setup, learned, work, outputs)
-            _forget(setup, learned, work, energy)
-            _sweep(setup, learned, work, block, i)
+            sweep(setup, learned, work, block, first, count)
         else:
             if not solved:
                 _solve(setup, learned, work, outputs)
-            for output in range(outputs):
-                w = (WEIGHTS + output) * stride
-                block.y[at(i * outputs + output)] += dot(work, w, work, ZERO, setup.columns)
-        solved = not learns
-        if learns and (block.age + i + 1) % FLUSH == 0:
+            _predict(setup, work, setup.spare, work, ZERO, block, first)
+        solved, first = not learns, first + count
+        if learns and (block.age + first) % FLUSH == 0:
             _flush(setup, learned, ZERO, setup.rows * stride)
             _flush(setup, learned, targets * stride, outputs * stride)
