@@ -53,6 +53,13 @@ def test_a_bank_shares_out_the_columns(route):
     assert "each of the bank's 3 members" in run(f"replay two.csv {flags} --bank 3").stderr
 
 
+def test_a_banks_export_replays_as_it_ran(client):
+    _, e = client.open("pair", "nlms", taps=3, bank=2).process(*noise(2000).reshape(2, 500, 2))
+    report("export pair --out past.csv --to", client.endpoint)
+    report("replay past.csv --algorithm nlms --taps 3 --bank 2 --out o.npz")
+    assert_allclose(saved_results()[1], e, atol=1e-9)
+
+
 def test_tones_need_no_x(route):
     hum = np.sin(2 * np.pi * 50 * np.arange(5000) / 1000)
     table("hum.csv", v=hum)
