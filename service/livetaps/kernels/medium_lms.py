@@ -18,7 +18,8 @@ import numpy as np
 from numpy import uintp
 
 from livetaps.kernels.block import Block
-from livetaps.kernels.jit import Array, inlined, kernel, summing
+from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.least_squares.products import dot
 from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of, learns, one_by_one
 from livetaps.kernels.simd import (
     REGISTER_BYTES,
@@ -50,14 +51,6 @@ def plan_for(taps: int, inputs: int, leak: float, period: int, dtype: np.dtype[A
     return {"mask": mask_of(GROUP - (row - taps), GROUP, dtype), "row": row, "end": row + GROUP * period}
 
 
-@summing
-def _dot(line: Array, left: int, right: int, count: int) -> Any:
-    product = line.dtype.type(0)
-    for j in range(count):
-        product += line[uintp(left + j)] * line[uintp(right + j)]
-    return product
-
-
 @kernel
 def _make_products(plan: Any, work: Array, block: Block, samples: int) -> None:
     """They slide along, and so keep the rounding error of the loudest values that they have met.
@@ -77,10 +70,10 @@ def _make_products(plan: Any, work: Array, block: Block, samples: int) -> None:
         if not power >= share * loudest:
             lags = min(i, _LAGS)  # longer ones reach into the slack, which must not sway the rounding
             for lag in range(lags + 1):
-                work[uintp(to + _LAGS - lag)] = _dot(line, at - lag, at, taps) + plan.bias
+                work[uintp(to + _LAGS - lag)] = dot(line, at - lag, line, at, taps) + plan.bias
             products = load(work, to, mask)
             if lags == _LAGS:
-                loudest = _dot(line, at - lags, at - lags, taps + lags) + plan.bias
+                loudest = dot(line, at - lags, line, at - lags, taps + lags) + plan.bias
 
 
 @inlined
