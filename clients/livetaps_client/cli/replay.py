@@ -1,6 +1,5 @@
 """`livetaps replay`: a recording through a filter."""
 
-import math
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,8 +9,9 @@ import click
 
 import livetaps
 from livetaps.errors import Conflict, Refused
-from livetaps.spec import Spec, resolve
+from livetaps.spec import Spec
 from livetaps_client import Client
+from livetaps_client.cli.filter_choice import check_columns, loaded_spec, new_spec, open_signals
 from livetaps_client.cli.options import (
     FILE,
     Service,
@@ -29,8 +29,6 @@ from livetaps_client.recordings import Output, Recording, Signals, check_destina
 from livetaps_client.recordings.playback import Target, paced, play
 from livetaps_client.recordings.score import Score
 from livetaps_client.terminal.text import decibels, describe, labelled, number
-
-DEFAULTS = {"algorithm": "auto", "taps": 32}
 
 
 @click.command()
@@ -82,9 +80,9 @@ def replay(
 
     with filter_notes(), ExitStack() as stack:
         loaded = livetaps.Filter.load(load) if load else None
-        signals = _open_signals(source, loaded.spec if loaded else chosen)
-        spec = _loaded_spec(loaded.spec, chosen) if loaded else _new_spec(chosen, signals)
-        _check_columns(spec, signals)
+        signals = open_signals(source, loaded.spec if loaded else chosen)
+        spec = loaded_spec(loaded.spec, chosen) if loaded else new_spec(chosen, signals)
+        check_columns(spec, signals)
         rate = chosen.get("rate") or signals.rate or spec["rate"]
         if speed and not rate:
             raise Refused(f"--speed needs a rate, which {source.paths[-1]} does not give; add --rate")
@@ -112,51 +110,6 @@ def replay(
         else:
             places = given(stream=stream, wrote=out, saved=save)
             click.echo(_summary(report, signals, seconds, target.stats["frozen"], places))
-
-
-def _open_signals(source: Source, keys: Spec) -> Signals:
-    """With tones and no --taps, there is an x only if a second file or --x gives one."""
-    tones_alone = keys.get("tones") and not (keys.get("taps") or source.x or len(source.paths) > 1)
-    has_x = not (keys.get("predict") or tones_alone)
-    return source.open(has_x, keys.get("dtype", "").startswith("complex"))
-
-
-def _new_spec(chosen: Spec, signals: Signals) -> Spec:
-    if "mu" in chosen and "algorithm" not in chosen:
-        raise Refused(
-            "--mu needs --algorithm, since a step means something else to each rule; try --algorithm nlms"
-        )
-    members = chosen.get("bank", 1)
-    from_file: Spec = {
-        "inputs": math.ceil(signals.x_signals / members) or None,
-        "outputs": math.ceil(len(signals.d_names) / members),
-        "dtype": "complex128" if signals.is_complex else None,
-        "rate": signals.rate,
-    }
-    if not (signals.x_signals or chosen.get("predict")):
-        from_file["taps"] = None
-    return resolve(DEFAULTS | from_file | chosen)
-
-
-def _loaded_spec(saved: Spec, chosen: Spec) -> Spec:
-    for name, value in chosen.items():
-        if name not in ("mu", "rate") and value != saved.get(name):
-            raise Refused(
-                f"{flag_of(name)} cannot change the saved filter ({describe(saved)}); "
-                "leave it out, or start a new filter without --load"
-            )
-    return saved
-
-
-def _check_columns(spec: Spec, signals: Signals) -> None:
-    members = spec["bank"] or 1
-    for key, signal, columns in (("inputs", "x", signals.x_signals), ("outputs", "d", len(signals.d_names))):
-        if columns and columns != members * spec[key]:
-            each = f" for each of the bank's {members:,} members" if spec["bank"] else ""
-            raise Refused(
-                f"the filter's {key} is {spec[key]}{each}, but {signal} has {columns} column(s); "
-                f"choose them with --{signal}"
-            )
 
 
 def _open_stream(client: Client, name: str, spec: Spec, load: Path | None, replace: bool) -> Target:
