@@ -29,10 +29,10 @@ def in_pieces(f, x, d, sizes=RAGGED, between=lambda f: None):
     results, start = [], 0
     for size in cycle(sizes):
         piece = slice(start, start + size)
-        results.append(f.process(None if x is None else x[piece], d[piece]))
+        results.append(f.process(*(None if signal is None else signal[piece] for signal in (x, d))))
         between(f)
         start += size
-        if start >= len(d):
+        if start >= len(x if d is None else d):
             break
     return tuple(map(np.concatenate, zip(*results, strict=True)))
 

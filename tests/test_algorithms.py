@@ -56,18 +56,22 @@ class Case:
         x = random.standard_normal((SAMPLES, spec["inputs"]))
         d = x @ random.standard_normal((spec["inputs"], spec["outputs"]))
         d += 0.5 * np.roll(d, 1, 0) + 0.1 * random.standard_normal(d.shape) + 0.3
+        if classes := spec.get("classes"):
+            d = np.floor(d % classes)
         if gaps:
             x[[0, 40, 200, 201, 510, 511, 512, 513, 650], -1] = np.nan
             x[90, 0] = np.inf
             d[[3, 41, 300, 301, 649, 1023], 0] = np.nan
             d[800:840] = -np.inf
         self.x, self.d = None if spec["predict"] else x.squeeze(), d.squeeze()
+        if ALGORITHMS[algorithm].reconstructs:
+            self.d = None
 
     def new(self, **keys):
         return Filter(**self.keys | keys)
 
     def part(self, start, stop=None):
-        return None if self.x is None else self.x[start:stop], self.d[start:stop]
+        return [None if signal is None else signal[start:stop] for signal in (self.x, self.d)]
 
 
 @pytest.fixture(
@@ -95,7 +99,7 @@ def test_equals_its_twin(case):
     for start, stop, frozen in ((0, 400, False), (400, 500, True), (500, None, False)):
         f.set(frozen=frozen)
         results.append(f.process(*case.part(start, stop)))
-    assert_close(np.concatenate(results, 1), np.reshape([y, e], (2, *case.d.shape)))
+    assert_close(np.concatenate(results, 1), np.squeeze([y, e]))
     assert_close(f.weights.ravel(), weights)
     assert (f.count, f.stats["skipped"]) == (SAMPLES, skipped)
 
@@ -104,8 +108,8 @@ def test_the_same_however_it_is_cut(case):
     whole, ragged, single = case.new(), case.new(), case.new()
     expected = whole.process(case.x, case.d)
     assert_close(in_pieces(ragged, case.x, case.d), expected)
-    xs = [None] * SAMPLES if case.x is None else case.x
-    assert_close(np.swapaxes(list(map(single.process, xs, case.d)), 0, 1), expected)
+    xs, ds = ([None] * SAMPLES if signal is None else signal for signal in case.part(0))
+    assert_close(np.swapaxes(list(map(single.process, xs, ds)), 0, 1), expected)
     for f in (ragged, single):
         assert_close(f.weights, whole.weights)
         assert f.stats == pytest.approx(whole.stats)
@@ -150,7 +154,7 @@ def test_inputs_of_any_layout_are_taken_and_not_modified(case):
 
     pair = each(np.round, case.part(0, 300))
     forms = [np.copy, read_only, strided, np.asfortranarray, np.float32, lambda v: v.astype(">f8")]
-    if np.isfinite(case.d).all():
+    if all(values is None or np.isfinite(values).all() for values in pair):
         forms += [np.int16, lambda values: values.astype(int).tolist()]
     expected = case.new().process(*each(np.copy, pair))
     for form in forms:

@@ -78,7 +78,7 @@ def test_any_value_is_resolved_or_refused_in_one_short_line(spec, key, value):
         ({"eps": 1}, "lms does not take eps"),
         ({"mu": np.nan}, "mu must be a finite number"),
         ({"mu": 10**400}, "mu must be a finite number"),
-        ({"mu": {"schedule": "slow"}}, "allowed: inverse"),
+        ({"mu": {"schedule": "slow"}}, "allowed: constant, inverse"),
         ({"mu": {"schedule": "linear", "start": 1}}, "needs scale"),
         ({"mu": {"schedule": "linear", "start": 1, "scale": 0}}, "above 0"),
         ({"mu": {"schedule": "piecewise", "points": [[1, 0.5]]}}, "starts at 0"),

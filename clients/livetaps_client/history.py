@@ -21,7 +21,7 @@ class History:
 
     at: int
     x: Array | None  # None with `predict`
-    d: Array
+    d: Array | None  # None with `pca`
     y: Array
     e: Array
     spec: Spec  # as it was at `at`
@@ -34,7 +34,7 @@ class History:
 def arrays_in(reply: Reply) -> dict[str, Array]:
     """Those of one reply, read-only."""
     shapes = Shapes(reply["spec"])
-    rows = ({} if shapes.predicts else {"x": shapes.x_row}) | dict.fromkeys("dye", shapes.d_row)
+    rows = shapes.rows()
     return {name: np.frombuffer(reply[name], shapes.dtype).reshape(-1, *row) for name, row in rows.items()}
 
 
@@ -50,7 +50,8 @@ def require_same_shape(before: Spec, after: Spec, at: int) -> None:
 def _shape(spec: Spec) -> str:
     x = "no x" if Shapes(spec).predicts else f"inputs={spec['inputs']}"
     bank = f"bank={spec['bank']}, " if spec["bank"] else ""
-    return f"({bank}{x}, outputs={spec['outputs']}, {spec['dtype']})"
+    d = f"classes={spec['classes']}" if spec.get("classes") else f"outputs={spec['outputs']}"
+    return f"({bank}{x}, {d if Shapes(spec).targets else 'no d'}, {spec['dtype']})"
 
 
 def read_span(
@@ -82,4 +83,4 @@ def read_history(ask: Callable[..., Steps[Reply]], start: int | None, stop: int 
         for name, rows in arrays_in(reply).items():
             whole[name][at - start :][: len(rows)] = rows
         at += reply["samples"]
-    return History(start, whole.get("x"), whole["d"], whole["y"], whole["e"], spec)
+    return History(start, whole.get("x"), whole.get("d"), whole["y"], whole["e"], spec)

@@ -62,7 +62,7 @@ class Writer:
             light >= self._per_push // 4
         ):  # a few more pushes cost less than the service's handing each to a thread
             self._per_push = max(1, min(self._per_push, light))
-        self._sample_bytes = (shapes.inputs + shapes.outputs) * shapes.dtype.itemsize
+        self._sample_bytes = (shapes.inputs + shapes.targets) * shapes.dtype.itemsize
 
     def request(self, op: str, **fields: Any) -> Reply:
         return {"op": op, "stream": self.name, "epoch": self.epoch} | fields
@@ -303,12 +303,12 @@ class Writer:
                 yield from self.settle()
 
     def _pieces(self, x: Array, d: Array) -> Iterator[tuple[memoryview, memoryview, int]]:
-        count, inputs, outputs = self.shapes.count(x, d), self.shapes.inputs, self.shapes.outputs
+        count, inputs, targets = self.shapes.count(x, d), self.shapes.inputs, self.shapes.targets
         for start in range(0, count, self._per_push):
             stop = min(start + self._per_push, count)
             yield (
                 x[start * inputs : stop * inputs].data,
-                d[start * outputs : stop * outputs].data,
+                d[start * targets : stop * targets].data,
                 stop - start,
             )
 
@@ -331,7 +331,7 @@ class Writer:
         if call.end:
             self.next = call.at if error.count is None else error.count
         if isinstance(error, Diverged) and y is not None and e is not None:
-            error.y, error.e = y.reshape(-1, *self.shapes.d_row), e.reshape(-1, *self.shapes.d_row)
+            error.y, error.e = y.reshape(-1, *self.shapes.y_row), e.reshape(-1, *self.shapes.y_row)
         return error
 
 

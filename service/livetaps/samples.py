@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from livetaps.errors import Refused
-from livetaps.spec import Spec
+from livetaps.spec import ALGORITHMS, Spec
+from livetaps.spec.keys import results_of
 
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
@@ -34,20 +35,22 @@ def numbers(name: str, values: Any, dtype: np.dtype[Any]) -> Array:
 
 
 class Shapes:
-    """The shapes that one spec takes and gives."""
-
-    __slots__ = ("d_row", "dtype", "inputs", "members", "nothing", "outputs", "plain", "predicts", "x_row")
+    """The shapes that one spec takes and gives. y's is d's, unless d is a class's number or there is none."""
 
     def __init__(self, spec: Spec) -> None:
         self.dtype: np.dtype[Any] = np.dtype(spec["dtype"])
         self.members: Shape = (spec["bank"],) if spec["bank"] else ()
-        self.x_row, self.d_row = (
-            self.members + ((spec[key],) if spec[key] > 1 else ()) for key in ("inputs", "outputs")
+        self.x_row, self.d_row, self.y_row = (
+            self.members + ((columns,) if columns > 1 else ())
+            for columns in (spec["inputs"], spec["outputs"], results_of(spec))
         )
+        self.classes: int | None = spec.get("classes")
+        self.reconstructs = ALGORITHMS[spec["algorithm"]].reconstructs  # there is no d
         self.inputs: int = math.prod(self.x_row)  # values in one sample of x, for all members together
-        self.outputs: int = math.prod(self.d_row)
+        self.targets: int = 0 if self.reconstructs else math.prod(self.d_row)  # of d
+        self.outputs: int = math.prod(self.y_row)  # of y
         self.predicts = bool(spec["predict"]) or spec["taps"] is None  # there is no x
-        self.plain = not (self.x_row or self.d_row or self.predicts)
+        self.plain = not (self.x_row or self.y_row or self.predicts or self.reconstructs)
         self.nothing: Array = np.empty(0, self.dtype)
 
     def flatten(self, x: Any, d: Any) -> tuple[Array, Array, Shape]:
@@ -64,7 +67,21 @@ class Shapes:
             raise Refused(
                 f"x and d must have the same number of samples, but x has {x_count} and d has {d_count}"
             )
-        return x_flat, d_flat, (d_time if x is None else x_time) + self.d_row
+        if self.classes:
+            self._check_classes(d_flat, self.classes)
+        return x_flat, d_flat, (d_time if x is None else x_time) + self.y_row
+
+    def aims(self, x: Array, d: Array) -> Array:
+        """What y should be, from flat arrays: d, or 1 for d's class and 0 for the others, or x."""
+        if not self.classes:
+            return x if self.reconstructs else d
+        column = d[:, None]
+        return np.where(np.isfinite(column), column == np.arange(self.classes), column).ravel()
+
+    def rows(self) -> dict[str, Shape]:
+        """The shape of one sample of each signal that there is."""
+        given = ({} if self.predicts else {"x": self.x_row}) | ({"d": self.d_row} if self.targets else {})
+        return given | dict.fromkeys("ye", self.y_row)
 
     def count(self, x: Array, d: Array) -> int:
         """The samples in flat arrays."""
@@ -77,6 +94,17 @@ class Shapes:
             )
         if not self.predicts and not has_x:
             raise Refused("x is missing: only a filter with predict, or tones and no taps, takes d alone")
+        if self.reconstructs and has_d:
+            raise Refused("this filter reconstructs x, so there is no d: give x alone, as in process(x)")
+
+    @staticmethod
+    def _check_classes(d: Array, classes: int) -> None:
+        strays = d[(d != np.rint(d).clip(0, classes - 1)) & np.isfinite(d)]
+        if strays.size:
+            raise Refused(
+                f"with classes={classes}, d must be a whole number from 0 to {classes - 1} "
+                f"(NaN for a missing one), not {strays[0]:g}"
+            )
 
     def _flat(self, name: str, values: Any, row: Shape, key: str) -> tuple[Array, Shape]:
         if values is None:

@@ -210,7 +210,7 @@ def refusal(error: Refused) -> dict[str, Any]:
 
 
 def error_from(reply: dict[str, Any]) -> Refused:
-    kind = next((kind for kind in Refused.__subclasses__() if kind.code == reply["code"]), Refused)
+    kind = {vars(kind).get("code"): kind for kind in Refused.__subclasses__()}.get(reply["code"], Refused)
     return kind(reply["error"], **{k: v for k, v in reply.items() if k not in ("ok", "id", "code", "error")})
 
 

@@ -42,7 +42,9 @@ def run(spec, weights, x, d, frozen=range(0)):
     twin_class, length = twin_of(spec["algorithm"]).Twin, spec["taps"] or 1
     twin = terms.Twin(twin_class, spec, weights) if has_terms(spec) else twin_class(spec, weights)
     blind, batch = getattr(twin, "blind", False), spec.get("batch") or spec.get("oversampling", 1)
-    d = np.reshape(d, (len(d), -1))
+    d = np.reshape(x if d is None else d, (len(x if d is None else d), -1))
+    if spec.get("classes"):
+        d = np.where(np.isfinite(d), d == np.arange(spec["classes"]), np.nan)
     x = held_back(d if x is None else x.reshape(len(x), -1), spec["predict"] or spec["delay"])
     d = held_back(d, -spec["delay"])
     missing, measured = ~np.isfinite(x).all(1), np.isfinite(d).all(1)

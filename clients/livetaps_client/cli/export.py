@@ -1,5 +1,6 @@
 """`livetaps export`: a stream's recording, to a file that `replay` reads."""
 
+import math
 from pathlib import Path
 
 import click
@@ -37,8 +38,7 @@ def export(
         if start is None and span.start:
             note(f"the recording starts at sample {span.start:,}; those before it are not kept")
         spec = remote.history(span.start, span.start + 1).spec
-        shapes = Shapes(spec)
-        widths = ({} if shapes.predicts else {"x": shapes.inputs}) | dict.fromkeys("dye", shapes.outputs)
+        widths = {signal: math.prod(row) for signal, row in Shapes(spec).rows().items()}
         columns = {signal: [str(n + 1) for n in range(width)] for signal, width in widths.items()}
         step = max(1, PIECE_VALUES // max(widths.values()))
         with Output(out, columns, spec["rate"], spec["dtype"]) as output, progress_bar(out.name) as advance:

@@ -14,10 +14,10 @@ import numpy as np
 from livetaps import saved
 from livetaps.errors import Diverged, FilterWarning, Refused, shown
 from livetaps.files import replacing
-from livetaps.filter import snapshot
+from livetaps.filter import snapshot, training
 from livetaps.filter.design import design_for
 from livetaps.filter.stats import read_member_stats, read_stats, summed
-from livetaps.kernels import schedules
+from livetaps.kernels import plateau, schedules
 from livetaps.kernels.pipeline import DIVERGED, MOSTLY_SKIPPED
 from livetaps.kernels.state import State
 from livetaps.members import checked_members, named
@@ -105,7 +105,7 @@ class Filter:
         if shapes.plain:
             size = len(x)
         else:
-            x = d if shapes.predicts else x
+            x, d = d if shapes.predicts else x, shapes.aims(x, d)
             size = len(x) // shapes.inputs * shapes.outputs
         if size < _LONG:
             y, e = _empty(size, shapes.dtype), _empty(size, shapes.dtype)
@@ -118,6 +118,11 @@ class Filter:
         finally:
             self._lock.release()
         return y, e
+
+    def fit(self, x: Any = None, d: Any = None, **options: Any) -> Any:
+        """Learn from a training set, in epochs. The options are those of `training.fit`."""
+        with self._lock:
+            return training.fit(self, x, d, **options)
 
     def forecast(self, steps: int = 1) -> Array:
         """With `predict`: the next values of d. Beyond `predict` steps, it builds on its own forecasts."""
@@ -139,7 +144,7 @@ class Filter:
                     state.held[..., place : place + design.rule.outputs] = row.reshape(*design.members, -1)
             finally:
                 undo()
-        return y.reshape(steps, *shapes.d_row)
+        return y.reshape(steps, *shapes.y_row)
 
     def set(self, **changes: Any) -> None:
         """Change any of `mu` (its schedule starts afresh), `frozen`, `weights` and `offset`."""
@@ -171,6 +176,8 @@ class Filter:
                 self._state = state._replace(schedule=schedules.encode(changes["mu"]))
                 now["adapted"] %= design.rule.batch
                 now["caution"], now["patience"], now["ceiling"] = 0, 0, np.inf
+                for name in plateau.FIELDS:
+                    now[name] = 0
             if "frozen" in changes:
                 now["frozen"] = changes["frozen"]
             for name in changes.keys() & {"weights", "offset"}:
@@ -301,7 +308,7 @@ class Filter:
 
     def _shape_of(self, part: str) -> tuple[int, ...]:
         design = self._design
-        return design.members + design.rule.weights_shape if part == "weights" else design.shapes.d_row
+        return design.members + design.rule.weights_shape if part == "weights" else design.shapes.y_row
 
     def _part(self, name: str) -> Array:
         with self._lock:
@@ -343,7 +350,7 @@ class Filter:
             "with its last good weights; set a smaller mu, or reset it, to carry on",
             count=self.count,
         )
-        error.y, error.e = (results[:taken].reshape(-1, *shapes.d_row).copy() for results in (y, e))
+        error.y, error.e = (results[:taken].reshape(-1, *shapes.y_row).copy() for results in (y, e))
         raise error
 
     def _concerned(self, bit: int) -> Array:

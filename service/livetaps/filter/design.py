@@ -82,6 +82,7 @@ class Design:
             "eps": spec.get("eps") or 0.0,
             "follows": rule.normalised and spec.get("eps") is None,
             "blind": rule.blind,
+            "classifies": bool(self.shapes.classes),
             "holds_d": lag < 0,
             "stability": rule.stability,
             "constant_power": spec.get("leak", 0) + (spec.get("bias", False) and rule.stability == BY_POWER),

@@ -121,7 +121,9 @@ def carry_over(old: Design, source: State, new: Design, target: State) -> None:
     before, after = old.rule, new.rule
     if before.dtype.kind != after.dtype.kind:
         return
-    if any(before.spec[key] != after.spec[key] for key in ("inputs", "outputs", "delay", "predict")):
+    if before.outputs != after.outputs or any(
+        before.spec[key] != after.spec[key] for key in ("inputs", "outputs", "delay", "predict")
+    ):
         return
     history, target.held[:] = _signals(old, source)
     shared = min(history.size, target.line[new.history].size)

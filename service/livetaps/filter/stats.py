@@ -32,17 +32,24 @@ def _moments(now: Any, sums: Sequence[Any] | Array) -> tuple[Any, Any, Any, Any]
     )
 
 
+def _accuracy(now: Any) -> Any:
+    return (now["correct"] + now["last_correct"]) / (now["measured"] + now["last_measured"])
+
+
 def read_stats(state: State) -> dict[str, Any]:
     """What is not known is None."""
     now = dict(zip(PROGRESS.names or (), state.progress.item(), strict=True))
     energy, values, e_spread, d_spread = _moments(now, state.sums.tolist())
     known = d_spread > 0 and math.isfinite(e_spread)
     left = min(max(e_spread / d_spread, _LEAST_LEFT), _MOST_LEFT) if known else None
-    return {
+    stats = {
         "count": now["count"],
         "mse": energy / values if values and math.isfinite(energy) else None,
         "reduction_db": left and -10 * math.log10(left),
     } | {name: now[name] for name in _COPIED}
+    if state.plan[0]["classifies"]:
+        stats["accuracy"] = _accuracy(now) if values else None
+    return stats
 
 
 @np.errstate(all="ignore")
@@ -51,11 +58,12 @@ def read_member_stats(state: State) -> dict[str, Array]:
     now = state.progress
     energy, values, e_spread, d_spread = _moments(now, state.sums.T)
     left = np.clip(e_spread / d_spread, _LEAST_LEFT, _MOST_LEFT)
-    return {
+    stats = {
         "count": now["count"].copy(),
         "mse": np.where(np.isfinite(energy), energy / values, np.nan),
         "reduction_db": np.where((d_spread > 0) & np.isfinite(e_spread), -10 * np.log10(left), np.nan),
     } | {name: now[name].copy() for name in _COPIED}
+    return stats | ({"accuracy": _accuracy(now)} if state.plan[0]["classifies"] else {})
 
 
 def summed(members: dict[str, Array]) -> dict[str, Any]:

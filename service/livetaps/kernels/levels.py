@@ -54,6 +54,16 @@ def add_to_sums(now: Any, sums: Array, d: Array, e: Array, outputs: int, rows: i
 
 
 @kernel
+def count_correct(now: Any, block: Block, live: Array) -> None:
+    """Of classes that tie, the first is the one chosen."""
+    for i in range(block.mu.size):
+        chosen = at(i * block.outputs)
+        for j in range(i * block.outputs, (i + 1) * block.outputs):
+            chosen = at(j) if block.y[at(j)].real > block.y[chosen].real else chosen
+        now.correct += live[at(i)] and block.d[chosen] == 1
+
+
+@kernel
 def close_period(plan: Any, now: Any, sums: Array) -> None:
     # A level must last for three periods, so that a spike does not count even if it straddles two.
     x_power = now.x_energy / (now.period_end - now.period_start)
@@ -67,7 +77,7 @@ def close_period(plan: Any, now: Any, sums: Array) -> None:
 
         now.last_d_energy, now.last_d_spread = now.d_energy, now.d_spread
         now.last_e_energy = now.last_e_spread = now.e_energy
-        now.last_measured = now.measured
+        now.last_measured, now.last_correct = now.measured, now.correct
         for column in range(plan.outputs):
             d_sum, e_sum = at(D_SUM * plan.outputs + column), at(E_SUM * plan.outputs + column)
             now.last_d_spread -= power(sums[d_sum]) / now.measured
@@ -75,6 +85,6 @@ def close_period(plan: Any, now: Any, sums: Array) -> None:
             sums[d_sum] = sums[e_sum] = 0
 
     now.x_energy = now.d_energy = now.d_spread = now.e_energy = 0.0
-    now.measured = now.period_skipped = 0
+    now.measured = now.correct = now.period_skipped = 0
     now.period_start = now.age
     now.period_end = now.age + min(now.age, plan.period)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from livetaps.kernels import guard, levels, regulariser
+from livetaps.kernels import guard, levels, plateau, regulariser
 from livetaps.kernels.block import Block, call_rule
 from livetaps.kernels.intake import take_samples
 from livetaps.kernels.jit import Array, inlined, kernel
@@ -36,12 +36,18 @@ def _latest(state: State, scratch: Scratch, rows: int, y: Array) -> Block:
 
 
 @inlined
+def _scheduled(state: State, mu: Array) -> None:
+    now = state.progress[0]
+    fill_steps(state.schedule, now.adapted, state.plan[0].batch, now.lowered, mu)
+
+
+@inlined
 def _choose_steps(state: State, live: Array, usable: int, mu: Array) -> None:
     now = state.progress[0]
     if now.frozen or not usable:
         fill(mu, ZERO, mu.size, 0.0)
         return
-    fill_steps(state.schedule, now.adapted, state.plan[0].batch, mu[:usable])
+    _scheduled(state, mu[:usable])
     now.adapted += usable
     i = mu.size
     while usable < i:  # spread them over the live samples
@@ -135,6 +141,8 @@ def _adapt(state: State, scratch: Scratch, block: Block, usable: int, x_energy: 
             part, most = _part(part, ZERO, replaced + 1, eps), _AFTER_TROUBLE
             levels.fill_errors(part, errors)
         if usable:
+            if plan.classifies:
+                levels.count_correct(now, part, live)
             _tally(now, state.sums, part, live, usable == rows, errors)
         else:
             fill(errors, ZERO, part.d.size, np.nan)
@@ -171,7 +179,7 @@ def advance(state: State, rows: int) -> int:
 @inlined
 def _next_step(state: State, scratch: Scratch) -> None:
     plan, now = state.plan[0], state.progress[0]
-    fill_steps(state.schedule, now.adapted, plan.batch, scratch.mu[:1])
+    _scheduled(state, scratch.mu[:1])
     if now.caution:
         strain = now.strain
         guard.restrain(plan, now, _latest(state, scratch, ZERO + 1, scratch.d))
@@ -190,11 +198,16 @@ def process(state: State, scratch: Scratch, x: Array, d: Array, y: Array, e: Arr
     start, stop, news = ZERO, y.size // outputs, 0
     while start < stop:
         rows = min(stop - start, plan.rows, now.period_end - now.age)
+        watched = plateau.is_watching(state.schedule) and not now.frozen
+        if watched:
+            rows = min(rows, plateau.left_of_stretch(plan, now))
         usable, x_energy = take_samples(state, scratch, x, d, start, rows)
         low, high = start * outputs, (start + rows) * outputs
         block = _latest(state, scratch, rows, y[low:high])
         _choose_steps(state, scratch.live, usable, block.mu)
         _adapt(state, scratch, block, usable, x_energy, e[low:high])
+        if watched and usable:
+            plateau.watch(plan, now, state.schedule, scratch.live, e[low:high])
 
         start += rows
         if d.size:

@@ -1,8 +1,8 @@
 """Step sizes for a block of samples, from a schedule.
 
-A schedule travels as a table of float64: its kind, then its numbers. A constant is one piece of `piecewise`.
-Every other schedule is a curve from `start` to `end`. To add one, give it keys in `spec.schedules` and a
-line in `CURVES`, under the same name.
+A schedule travels as a table of float64: its kind, its numbers, and last its warm-up. A constant is one piece
+of `piecewise`, and `plateau` follows the error. Every other schedule is a curve from `start` to `end`. To add
+one, give it keys in `spec.schedules` and a line in `CURVES`, under the same name.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,8 @@ from livetaps.kernels.simd import Vector, as_vector, intrinsic
 
 _STEPS = Vector(types.float64, 2)
 _AT_ONCE = _STEPS.lanes
-_PIECEWISE = -1
+_PIECEWISE, PLATEAU = -1, -2
+START, END, SCALE, FACTOR, JUMP = range(1, 6)  # places in the table of `plateau`
 
 
 def _cosine(k: Lanes, scale: Lanes) -> Lanes:
@@ -47,18 +48,31 @@ CURVES: dict[str, Callable[[Lanes, Lanes, Lanes], Lanes]] = {
 def encode(mu: float | dict[str, Any]) -> Array:
     """The table for a step size that the spec has resolved."""
     if not isinstance(mu, dict):
-        return np.array([_PIECEWISE, 0, mu], np.float64)
+        return np.array([_PIECEWISE, 0, mu, 0], np.float64)
+    return np.array([*_numbers(mu), mu["warmup"]], np.float64)
+
+
+def _numbers(mu: dict[str, Any]) -> list[float]:
+    if mu["schedule"] == "constant":
+        return [_PIECEWISE, 0, mu["start"]]
     if mu["schedule"] == "piecewise":
-        return np.append(_PIECEWISE, np.array(mu["points"], np.float64))
+        return [_PIECEWISE, *(number for point in mu["points"] for number in point)]
+    if mu["schedule"] == "plateau":
+        return [PLATEAU, *(mu[key] for key in ("start", "end", "scale", "factor", "jump"))]
     power = mu.get("power", 1)
     curve = mu["schedule"] + (" repeated" if mu.get("repeat") else " to a power" if power != 1 else "")
     scale = max(mu["scale"], 1e-290)  # so that k / scale is finite
-    return np.array([list(CURVES).index(curve), mu["start"], mu["end"], scale, power], np.float64)
+    return [list(CURVES).index(curve), mu["start"], mu["end"], scale, power]
+
+
+@inlined
+def is_constant(table: Array) -> bool:
+    return table.size == 4 and not table[3]
 
 
 @kernel
-def fill_steps(table: Array, k: int, batch: int, out: Array) -> None:
-    """out[i] = mu((k + i) // batch)."""
+def fill_steps(table: Array, k: int, batch: int, lowered: int, out: Array) -> None:
+    """out[i] = mu((k + i) // batch). `lowered` counts the plateaus."""
     if out.size == 0:
         return
     update, taken, updates = k, 0, out.size
@@ -67,10 +81,15 @@ def fill_steps(table: Array, k: int, batch: int, out: Array) -> None:
         updates = (taken + out.size - 1) // batch + 1
     if table[0] == _PIECEWISE:
         _fill_pieces(table, update, updates, out)
+    elif table[0] == PLATEAU:
+        _fill(out, 0, updates, table[END] + (table[START] - table[END]) * table[FACTOR] ** float(lowered))
     else:
         curve, start, end, scale, power = int(table[0]), table[1], table[2], table[3], table[4]
         for i in range(0, updates, _AT_ONCE):
             _put(out, i, updates - i, _curve_steps(curve, update + i, start, end, scale, power))
+    warmup = table[table.size - 1]
+    for i in range(min(updates, int(warmup) - update)):
+        out[np.uintp(i)] *= (update + i + 1) / warmup
     if batch > 1:  # spread each update's step over its samples, from the back so that none is overwritten
         for j in range(updates - 1, -1, -1):
             _fill(out, max(j * batch - taken, 0), min((j + 1) * batch - taken, out.size), out[j])
@@ -85,7 +104,7 @@ def _fill(out: Array, start: int, stop: int, step: float) -> None:
 @inlined
 def _fill_pieces(table: Array, update: int, updates: int, out: Array) -> None:
     """Point p is k = table[2p + 1], mu = table[2p + 2]."""
-    points = table.size // 2
+    points = table.size // 2 - 1
     point, beyond = 0, points
     while beyond - point > 1:
         middle = (point + beyond) // 2

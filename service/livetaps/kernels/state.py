@@ -27,6 +27,7 @@ PLAN = np.dtype(
         ("eps", "f8"),  # unless it follows the signal
         ("follows", "?"),
         ("blind", "?"),
+        ("classifies", "?"),  # d is one-hot
         ("holds_d", "?"),  # the delay is negative
         ("stability", "i8"),  # see `guard`
         ("constant_power", "f8"),  # what bias and leak add to ‖u‖² in the limit on the step
@@ -42,6 +43,13 @@ PROGRESS = np.dtype(
         ("divergences", "i8"),
         ("frozen", "?"),
         ("adapted", "i8"),  # samples learned from since the schedule was set
+        # The plateau schedule
+        ("lowered", "i8"),  # times, since the error last jumped
+        ("stretch_error", "f8"),  # e's energy in the present stretch
+        ("window_error", "f8"),  # and window
+        ("window_stretches", "i8"),
+        ("last_error", "f8"),  # the last window's, for each stretch; 0 if there was none since the jump
+        ("least_error", "f8"),  # the least such
         # The intake
         ("end", "i8"),  # where the next sample goes in the line
         ("cursor", "i8"),  # and in the delay
@@ -57,12 +65,14 @@ PROGRESS = np.dtype(
         ("d_spread", "f8"),  # the sum of squares about the period's first measurement
         ("e_energy", "f8"),
         ("measured", "i8"),  # samples in the three sums above
+        ("correct", "i8"),  # of those, how many were put in the right class
         # The last period with a measurement, likewise
         ("last_d_energy", "f8"),
         ("last_d_spread", "f8"),
         ("last_e_energy", "f8"),
         ("last_e_spread", "f8"),
         ("last_measured", "i8"),
+        ("last_correct", "i8"),
         ("told_of_skips", "?"),
         # Powers of the last two periods, and what follows from the last three
         ("x_power_1", "f8"),

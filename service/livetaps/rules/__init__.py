@@ -13,6 +13,7 @@ from livetaps.kernels.block import period_of
 from livetaps.kernels.guard import UNKNOWN
 from livetaps.kernels.jit import Array
 from livetaps.spec import ALGORITHMS, Spec
+from livetaps.spec.keys import results_of
 from livetaps.spec.terms import has_terms
 
 
@@ -38,7 +39,7 @@ class Rule(ABC):
         self.dtype = np.dtype(spec["dtype"])
         self.taps: int = spec["taps"] or 1
         self.inputs: int = spec["inputs"]
-        self.outputs: int = spec["outputs"]
+        self.outputs = results_of(spec)
         self.width = self.taps * self.inputs
         self.filling: int = spec.get("filling", self.taps - 1)  # samples before the regressor is full
         self.period = period_of(self.width)

@@ -58,8 +58,8 @@ class Publisher:
     def errors(self, stream: Stream, at: int, e: Array) -> None:
         """Samples were taken, and these are their errors."""
         if "errors" in self._wants(stream.name):
-            rows = e.reshape(-1, *stream.forms.shapes.d_row)
-            step = max(1, _PIECE // stream.forms.d_bytes)
+            rows = e.reshape(-1, *stream.forms.shapes.y_row)
+            step = max(1, _PIECE // stream.forms.y_bytes)
             for start in range(0, len(rows), step):
                 self._send(
                     "errors",

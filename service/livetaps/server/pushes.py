@@ -15,19 +15,21 @@ _DOUBLE = struct.Struct("<d")
 class Forms:
     """For one spec. A form is the shape of the results as plain numbers, or None for `bin`."""
 
-    __slots__ = ("d_bytes", "doubles", "most", "shapes", "x_bytes")
+    __slots__ = ("_unchecked", "d_bytes", "doubles", "most", "shapes", "x_bytes", "y_bytes")
 
     def __init__(self, shapes: Shapes) -> None:
         self.shapes = shapes
         self.x_bytes = 0 if shapes.predicts else shapes.inputs * shapes.dtype.itemsize  # of one sample
-        self.d_bytes = shapes.outputs * shapes.dtype.itemsize
+        self.d_bytes = shapes.targets * shapes.dtype.itemsize
+        self.y_bytes = shapes.outputs * shapes.dtype.itemsize
+        self._unchecked = self.x_bytes and self.d_bytes and not shapes.classes  # any values will do
         self.doubles = shapes.plain and shapes.dtype == np.float64
-        self.most = wire.MOST_MESSAGE // max(self.x_bytes, self.d_bytes)  # samples in a push
+        self.most = wire.MOST_MESSAGE // max(self.x_bytes, self.y_bytes)  # samples in a push
 
     def read(self, push: wire.Push) -> tuple[bytes, bytes, int, Shape | None]:
         """x and d (empty if left out), the number of samples, and the form."""
         x, d = push.x, push.d
-        if push.dtype is None and self.x_bytes:
+        if push.dtype is None and self._unchecked:
             if type(x) is bytes and type(d) is bytes:
                 count = len(d) // self.d_bytes
                 if len(x) == count * self.x_bytes and len(d) == count * self.d_bytes:
@@ -43,7 +45,7 @@ class Forms:
         x_flat, d_flat, shape = shapes.flatten(
             self._array("x", x, dtype, shapes.x_row), self._array("d", d, dtype, shapes.d_row)
         )
-        count = shape[0] if len(shape) > len(shapes.d_row) else 1
+        count = shape[0] if len(shape) > len(shapes.y_row) else 1
         self._limit(count)
         return (
             x_flat.tobytes(),

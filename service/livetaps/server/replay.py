@@ -74,11 +74,11 @@ class Replay:
         if self._last is None:
             return None
         at, x, d, y, e = self._last
-        outputs = self.shapes.outputs
+        targets, outputs = self.shapes.targets, self.shapes.outputs
         taken = y.size // outputs
-        d = d if d.size else np.full(y.size, np.nan, y.dtype)
-        rows = (array.reshape(-1, outputs)[:taken] for array in (d, y, e))
-        return Samples(at, x[: taken * self._inputs].reshape(taken, self._inputs), *rows)
+        d = d if d.size else np.full(taken * targets, np.nan, y.dtype)
+        columns = zip((x, d, y, e), (self._inputs, targets, outputs, outputs), strict=True)
+        return Samples(at, *(values.ravel()[: taken * size].reshape(taken, size) for values, size in columns))
 
     def advance(self, limit: int | None = None) -> bool:
         """Replay one record. False at the chapter's end, or at `limit`, after which it cannot go on."""
@@ -104,7 +104,7 @@ class Replay:
     def _process(self, record: Record, samples: int) -> None:
         inputs, outputs = self._inputs, self.shapes.outputs
         values = np.frombuffer(bytes(record.payload), self.shapes.dtype)  # the copy is aligned
-        x, d = values[: samples * inputs], values[record.samples * inputs :][: samples * outputs]
+        x, d = values[: samples * inputs], values[record.samples * inputs :][: samples * self.shapes.targets]
         try:
             y, e = self.filter.process_flat(x, d)
         except Diverged as stopped:

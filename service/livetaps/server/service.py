@@ -206,7 +206,7 @@ class Service:
                 end = at + count
                 reply: Reply = {"ok": True, "at": at, "count": end, "synced": synced if synced < end else end}
                 if push.results:
-                    low, high = (at - start) * forms.d_bytes, (end - start) * forms.d_bytes
+                    low, high = (at - start) * forms.y_bytes, (end - start) * forms.y_bytes
                     forms.add_results(reply, push, form, y_bytes[low:high], e_bytes[low:high])
                 if push.id:
                     reply["id"] = push.id

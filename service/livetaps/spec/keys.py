@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from livetaps.errors import TooLarge
-from livetaps.spec.kinds import REQUIRED, Choice, Flag, Integer, Key, Number, Several
+from livetaps.spec.kinds import REQUIRED, Choice, Flag, Integer, Key, Number, Several, Text
 from livetaps.spec.schedules import Step
 
 Spec = dict[str, Any]
@@ -16,6 +16,7 @@ MOST_COLUMNS = 1 << 16
 MOST_MEMBERS = 1 << 20
 MOST_TONES = 1 << 10
 MOST_ORDER = 15
+MOST_CLASSES = 1 << 12
 MOST_WEIGHTS = 1 << 24
 MOST_DELAY = 1 << 24
 
@@ -43,6 +44,8 @@ KEYS: dict[str, Key] = {
     "feedback": Key(Integer(0, MOST_COLUMNS), None, "how many past values of d the filter also sees"),
     "polynomial": Key(Integer(2, MOST_ORDER), None, "also sees the powers of each tap, up to this order"),
     "volterra": Key(Integer(2, MOST_ORDER), None, "also sees all products of the taps, up to this order"),
+    "classes": Key(Integer(2, MOST_CLASSES), None, "d is the number of one of this many classes, from 0"),
+    "labels": Key(Several(Text(), MOST_CLASSES), None, "a name for each class"),
     "rate": Key(Number(above=True), None, "samples a second"),
     "on_divergence": Key(
         Choice(("recover", "stop", "ignore")), "recover", "what to do if the filter blows up"
@@ -60,6 +63,12 @@ def limit_weights(count: int, spec: Spec) -> None:
         raise TooLarge(f"this spec needs {count:,} weights; the limit is {MOST_WEIGHTS:,}")
 
 
+def results_of(spec: Spec) -> int:
+    """The columns of y and e."""
+    columns: int = spec.get("classes") or spec["outputs"]
+    return columns
+
+
 def settle_linear(spec: Spec) -> None:
     limit_weights(spec["taps"] * spec["inputs"] * spec["outputs"], spec)
 
@@ -72,11 +81,14 @@ class Algorithm:
     defaults: dict[str, Any] = field(default_factory=dict)
     settle: Callable[[Spec], None] = settle_linear  # checks and fills in what depends on several keys
     structure: tuple[str, ...] = ()  # unless y = wᵀu, the keys that give what it learns its meaning
+    reconstructs: bool = False  # there is no d: the target is x itself
 
     @cached_property
     def keys(self) -> dict[str, Key]:
+        takes = {*_COMMON, *self.takes}
+        takes |= {*TERMS * ("bias" in takes), *["labels"] * ("classes" in takes)}
         return {
             name: replace(key, default=self.defaults[name]) if name in self.defaults else key
             for name, key in KEYS.items()
-            if name in _COMMON or name in self.takes or (name in TERMS and "bias" in self.takes)
+            if name in takes
         }

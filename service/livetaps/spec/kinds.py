@@ -102,6 +102,18 @@ class Flag(Kind):
         return {"true": True, "false": False}.get(text.lower(), text)
 
 
+class Text(Kind):
+    allowed = "text of 1 to 256 characters"
+
+    def check(self, name: str, value: Any) -> str:
+        if not isinstance(value, str) or not 0 < len(value) <= 256:
+            raise self.refusal(name, value)
+        return str(value)
+
+    def parse(self, text: str) -> Any:
+        return text
+
+
 @dataclass(frozen=True)
 class Choice(Kind):
     options: tuple[str, ...]

@@ -42,13 +42,22 @@ _CURVE = {
     "scale": Key(Number(above=True), REQUIRED, "the number of updates that it takes"),
 }
 
-SCHEDULES: dict[str, dict[str, Key]] = {
+_SHAPES = {
+    "constant": {"start": _CURVE["start"]},
     "inverse": _CURVE | {"power": Key(Number(above=True), 1.0, "the exponent")},
     "exponential": _CURVE,
     "linear": _CURVE,
     "cosine": _CURVE | {"repeat": Key(Flag(), False, "start again every `scale` updates")},
     "piecewise": {"points": Key(Points(), REQUIRED, "the step from each k on")},
+    "plateau": _CURVE
+    | {
+        "scale": Key(Number(above=True), 1000.0, "the number of updates over which the error is judged"),
+        "factor": Key(Number(0, 1, above=True), 0.5, "what the step is multiplied by on a plateau"),
+        "jump": Key(Number(1, above=True), 4.0, "the rise in the error's power that restores the step"),
+    },
 }
+_WARMUP = Key(Integer(0, 2**53), 0, "the number of updates over which the step rises from nothing")
+SCHEDULES: dict[str, dict[str, Key]] = {name: keys | {"warmup": _WARMUP} for name, keys in _SHAPES.items()}
 
 
 class Step(Kind):

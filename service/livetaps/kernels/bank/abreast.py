@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from livetaps.kernels import guard, levels, pipeline, regulariser
+from livetaps.kernels import guard, levels, pipeline, plateau, regulariser
 from livetaps.kernels.bank.in_turn import PADDING, BankScratch, Signals, must_stop, run_members, state_of
 from livetaps.kernels.bank.sweep import (
     CENTRE,
@@ -31,7 +31,7 @@ from livetaps.kernels.bank.sweep import (
 )
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.schedules import fill_steps
+from livetaps.kernels.schedules import fill_steps, is_constant
 from livetaps.kernels.simd import lanes
 from livetaps.kernels.state import D_CENTRE, ZERO, State, at, fill
 
@@ -51,9 +51,9 @@ def _is_calm(plan: Any, now: Any) -> bool:
 
 @inlined
 def _share_steps(bank: State, first: int, count: int) -> bool:
-    """Whether the members get the same steps. A constant is a table of three numbers."""
+    """Whether the members get the same steps."""
     now, apart = bank.progress[at(first)], 0
-    for member in range(first, first + (0 if bank.schedule.size == 3 or now.frozen else count)):
+    for member in range(first, first + (0 if is_constant(bank.schedule) or now.frozen else count)):
         apart += bank.progress[at(member)].adapted != now.adapted
     return not apart
 
@@ -71,7 +71,7 @@ def _in_step(bank: State, first: int, count: int) -> bool:
 def _steps(bank: State, scratch: BankScratch, first: int, count: int, rows: int) -> Rows:
     mu, shared = scratch.member.mu[:rows], _share_steps(bank, first, count)
     for lane in range(1 if shared else count):
-        fill_steps(bank.schedule, bank.progress[at(first + lane)].adapted, ZERO + 1, mu)
+        fill_steps(bank.schedule, bank.progress[at(first + lane)].adapted, ZERO + 1, ZERO, mu)
         for i in range(0 if shared else rows):
             scratch.steps[at(i * STEPS_STRIDE + lane)] = mu[at(i)]
     if bank.progress[0].frozen:
@@ -239,7 +239,8 @@ def _run_group(
     bank: State, scratch: BankScratch, signals: Signals, first: int, count: int, start: int, most: int
 ) -> tuple[int, int]:
     """Take samples up to the next end of a member's period. Gives their number, and the news."""
-    whole = count - count % (UNIT * lanes(scratch.tile)) if most and signals.d.size else ZERO
+    sweeps = most and signals.d.size and not plateau.is_watching(bank.schedule)
+    whole = count - count % (UNIT * lanes(scratch.tile)) if sweeps else ZERO
     if whole > NARROW and not _share_steps(bank, first, whole):  # some have just missed samples
         whole = ZERO + NARROW
     rows, news, lane = most, 0, ZERO
