@@ -3,14 +3,14 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from livetaps import Filter
+from livetaps import Filter, Refused
 from livetaps.kernels.network.standardise import MEMORY
 from livetaps.spec.families.network import ACTIVATIONS
 from twins.mlp import Twin
 
 LEARNED_DB = 12  # of `plant`, of which the best linear filter removes 9 dB
 
-# Between them these take both kernels, and every width of tile, through whole and ragged rows.
+# Between them these take every kernel, and every width of tile, through whole and ragged rows.
 SHAPES = [
     {"taps": 5, "hidden": [7]},
     {"taps": 9, "inputs": 2, "hidden": [59], "outputs": 3, "activation": "sigmoid", "leak": 0.2},
@@ -19,6 +19,10 @@ SHAPES = [
     {"taps": 1, "inputs": 5, "outputs": 2, "hidden": []},
     {"taps": 4, "hidden": [9, 21], "activation": "sigmoid", "batch": 5, "leak": 0.1},
     {"taps": 8, "hidden": [20], "activation": ["tanh", "relu"], "batch": 40},
+    {"taps": 3, "hidden": [5], "optimizer": "adam", "outputs": 2},
+    {"taps": 21, "hidden": [38, 13, 8], "outputs": 5, "optimizer": "adam", "batch": 101, "mu": 0.02},
+    {"taps": 2, "hidden": [], "optimizer": "momentum", "batch": 2, "leak": 1},
+    {"taps": 6, "hidden": [10], "activation": ["relu", "sigmoid"], "optimizer": "rmsprop", "batch": 7},
 ]
 
 
@@ -195,3 +199,43 @@ def test_the_defaults_learn_a_heat_exchanger_in_its_own_units(recordings):
     _, x, d = np.loadtxt(recordings / "plants/exchanger.csv", delimiter=",", skiprows=1, unpack=True)
     _, e = Filter("mlp", taps=32).process(x, d)
     assert reduction_db(d[2000:], e[2000:]) > 7
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"classes": 2, "hidden": [12]},
+        {"classes": 3, "hidden": [], "leak": 0.1},
+        {"classes": 19, "hidden": [7, 6], "optimizer": "adam", "batch": 9},
+        {"classes": 5, "hidden": [], "batch": 2},
+    ],
+    ids=str,
+)
+def test_classes_agree_with_the_twin_however_they_are_cut_and_saved(shape):
+    f, random = Filter("mlp", taps=2, inputs=3, **shape), np.random.default_rng(2)
+    twin, x = Twin(f.spec, f.weights), 50 + random.standard_normal((400, 3))
+    d = random.integers(shape["classes"], size=(400, 1)).astype(float)
+    d[random.random(len(d)) < 0.1] = np.nan
+    one_hot = np.where(np.isnan(d), np.nan, d == np.arange(shape["classes"]))
+    y, f = in_pieces(f, x, d, [1, 2, 5, 33, 170])
+    np.testing.assert_allclose(y, twin_outputs(twin, x, one_hot), atol=1e-11)
+    np.testing.assert_allclose(f.weights, twin.weights, atol=1e-10)
+
+
+def test_probabilities_stay_sound_however_large_the_sums():
+    f = Filter("mlp", taps=1, classes=3, hidden=[], normalize=False)
+    f.set(weights=[0, 0, 0, 1, 2, 2])
+    y, _ = f.process([1e100, -1e100, 0])
+    np.testing.assert_allclose(y, [[0, 0.5, 0.5], [1, 0, 0], [1 / 3] * 3], atol=1e-15)
+
+
+def test_the_defaults_tell_classes_apart_in_raw_units():
+    x = np.random.default_rng(0).standard_normal((20_000, 2))
+    d = np.where(np.hypot(*x.T) < 0.8, 2, x[:, 0] > 0)
+    y, _ = Filter("mlp", taps=1, inputs=2, classes=3).process(x * [1e-4, 1e5] + [7, -1e7], d)
+    assert np.mean(y[-1000:].argmax(1) == d[-1000:]) > 0.95
+
+
+def test_classes_refuse_another_output_activation():
+    with pytest.raises(Refused, match="softmax"):
+        Filter("mlp", taps=1, classes=2, activation=["tanh", "sigmoid"])

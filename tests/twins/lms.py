@@ -3,15 +3,19 @@
 import numpy as np
 
 from twins.losses import Loss
+from twins.optimisers import Optimiser
 
 OPTIONS = {
-    "sign-sign in batches": {"loss": "absolute", "sign_data": True, "batch": 5, "leak": 0.05, "bias": True}
+    "sign-sign in batches": {"loss": "absolute", "sign_data": True, "batch": 5, "leak": 0.05, "bias": True},
+    "adam": {"optimizer": "adam", "mu": 0.01, "outputs": 2, "leak": 0.05, "bias": True},
+    "momentum in batches": {"optimizer": "momentum", "batch": 4, "taps": 19},
 }
 
 
 class Twin:
     def __init__(self, spec, weights):
         self.spec, self.loss, self.updates = spec, Loss(spec), []
+        self.optimiser = Optimiser(spec.get("optimizer", "sgd"))
         self.w = np.column_stack([np.reshape(weights, (spec["outputs"], -1)), np.zeros(spec["outputs"])])
 
     @property
@@ -29,7 +33,8 @@ class Twin:
         if mu:
             update = self.update(u, d, d - y, mu)
             if update is not None or batch > 1:
-                self.updates.append(0 * self.w if update is None else update)
+                self.updates.append(0 * self.w if update is None else update / mu)
         if len(self.updates) == batch:
-            self.w, self.updates = (1 - mu * self.spec["leak"]) * self.w + sum(self.updates) / batch, []
+            descent, self.updates = sum(self.updates) / batch, []
+            self.w = (1 - mu * self.spec["leak"]) * self.w + mu * self.optimiser.direction(descent)
         return y

@@ -3,8 +3,12 @@
 from itertools import pairwise
 
 import numpy as np
+from scipy.special import softmax
 
 from livetaps.kernels.network.standardise import CLIP, FULL_POWER, GROWTH, INTERVAL, MEMORY, OPENING
+from twins.optimisers import Optimiser
+
+OPTIONS = {"adam": {"optimizer": "adam", "batch": 4, "hidden": [6, 5]}}
 
 ACTIVATIONS = {  # f(a) and f′(a)
     "linear": (lambda a: a, np.ones_like),
@@ -64,11 +68,11 @@ class Column:
 class Twin:
     def __init__(self, spec, weights):
         self.spec = spec
-        widths = [spec["taps"] * spec["inputs"], *spec["hidden"], spec["outputs"]]
+        widths = [spec["taps"] * spec["inputs"], *spec["hidden"], spec["classes"] or spec["outputs"]]
         self.shapes = [(fan_in + 1, units) for fan_in, units in pairwise(widths)]
         self.weights = np.array(weights, float)
-        self.gradients = []
-        last = spec["activation"][-1]
+        self.gradients, self.optimiser = [], Optimiser(spec["optimizer"])
+        last = "softmax" if spec["classes"] else spec["activation"][-1]
         self.x_columns = [Column(True) for _ in range(spec["inputs"] * spec["normalize"])]
         scales_d = spec["normalize"] and last in ("linear", "relu")
         self.d_columns = [Column(last == "linear") for _ in range(spec["outputs"] * scales_d)]
@@ -91,18 +95,20 @@ class Twin:
             self._observe([*by_input[:, 0], *d])
             self.gradients.append(share * gradient)
             if len(self.gradients) == self.spec["batch"]:
-                self.weights = (1 - mu * self.spec["leak"]) * self.weights - mu * np.mean(self.gradients, 0)
-                self.gradients = []
+                direction, self.gradients = self.optimiser.direction(-np.mean(self.gradients, 0)), []
+                self.weights = (1 - mu * self.spec["leak"]) * self.weights + mu * direction
         return y
 
     def _propagate(self, z, target):
-        """The outputs, and the gradient of ‖y − target‖² / 2."""
+        """The outputs, and the gradient of ‖y − target‖² / 2, or of the cross-entropy with classes."""
         pieces = np.split(self.weights, np.cumsum([rows * units for rows, units in self.shapes])[:-1])
         layers, o = [], z
         for piece, shape, name in zip(pieces, self.shapes, self.spec["activation"], strict=True):
             (function, slope), w, inputs = ACTIVATIONS[name], piece.reshape(shape), np.append(1, o)
             layers.append((w, inputs, slope(inputs @ w)))
             o = function(inputs @ w)
+        if self.spec["classes"]:
+            o = softmax(o)
         gradients, error = [], o - target
         for w, inputs, slopes in reversed(layers):
             gradients.insert(0, np.outer(inputs, error * slopes).ravel())

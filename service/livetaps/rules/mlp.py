@@ -6,15 +6,17 @@ from collections.abc import Callable
 import numpy as np
 
 from livetaps.kernels.jit import Array
-from livetaps.kernels.network import grouped, layout, standardise, swept
+from livetaps.kernels.network import batched, grouped, layout, standardise, swept
 from livetaps.kernels.network.activations import ACTIVATIONS
 from livetaps.kernels.network.matrices import ROWS, WIDE
 from livetaps.kernels.simd import REGISTER_BYTES
 from livetaps.rules import Rule
 from livetaps.spec import Spec
+from livetaps.spec.optimisers import OPTIMISERS, is_optimised
 
 CACHE_LINE = 64  # bytes
 SMALL_LAYER = 32 << 10  # bytes that stay in the nearest cache
+LARGE_GROUP = 1 << 18  # values in the rows that a group's samples take, in all layers
 
 
 def _rounded_up(size: int, multiple: int) -> int:
@@ -46,9 +48,17 @@ class Mlp(Rule):
         self.setup["units"] = units
         self.setup["padded"] = [_rounded_up(count, self._lanes) for count in units]
         self.setup["activation"] = [list(ACTIVATIONS).index(name) for name in spec["activation"]]
+        self.setup["softmax"][-1] = bool(spec["classes"])
         self._net = net = self.setup[0]
         net["layers"] = len(units)
-        net["leak"], net["batch"], net["direct"] = spec["leak"], self.batch, self.batch == 1
+        net["leak"], net["batch"] = spec["leak"], self.batch
+        net["direct"] = self.batch == 1 and not is_optimised(spec)
+        self._optimiser = optimiser = OPTIMISERS[spec["optimizer"]]
+        net["momentum"], net["decay"], net["corrected"] = (
+            optimiser.momentum,
+            optimiser.decay,
+            optimiser.corrected,
+        )
         self.adapt, net["group"] = self._kernel()
         self._choose_statistics()
         self._lay_out_learned()
@@ -60,15 +70,17 @@ class Mlp(Rule):
         Longer groups pass over the first layer less often, but have more updates to look ahead over.
         """
         if not self._net["direct"]:
-            return grouped.adapt, 8 * ROWS if self.width <= 1024 else ROWS
+            row = self.width + 2 * int(self.setup["padded"].sum())
+            return batched.adapt, ROWS * min(max(LARGE_GROUP // (ROWS * row), 1), 10)
         small = self.width * self._net["padded"] * self.dtype.itemsize <= SMALL_LAYER
-        if small and self.spec["activation"][1:] == ["linear"]:
+        if small and self.spec["activation"][1:] == ["linear"] and not self.spec["classes"]:
             return swept.adapt, swept.SAMPLES
         return grouped.adapt, ROWS if small else 3 * ROWS
 
     def _choose_statistics(self) -> None:
-        """tanh and sigmoid outputs fix the units of d, and relu fixes its zero."""
-        net, last, numbers = self._net, self.spec["activation"][-1], np.finfo(self.dtype)
+        """softmax, tanh and sigmoid outputs fix the units of d, and relu fixes its zero."""
+        net, numbers = self._net, np.finfo(self.dtype)
+        last = "softmax" if self.spec["classes"] else self.spec["activation"][-1]
         net["inputs"], net["tiny"] = self.inputs, numbers.tiny / numbers.eps
         net["clip"] = standardise.CLIP if self.spec["normalize"] else np.inf
         if self.spec["normalize"]:
@@ -89,8 +101,10 @@ class Mlp(Rule):
             layer["biases"], layer["weights"] = space.take(units), space.take(units * layer["stride"])
         net["size"] = space.used
         if not net["direct"]:
-            space.take(net["size"])
-            net["filled"] = space.take(1)
+            net["changes"] = space.take(net["size"])
+            for name in self._optimiser.moments:
+                net[name] = space.take(net["size"])
+            net["filled"], net["corrections"] = space.take(1), space.take(2)
         self._statistics = standardise.HEADER + net["columns"] * standardise.FIELDS
         net["statistics"] = space.take(self._statistics)
         self.size = int(space.used)
@@ -99,12 +113,15 @@ class Mlp(Rule):
         space, net, wide = _Space(self._lanes), self._net, WIDE * self._lanes
         group = net["group"]
         for layer in self.setup:
-            for name in ("outputs", "deltas", "live"):
-                layer[name] = space.take(_rounded_up(layer["units"], wide))
+            layer["span"] = self._stride(_rounded_up(layer["units"], wide))
+            layer["live"] = space.take(layer["span"])
         net["centres"], net["gains"] = space.take(self.width), space.take(self.width)
-        net["span"] = self._stride(_rounded_up(net["units"], wide))
-        net["sums"], net["pending"] = space.take(group * net["span"]), space.take(group * net["span"])
-        net["cleared"] = space.used
+        net["cleared"], rows = space.used, 1 if net["direct"] else group
+        for layer in self.setup:
+            layer["outputs"], layer["deltas"] = (space.take(rows * layer["span"]) for _ in range(2))
+        if net["direct"]:
+            net["sums"], net["pending"] = (space.take(group * net["span"]) for _ in range(2))
+            net["cleared"] = space.used
         net["regressor_stride"] = self._stride(
             self._lanes + self.width + swept.SLIDE * (self.adapt is swept.adapt)
         )
@@ -126,12 +143,19 @@ class Mlp(Rule):
             views.append((values[layer["biases"] :][:units], weights))
         return views
 
+    def _like_weights(self, values: Array) -> list[Array]:
+        return [view for layer in self._layers(values) for view in layer]
+
     def parts(self, learned: Array) -> dict[str, list[Array]]:
         net = self._net
-        parts = {"weights": [view for layer in self._layers(learned) for view in layer]}
+        parts = {"weights": self._like_weights(learned)}
         if not net["direct"]:
-            descent = [view for layer in self._layers(learned[net["size"] :]) for view in layer]
-            parts["batch"] = [learned[net["filled"] :][:1], *descent]
+            parts["batch"] = [learned[net["filled"] :][:1], *self._like_weights(learned[net["changes"] :])]
+        # These bear the optimiser's name, so that a change of spec hands them to no other.
+        for name in self._optimiser.moments:
+            parts[f"{self.spec['optimizer']} {name}"] = self._like_weights(learned[net[name] :])
+        if net["corrected"]:
+            parts[f"{self.spec['optimizer']} corrections"] = [learned[net["corrections"] :][:2]]
         if net["columns"]:
             parts["statistics"] = [learned[net["statistics"] :][: self._statistics]]
         return parts

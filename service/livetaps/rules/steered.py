@@ -1,4 +1,4 @@
-"""LMS and NLMS with another direction, a step that tunes itself, or batches."""
+"""LMS and NLMS with another direction, a step that tunes itself, batches or an optimiser."""
 
 import math
 
@@ -12,6 +12,7 @@ from livetaps.kernels.steered import cosines, tuning
 from livetaps.rules import losses, setup_of
 from livetaps.rules.rows import InRows
 from livetaps.spec import Spec
+from livetaps.spec.optimisers import OPTIMISERS, is_optimised
 
 _DIRECTIONS = {"sign_data": steered.SIGNS, "proportionate": steered.PROPORTIONATE, "whiten": steered.WHITENED}
 _TUNINGS = {None: 0, "gradient": tuning.GRADIENT, "gngd": tuning.GNGD}
@@ -21,7 +22,8 @@ class Steered(InRows):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.adapt, self.work, self.batch = steered.adapt, 2 * self.row, spec["batch"]
-        self.normalised, tune, batches = "eps" in spec, spec.get("tune"), self.batch > 1
+        self.normalised, tune = "eps" in spec, spec.get("tune")
+        optimiser, batches = OPTIMISERS[spec.get("optimizer", "sgd")], self.batch > 1 or is_optimised(spec)
         unbounded = batches or tune == "gngd" or spec["sign_data"] or losses.is_steep(spec)
         self.stability = UNKNOWN if unbounded else ABSOLUTE
 
@@ -33,9 +35,11 @@ class Steered(InRows):
         }
         transform |= {"powers": self.width, "oldest": self.inputs, "loudest": 1, "expected": 1}
         fields = self.lay_out(
-            {"changes": self.outputs if tune or batches else 0},  # a batch's sum, or a tuned step's trace
+            {"changes": self.outputs if tune or batches else 0}  # a batch's sum, or a tuned step's trace
+            | {name: self.outputs * (name in optimiser.moments) for name in ("velocities", "squares")},
             (transform if spec.get("whiten") else dict.fromkeys(transform, 0))
-            | {"filled": int(batches), "tuned": 2 * self.outputs if tune else 0},
+            | {"filled": int(batches), "corrections": 2 * optimiser.corrected}
+            | {"tuned": 2 * self.outputs if tune else 0},
         )
         self.setup = setup_of(
             direction=next((code for key, code in _DIRECTIONS.items() if spec.get(key)), steered.STRAIGHT),
@@ -45,6 +49,10 @@ class Steered(InRows):
             fading=1
             - 1 / (32 * (self.width + 16)),  # of a trace, which would else outlive the steps it tells of
             batch=self.batch,
+            direct=not batches,
+            momentum=optimiser.momentum,
+            decay=optimiser.decay,
+            corrected=optimiser.corrected,
             taps=self.taps,
             span=span,
             inputs=self.inputs,

@@ -1,6 +1,6 @@
-"""Backpropagation, sample by sample.
+"""Backpropagation.
 
-Two kernels give the same results from the same `layout`. `grouped` serves any network, and `swept` is quicker
-for a small one with a single hidden layer. In both, z is the regressor in standard units, a is a layer's
-sums, and δ is minus the gradient of the cost by a.
+Three kernels share one `layout`. For plain descent at every sample, `grouped` serves any network, and `swept`
+is quicker for a small one with a single hidden layer. `batched` serves batches and optimisers. In all of them
+z is the regressor in standard units, a is a layer's sums, and δ is minus the gradient of the cost by a.
 """

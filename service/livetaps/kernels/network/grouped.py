@@ -1,8 +1,8 @@
-"""The kernel for any network.
+"""The kernel for any network that takes a plain step at every sample.
 
 Most weights are in the first layer, and its inputs z are known in advance. So it takes a group of samples
 at a time, as two matrix products: one forward, with the weights W at the group's start, and one to learn.
-When every sample updates the weights, by z[j] δ[j]ᵀ, sample s still gets its exact sums by looking ahead:
+Though each sample j updates the weights, by z[j] δ[j]ᵀ, sample s still gets its exact sums by looking ahead:
 
     a[s] = Wᵀz[s] + sum over j < s of (z[j] · z[s]) δ[j]
 
@@ -15,15 +15,11 @@ from typing import Any
 import numpy as np
 
 from livetaps.kernels.block import Block
-from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.network.activations import LINEAR, activated, slope
-from livetaps.kernels.network.layout import admit, answer, prepare
-from livetaps.kernels.network.matrices import WIDE, Matrix, clear, multiply, project, shrink
-from livetaps.kernels.network.standardise import standard_regressor
+from livetaps.kernels.jit import Array, inlined
+from livetaps.kernels.network.activations import LINEAR, activate, activated, slope
+from livetaps.kernels.network.layout import admit_in_row, answer, prepare
+from livetaps.kernels.network.matrices import ADD, REPLACE, WIDE, Matrix, clear, multiply, project, shrink
 from livetaps.kernels.simd import fma, lanes, load, store, zeros
-
-_REPLACE: Any = np.False_  # plain literals would compile `multiply` twice
-_ADD: Any = np.True_
 
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
@@ -32,34 +28,28 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     rows = Matrix(work, net.regressors - 1, net.regressor_stride)
     columns = Matrix(work, rows.start, 1)  # the transpose
     sums, pending = Matrix(work, net.sums, net.span), Matrix(work, net.pending, net.span)
-    sink = 0 if net.direct else net.size  # how far from each weight its gradient goes
-    weights, target = Matrix(learned, net.biases, net.stride), Matrix(learned, sink + net.biases, net.stride)
-    fan_in = block.width + 1
+    weights, fan_in = Matrix(learned, net.biases, net.stride), block.width + 1
     start = 0
     while start < block.mu.size:
         count = min(net.group, block.mu.size - start)
-        if not net.direct:
-            count = min(count, max(net.batch - int(learned[net.filled]), 1))
         for s in range(count):
-            row = net.regressors + s * rows.stride
-            power = standard_regressor(net, work, row, block, start + s)
-            admit(net, learned, work, block, start + s, s, power)
-            work[np.uintp(row - 1)] = work[np.uintp(net.ones + s)] = 1  # the input of the biases
-        multiply(sums, rows, columns.stride, weights, count, fan_in, net.padded, _REPLACE)
+            admit_in_row(net, learned, work, block, start + s, s)
+            work[np.uintp(net.ones + s)] = 1
+        multiply(sums, rows, columns.stride, weights, count, fan_in, net.padded, REPLACE)
 
-        taught, kept, mu = 0, 1.0, 0.0  # `kept` is what the leak has left of W
+        taught, kept = 0, 1.0  # `kept` is what the leak has left of W
         for s in range(count):
-            _forward(setup, learned, work, block.width, s, s if net.direct and taught else 0, kept)
+            _forward(setup, learned, work, block.width, s, s if taught else 0, kept)
             mu = block.mu[np.uintp(start + s)]
             for o in range(block.outputs):
                 output = work[np.uintp(last.outputs + o)]
                 work[np.uintp(last.deltas + o)] = answer(net, work, block, start + s, s, o, output)
             if mu:
-                keep = 1 - mu * net.leak if net.direct else 1.0
+                keep = 1 - mu * net.leak
                 if keep != 1:
                     shrink(work, net.pending, s * net.span, keep)
                     kept *= keep
-                _backward(setup, learned, work, s, sink, keep)
+                _backward(setup, learned, work, s, keep)
                 taught += 1
             else:
                 clear(work, net.pending + s * net.span, net.padded)
@@ -67,23 +57,8 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
         if taught:
             if kept != 1:
                 shrink(learned, net.biases, fan_in * net.stride, kept)
-            multiply(target, columns, rows.stride, pending, fan_in, count, net.padded, _ADD)
-            if not net.direct:
-                learned[net.filled] += taught
-                if learned[net.filled] >= net.batch:
-                    _step(net, learned, mu)
+            multiply(weights, columns, rows.stride, pending, fan_in, count, net.padded, ADD)
         start += count
-
-
-@kernel
-def _step(net: Any, learned: Array, mu: float) -> None:
-    """Turn a full batch's gradient into a step. This is the optimiser: `direct` is a short cut past it."""
-    keep, rate = 1 - mu * net.leak, mu / net.batch
-    for j in range(0, net.size, lanes(learned)):
-        descent = load(learned, net.size + j, 1)
-        store(learned, j, fma(rate, descent, keep * load(learned, j, 1)))
-        store(learned, net.size + j, zeros(learned, 1))
-    learned[net.filled] = 0
 
 
 @inlined
@@ -99,22 +74,19 @@ def _forward(setup: Array, learned: Array, work: Array, width: int, s: int, ahea
         for k in range(ahead):
             a = fma(work[np.uintp(net.products + k)], load(work, net.pending + k * net.span + j, WIDE), a)
         store(work, net.outputs + j, activated(net.activation, a) * load(work, net.live + j, WIDE))
+    if net.softmax:
+        activate(net, work, 1)
 
     for depth in range(1, net.layers):
         layer, below = setup[np.uintp(depth)], setup[np.uintp(depth - 1)]
         weights = Matrix(learned, layer.weights, layer.stride)
         project(work, layer.outputs, weights, layer.biases, below.outputs, layer.units, below.units)
-        if layer.activation != LINEAR:
-            for j in range(0, layer.units, across):
-                outputs = activated(layer.activation, load(work, layer.outputs + j, WIDE))
-                store(work, layer.outputs + j, outputs * load(work, layer.live + j, WIDE))
+        activate(layer, work, 1)
 
 
 def _passing_back(registers: int) -> Callable[..., int]:
     @inlined
-    def tiles(
-        layer: Any, below: Any, learned: Array, work: Array, to: int, sink: int, keep: float, j: int
-    ) -> int:
+    def tiles(layer: Any, below: Any, learned: Array, work: Array, to: int, keep: float, j: int) -> int:
         """δ of the layer below from its unit j on, as far as whole tiles reach, while this layer learns."""
         across, deltas, first, stride = registers * lanes(work), layer.deltas, layer.weights, layer.stride
         while j + across <= below.padded:
@@ -122,7 +94,7 @@ def _passing_back(registers: int) -> Callable[..., int]:
             for unit in range(layer.units):
                 delta, at = work[np.uintp(deltas + unit)], first + unit * stride + j
                 sums = fma(delta, load(learned, at, registers), sums)
-                store(learned, sink + at, fma(delta, inputs, keep * load(learned, sink + at, registers)))
+                store(learned, at, fma(delta, inputs, keep * load(learned, at, registers)))
             store(work, to + j, sums * slope(below.activation, inputs))
             j += across
         return j
@@ -134,7 +106,7 @@ _back_wide, _back_narrow = _passing_back(WIDE), _passing_back(1)
 
 
 @inlined
-def _backward(setup: Array, learned: Array, work: Array, s: int, sink: int, keep: float) -> None:
+def _backward(setup: Array, learned: Array, work: Array, s: int, keep: float) -> None:
     """From the errors, let the later layers learn, and leave the first layer's δ pending."""
     net = setup[0]
     last, pending = setup[net.layers - 1], net.pending + s * net.span
@@ -146,8 +118,8 @@ def _backward(setup: Array, learned: Array, work: Array, s: int, sink: int, keep
     for depth in range(net.layers - 1, 0, -1):
         layer, below = setup[np.uintp(depth)], setup[np.uintp(depth - 1)]
         to = pending if depth == 1 else below.deltas
-        done = _back_wide(layer, below, learned, work, to, sink, keep, np.intp(0))
-        _back_narrow(layer, below, learned, work, to, sink, keep, done)
+        done = _back_wide(layer, below, learned, work, to, keep, np.intp(0))
+        _back_narrow(layer, below, learned, work, to, keep, done)
         for j in range(0, layer.units, lanes(work)):
-            at = sink + layer.biases + j
+            at = layer.biases + j
             store(learned, at, fma(keep, load(learned, at, 1), load(work, layer.deltas + j, 1)))

@@ -8,25 +8,34 @@ from typing import Any
 
 import numpy as np
 
+from livetaps.kernels import optimisers
 from livetaps.kernels.block import Block
-from livetaps.kernels.elementary import Lanes, formula, where
 from livetaps.kernels.jit import Array, inlined
 from livetaps.kernels.network import standardise
 from livetaps.kernels.network.matrices import clear
-from livetaps.kernels.network.standardise import gradient_weight, observe, spread, standard_target
+from livetaps.kernels.network.standardise import (
+    gradient_weight,
+    observe,
+    spread,
+    standard_regressor,
+    standard_target,
+)
+from livetaps.kernels.optimisers import flushed
 from livetaps.kernels.simd import lanes, load, store
 
 _LAYER = [
     ("units", np.intp),
     ("padded", np.intp),  # the units, in whole registers
     ("activation", np.intp),
+    ("softmax", np.bool_),  # it follows linear sums
     # In `learned`:
     ("biases", np.intp),
     ("weights", np.intp),
     ("stride", np.intp),
     # In `work`, padded to WIDE registers:
-    ("outputs", np.intp),
+    ("outputs", np.intp),  # unless `direct`, these two have a row for each sample of a group
     ("deltas", np.intp),
+    ("span", np.intp),  # the stride of such rows
     ("live", np.intp),  # 1 for each unit: it masks the padding, which would otherwise learn
 ]
 _NETWORK = [
@@ -35,15 +44,12 @@ _NETWORK = [
     ("batch", np.intp),
     ("direct", np.bool_),  # each sample's gradient goes straight into the weights, as plain descent
     ("group", np.intp),
-    # In `learned`, which starts with all the weights:
-    ("size", np.intp),  # of those. Unless `direct`, the batch's summed descent follows, laid out alike
-    ("filled", np.intp),  # how many samples are in that sum
+    ("size", np.intp),  # of all the weights, with which `learned` starts
     # In `work`, with a row for each of the `group` samples that the kernel holds at once:
     ("regressors", np.intp),
     ("regressor_stride", np.intp),
     ("sums", np.intp),  # the first layer's a
-    ("pending", np.intp),  # and its δ
-    ("span", np.intp),  # the stride of those two
+    ("pending", np.intp),  # and its δ, if `direct`
     ("targets", np.intp),
     ("scales", np.intp),
     ("rates", np.intp),  # the weight of each gradient, times mu if `direct`
@@ -52,21 +58,16 @@ _NETWORK = [
     ("cleared", np.intp),  # `work` must start as zeros up to here
 ]
 # A record for each layer. What concerns the whole network is read from the first.
-SETUP = np.dtype(_LAYER + _NETWORK + standardise.SETUP, align=True)
-
-
-@formula
-def _flushed(w: Lanes, least: Lanes) -> Lanes:
-    return where(w.call("fabs") < least, w.like(0), w)
+SETUP = np.dtype(_LAYER + _NETWORK + standardise.SETUP + optimisers.SETUP, align=True)
 
 
 @inlined
 def prepare(setup: Array, learned: Array, work: Array, block: Block) -> None:
     """Set up the scratch, at the start of every call."""
     net = setup[0]
-    if net.leak:  # weights that decay into denormals would stick there, which is slow
+    if net.leak:
         for j in range(0, net.size, lanes(learned)):
-            store(learned, j, _flushed(load(learned, j, 1), net.tiny))
+            store(learned, j, flushed(load(learned, j, 1)))
     clear(work, 0, net.cleared)
     spread(net, learned, work, block.width)
     for depth in range(net.layers):
@@ -90,6 +91,14 @@ def admit(net: Any, learned: Array, work: Array, block: Block, i: int, s: int, p
         work[np.uintp(net.targets + at)], work[np.uintp(net.scales + at)] = target, scale
         block.y[sample] = centre
     return observe(net, learned, work, block, i) if net.columns and mu else False
+
+
+@inlined
+def admit_in_row(net: Any, learned: Array, work: Array, block: Block, i: int, s: int) -> None:
+    """The same with its regressor, which follows a 1: the input of the biases."""
+    row = net.regressors + s * net.regressor_stride
+    admit(net, learned, work, block, i, s, standard_regressor(net, work, row, block, i))
+    work[np.uintp(row - 1)] = 1
 
 
 @inlined

@@ -27,6 +27,9 @@ ROWS = 4  # in a tile of a product
 TILE = REGISTERS // 8  # registers across that tile, so that its sums take half of them all
 WIDE = min(4, 128 // REGISTER_BYTES)  # registers in flight along a single row, to hide latency
 
+REPLACE: Any = np.False_  # plain literals would compile `multiply` twice
+ADD: Any = np.True_
+
 
 class Matrix(NamedTuple):
     """Element (i, j) is values[start + i * stride + j]."""
@@ -119,6 +122,28 @@ def project(work: Array, to: int, a: Matrix, addend: int, vector: int, rows: int
         product = dot(values, a.start + i * a.stride, work, vector, columns)
         work[np.uintp(to + i)] = values[np.uintp(addend + i)] + product
         i += 1
+
+
+@kernel
+def project_rows(c: Matrix, a: Matrix, addend: int, b: Matrix, count: int, rows: int, columns: int) -> None:
+    """`project` each of B's rows into that row of C, two at a time so that they share the loads of A."""
+    work, values, tiled, paired = c.values, a.values, rows - rows % ROWS, count - count % 2
+    for i in range(0, tiled, ROWS):
+        for s in range(0, paired, 2):
+            p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = zeros(work, 1)
+            at, vector, to = a.start + i * a.stride, b.start + s * b.stride, c.start + s * c.stride + i
+            for j in range(0, columns, lanes(work)):
+                p, q = load(work, vector + j, 1), load(work, vector + b.stride + j, 1)
+                a0, a1 = load(values, at + j, 1), load(values, at + a.stride + j, 1)
+                a2, a3 = load(values, at + 2 * a.stride + j, 1), load(values, at + 3 * a.stride + j, 1)
+                p0, p1, p2, p3 = fma(a0, p, p0), fma(a1, p, p1), fma(a2, p, p2), fma(a3, p, p3)
+                q0, q1, q2, q3 = fma(a0, q, q0), fma(a1, q, q1), fma(a2, q, q2), fma(a3, q, q3)
+            _store_totals(work, to, values, addend + i, (p0, p1, p2, p3))
+            _store_totals(work, to + c.stride, values, addend + i, (q0, q1, q2, q3))
+    for s in range(paired if tiled == rows else 0, count):
+        i = tiled if s < paired else 0
+        rest, to = Matrix(values, a.start + i * a.stride, a.stride), c.start + s * c.stride + i
+        project(work, to, rest, addend + i, b.start + s * b.stride, rows - i, columns)
 
 
 @inlined

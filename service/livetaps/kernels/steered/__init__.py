@@ -2,9 +2,9 @@
 
     w ← (1 − μ·leak) w + μ ψ(e) conj(v) / (eps + conj(v)·u)
 
-v is a direction made from u, the step may tune itself, and updates may wait for the end of a batch. These
-all break the identity on which the kernels that look ahead rest. The offset is the last weight of its row.
-`work` holds u, and then v if that differs.
+v is a direction made from u, the step may tune itself, and updates may wait for the end of a batch and go
+through an optimiser. These all break the identity on which the kernels that look ahead rest. The offset is
+the last weight of its row. `work` holds u, and then v if that differs.
 """
 
 import math
@@ -16,6 +16,7 @@ from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined
 from livetaps.kernels.lms import divisor_of, flush_leaked
 from livetaps.kernels.losses import shaped
+from livetaps.kernels.optimisers import end_batch
 from livetaps.kernels.rows import clear_end, copy_regressor, dot, inner, step_along
 from livetaps.kernels.steered import cosines, directions, tuning
 
@@ -32,14 +33,6 @@ def _steer(plan: Any, learned: Array, work: Array, w: int) -> None:
         directions.whitened(plan, learned, work)
 
 
-@inlined
-def _end_batch(plan: Any, learned: Array, outputs: int, keep: float) -> None:
-    for j in range(outputs * plan.row):
-        change = uintp(plan.changes + j)
-        learned[uintp(j)], learned[change] = keep * learned[uintp(j)] + learned[change], 0
-    learned[uintp(plan.filled)] = 0
-
-
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     plan, outputs, row = setup[0], block.outputs, setup[0].row
     v = 0 if plan.direction == STRAIGHT else row
@@ -51,6 +44,8 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
             copy_regressor(work, 0, block, i, plan.bias)
         mu, power = block.mu[i], 0.0
         keep = 1 - mu * plan.leak
+        # Without an optimiser each sample of a batch has its own step, which the guard may have lowered.
+        each, whole = (1.0, float(mu)) if plan.momentum or plan.decay else (float(mu), 1.0)
         for output in range(outputs):
             w, place = output * row, uintp(i * outputs + output)
             block.y[place] = y = dot(learned, w, work, 0, row)
@@ -64,15 +59,15 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
                 continue
             d = block.d[place]
             slope = shaped(plan, learned, output, d, y)
-            step = mu / divisor
+            step = each / divisor
             if plan.tune:
                 step = tuning.tuned(plan, learned, work, v, output, mu, divisor, d, slope)
-            if plan.batch == 1:
+            if plan.direct:
                 step_along(learned, w, keep, step * slope, work, v, row)
             else:
                 step_along(learned, plan.changes + w, 1.0, step / plan.batch * slope, work, v, row)
-        if mu and plan.batch > 1:
+        if mu and not plan.direct:
             learned[uintp(plan.filled)] += 1
             if learned[uintp(plan.filled)].real >= plan.batch:
-                _end_batch(plan, learned, outputs, keep)
+                end_batch(plan, learned, 1.0, whole, keep)
     flush_leaked(plan, learned, block)

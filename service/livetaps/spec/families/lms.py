@@ -3,6 +3,7 @@
 from livetaps.errors import Refused, TooLarge
 from livetaps.spec.keys import Algorithm, Spec, limit_weights, settle_linear
 from livetaps.spec.kinds import Choice, Flag, Integer, Key, Number
+from livetaps.spec.optimisers import is_optimised, settle_step
 
 LOSSES = ("squared", "absolute", "huber", "logcosh", "correntropy", "fourth")
 MOST_WHITENED = 8192  # taps. Making the transform afresh takes their square
@@ -24,7 +25,7 @@ _DIRECTIONS = ("sign_data", "proportionate", "whiten")
 
 def is_steered(spec: Spec) -> bool:
     """Whether an update is other than the regressor times a gain that follows from the sample alone."""
-    return any(map(spec.get, (*_DIRECTIONS, "tune"))) or spec.get("batch", 1) > 1
+    return any(map(spec.get, (*_DIRECTIONS, "tune"))) or spec.get("batch", 1) > 1 or is_optimised(spec)
 
 
 def is_plain(spec: Spec) -> bool:
@@ -37,6 +38,7 @@ def _settle_loss(spec: Spec) -> None:
 
 
 def _settle_lms(spec: Spec) -> None:
+    settle_step(spec)
     settle_linear(spec)
     _settle_loss(spec)
     if spec["loss"] in ("absolute", "fourth") and not spec["threshold"]:
@@ -65,7 +67,11 @@ _ALL = ("mu", "leak", "bias", "loss", "threshold")
 
 ALGORITHMS = {
     "lms": Algorithm(
-        "least mean squares", "lms:choose", (*_ALL, "sign_data", "batch"), {"mu": 0.01}, _settle_lms
+        "least mean squares",
+        "lms:choose",
+        (*_ALL, "sign_data", "batch", "optimizer"),
+        {"mu": None},
+        _settle_lms,
     ),
     "nlms": Algorithm(
         "normalised least mean squares",

@@ -5,6 +5,7 @@ from itertools import pairwise
 from livetaps.errors import Refused
 from livetaps.spec.keys import MOST_COLUMNS, Algorithm, Spec, limit_weights
 from livetaps.spec.kinds import Choice, Flag, Integer, Key, Several
+from livetaps.spec.optimisers import OPTIMISERS, settle_step
 
 ACTIVATIONS = ("linear", "tanh", "sigmoid", "relu")
 
@@ -13,7 +14,7 @@ KEYS = {
     "activation": Key(
         Several(Choice(ACTIVATIONS), 257), None, "tanh by default; for all hidden layers, or for each layer"
     ),
-    "optimizer": Key(Choice(("sgd",)), "sgd", "how gradients become steps"),
+    "optimizer": Key(Choice(tuple(OPTIMISERS)), "sgd", "how gradients become steps"),
     "batch": Key(Integer(1, 1 << 20), 1, "samples whose gradients are averaged into one update"),
     "normalize": Key(Flag(), True, "make the step independent of the signals' scale"),
     "seed": Key(Integer(0, 2**63 - 1), 0, "draws the first weights"),
@@ -24,6 +25,7 @@ def _settle_network(spec: Spec) -> None:
     """Give every layer, the last too, its own activation."""
     if spec["dtype"].startswith("complex"):
         raise Refused("mlp takes real samples, so dtype must be float64 or float32")
+    settle_step(spec)
     depth = len(spec["hidden"])
     named = spec["activation"] or ["tanh"] * depth
     if not spec["bias"]:
@@ -34,7 +36,12 @@ def _settle_network(spec: Spec) -> None:
             "one for each, or one more for the output layer"
         )
     spec["activation"] = [*(named * max(depth, 1) if len(named) == 1 else named), "linear"][: depth + 1]
-    widths = [spec["taps"] * spec["inputs"], *spec["hidden"], spec["outputs"]]
+    if spec["classes"] and spec["activation"][-1] != "linear":
+        raise Refused(
+            f"with classes the output layer is a softmax, so it cannot be {spec['activation'][-1]}: "
+            "give activation for the hidden layers only"
+        )
+    widths = [spec["taps"] * spec["inputs"], *spec["hidden"], spec["classes"] or spec["outputs"]]
     limit_weights(sum((fan_in + 1) * units for fan_in, units in pairwise(widths)), spec)
 
 
@@ -42,9 +49,9 @@ ALGORITHMS = {
     "mlp": Algorithm(
         "a neural network, trained by backpropagation",
         "mlp:Mlp",
-        ("mu", "leak", "bias", *KEYS),
-        {"mu": 0.01, "bias": True},
+        ("mu", "leak", "bias", "classes", *KEYS),
+        {"mu": None, "bias": True},
         _settle_network,
-        ("taps", "hidden", "activation", "batch", "normalize"),
+        ("taps", "hidden", "activation", "batch", "normalize", "classes"),
     ),
 }

@@ -1,0 +1,97 @@
+"""How a batch's gradient becomes a step, for any weights that lie in one stretch of whole registers.
+
+With g the descent, minus the gradient of the cost:
+
+    m ← β₁ m + g        v ← β₂ v + (1 − β₂) |g|²        w ← keep · w + μ m / (√v + ε)
+
+Without β₁, m is g, and without β₂ there is no division. Adam's correction multiplies μ by
+(1 − β₁) √(1 − β₂ᵗ) / (1 − β₁ᵗ) at update t.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from livetaps.kernels.elementary import Lanes, formula, where
+from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.simd import fma, intrinsic, lanes, load, shuffled, store, zeros
+from livetaps.kernels.state import at
+
+EPSILON = 1e-8
+
+# The weights start `learned`, and these say where the rest is. The first three are laid out like them.
+SETUP = [
+    ("changes", np.intp),  # the batch's summed descent. It follows the weights, so this is also their size
+    ("velocities", np.intp),  # m
+    ("squares", np.intp),  # v. A complex weight has it in both parts
+    ("corrections", np.intp),  # 1 − β₁ᵗ and 1 − β₂ᵗ
+    ("filled", np.intp),  # how many samples are in the batch so far
+    ("momentum", np.float64),
+    ("decay", np.float64),
+    ("corrected", np.bool_),
+]
+
+
+@formula
+def flushed(value: Lanes) -> Lanes:
+    """Zero for what has all but decayed, which would otherwise stick among the slow denormals."""
+    return where(value.call("fabs") < value.format.tiny / value.format.eps, value.like(0), value)
+
+
+@formula
+def _bounded(g: Lanes) -> Lanes:
+    """An infinite v would never decay."""
+    limit = math.sqrt(g.format.max) / 2
+    return g.at_most(limit).at_least(-limit)
+
+
+@formula
+def _over_root(m: Lanes, v: Lanes) -> Lanes:
+    return m / (v.call("sqrt") + EPSILON)
+
+
+@intrinsic
+def _power(_: Any, vector: Any) -> Any:
+    """|g|², in both parts of a complex lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        squares = builder.fmul(args[0], args[0])
+        if vector.parts == 1:
+            return squares
+        return builder.fadd(
+            squares, shuffled(builder, squares, squares, (i ^ 1 for i in range(2 * vector.lanes)))
+        )
+
+    return vector(vector), emit
+
+
+@inlined
+def _correction(plan: Any, learned: Array) -> float:
+    first, second = at(plan.corrections), at(plan.corrections + 1)
+    learned[first] += (1 - plan.momentum) * (1 - learned[first])
+    learned[second] += (1 - plan.decay) * (1 - learned[second])
+    return float((1 - plan.momentum) * math.sqrt(learned[second].real) / learned[first].real)
+
+
+@kernel
+def end_batch(plan: Any, learned: Array, share: float, mu: float, keep: float) -> None:
+    """Step along g, which is this share of the batch's sum, and start the next batch."""
+    changes, velocities, squares = plan.changes, plan.velocities, plan.squares
+    momentum, decay = plan.momentum, plan.decay
+    if plan.corrected:
+        mu *= _correction(plan, learned)
+    for j in range(0, changes, lanes(learned)):
+        step = g = share * load(learned, changes + j, 1)
+        store(learned, changes + j, zeros(learned, 1))
+        if decay:
+            step = g = _bounded(g)
+        if momentum:
+            step = flushed(fma(momentum, load(learned, velocities + j, 1), g))
+            store(learned, velocities + j, step)
+        if decay:
+            v = flushed(fma(decay, load(learned, squares + j, 1), (1 - decay) * _power(g)))
+            store(learned, squares + j, v)
+            step = _over_root(step, v)
+        store(learned, j, fma(mu, step, keep * load(learned, j, 1)))
+    learned[at(plan.filled)] = 0
