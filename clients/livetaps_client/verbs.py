@@ -16,6 +16,7 @@ from livetaps.files import replacing
 from livetaps.members import checked_members
 from livetaps.samples import Array, numbers
 from livetaps.spec import Spec, resolve
+from livetaps.spec.files import FilePath, over_file
 from livetaps_client.history import INDEX, History, read_history, read_span
 from livetaps_client.keys import KeyFile, Keys
 from livetaps_client.link import Link
@@ -94,13 +95,17 @@ class ServiceVerbs(ABC, Generic[Handle]):
         name: str,
         algorithm: str | None = None,
         *,
+        spec: FilePath | None = None,
         replace: bool = False,
         settings: dict[str, Any] | None = None,
         **keys: Any,
     ) -> Steps[Handle]:
-        """Create a stream from the keys of a spec, or resume the one that they created."""
-        spec = resolve({"algorithm": algorithm} | keys)
-        request = {"op": "open", "spec": spec, "replace": replace, "settings": settings}
+        """Create a stream from the keys of a spec, or resume the one that they created.
+
+        `spec` is a spec file. Keys that are given here override its keys.
+        """
+        resolved = resolve(over_file(spec, {"algorithm": algorithm} | keys))
+        request = {"op": "open", "spec": resolved, "replace": replace, "settings": settings}
         return self._in_turn(wire.check_name(name), self._attach(name, request))
 
     @verb

@@ -1,12 +1,12 @@
 """How a service is set up. Each option is a flag of `serve` and a key of its TOML file."""
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from livetaps import wire
 from livetaps.errors import Refused, shown
 from livetaps.spec import resolve
+from livetaps.spec.files import over_file, reading_toml
 from livetaps.spec.kinds import Choice, Flag, Key, Kind, Size, checked
 from livetaps.spec.settings import SETTINGS, resolve_settings
 
@@ -56,21 +56,18 @@ def resolve_options(given: dict[str, Any]) -> dict[str, Any]:
 
 def read_config(path: Path) -> tuple[dict[str, Any], list[wire.Open]]:
     """The options that the file gives, and the requests that open its streams. Paths are from its folder."""
-    try:
-        options = tomllib.loads(path.read_text("utf-8-sig"))
+    with reading_toml(path) as options:
+        if "algorithm" in options:
+            raise Refused('a spec belongs under [streams.NAME]: as its keys, or as a file, spec = "FILE"')
         streams = options.pop("streams", {})
         if not isinstance(streams, dict):
             raise Refused("write each stream as a table, [streams.NAME], that holds its spec")
         resolved = resolve_options(options)
         options = {k: path.parent / v if isinstance(v := resolved[k], Path) else v for k in options}
-        return options, [_opening(name, table) for name, table in streams.items()]
-    except UnicodeDecodeError:
-        raise Refused(f"{path}: a TOML file must be saved as UTF-8") from None
-    except (tomllib.TOMLDecodeError, Refused) as error:
-        raise Refused(f"{path}: {error}") from None
+        return options, [_opening(name, table, path.parent) for name, table in streams.items()]
 
 
-def _opening(name: str, table: Any) -> wire.Open:
+def _opening(name: str, table: Any, folder: Path) -> wire.Open:
     try:
         if not isinstance(table, dict) or not isinstance(settings := table.pop("settings", {}), dict):
             raise Refused("it must be a table of the spec's keys, with any settings in a table of their own")
@@ -80,6 +77,8 @@ def _opening(name: str, table: Any) -> wire.Open:
             if key in OPTIONS:
                 raise Refused(f"{key} is an option of the service: put it above the first [streams.NAME]")
         resolve_settings(settings)
-        return wire.Open(stream=wire.check_name(name), spec=resolve(table), settings=settings, replace=True)
+        file = folder / Place().check("spec", table.pop("spec")) if "spec" in table else None
+        spec = resolve(over_file(file, table))
+        return wire.Open(stream=wire.check_name(name), spec=spec, settings=settings, replace=True)
     except Refused as error:
         raise Refused(f"stream {shown(name)}: {error}") from None

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from livetaps.spec import ALGORITHMS, KEYS
+from livetaps.spec.files import over_file
 from livetaps.spec.kinds import Flag, Key, Number
 from livetaps.spec.settings import SETTINGS
 from livetaps_client import Client, Monitor
@@ -98,10 +99,18 @@ def settings_options(command: Command) -> Command:
 
 
 def spec_options(command: Command) -> Command:
+    """Gives the command an argument for each key: its flag's value, or else the spec file's, or else None."""
+
+    @wraps(command)
+    def gather(*first: Any, spec: Path | None, **options: Any) -> None:
+        flags = {name: options[name] for name in ("algorithm", *KEYS)}
+        command(*first, **options | over_file(spec, flags))
+
     for name in reversed(KEYS):
-        command = key_option(name)(command)
+        key_option(name)(gather)
     choices = "; ".join(f"{name}, {algorithm.summary}" for name, algorithm in ALGORITHMS.items())
-    return click.option("--algorithm", metavar="NAME", help=f"One of: {choices}.")(command)
+    click.option("--algorithm", metavar="NAME", help=f"One of: {choices}.")(gather)
+    return click.option("--spec", type=FILE, help="A spec file, as `tune` writes. Flags override it.")(gather)
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -1,0 +1,45 @@
+"""Where trials run."""
+
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol, Self
+
+from livetaps.spec import ALGORITHMS
+from livetaps_client.tuning.excerpt import Excerpt
+from livetaps_client.tuning.trials import Scores, Trial, compile_kernels, evaluate
+
+
+class Bench(Protocol):
+    """An executor that holds the excerpt, so that only trials and scores need to travel."""
+
+    def prepare(self, trials: Sequence[Trial]) -> None:
+        """Compile what they need. The search's clock stands still meanwhile."""
+
+    def submit(self, trial: Trial) -> Future[Scores | None]: ...
+
+
+class Cores:
+    """This machine's bench. Threads share the excerpt, and kernels run without the GIL."""
+
+    def __init__(self, excerpt: Excerpt, workers: int | None = None) -> None:
+        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self._excerpt, self._pool = excerpt, ThreadPoolExecutor(workers or usable, "tune")
+        self._closing = threading.Event()
+
+    def prepare(self, trials: Sequence[Trial]) -> None:
+        by_rule: dict[str, list[Trial]] = {}  # so that no two threads compile the same kernel
+        for trial in trials:
+            by_rule.setdefault(ALGORITHMS[trial.spec["algorithm"]].rule, []).append(trial)
+        list(self._pool.map(compile_kernels, by_rule.values()))
+
+    def submit(self, trial: Trial) -> Future[Scores | None]:
+        return self._pool.submit(evaluate, self._excerpt, trial, self._closing.is_set)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._closing.set()
+        self._pool.shutdown(wait=False, cancel_futures=True)
