@@ -1,0 +1,175 @@
+"""Learning from a training set: epochs, a validation split, and early stopping."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from livetaps.errors import Diverged, Refused
+from livetaps.filter.design import Design
+from livetaps.filter.epochs import AsPairs, InOrder, Signals, copy_of, listen
+from livetaps.kernels.jit import Array
+from livetaps.kernels.state import State
+from livetaps.spec import Spec
+from livetaps.spec.kinds import checked
+from livetaps.spec.training import TRAINING, bound_to_order
+
+if TYPE_CHECKING:
+    from livetaps.filter import Filter
+
+_LAST_PERIODS = 4  # from which a filter knows how loud its signals are
+
+
+@dataclass
+class History:
+    """The learning curves, with a value for each epoch. One that does not apply is empty.
+
+    `mse` and `accuracy` are of the outputs before each update. Validation follows each epoch.
+    """
+
+    mse: list[float] = field(default_factory=list)
+    validation_mse: list[float] = field(default_factory=list)
+    accuracy: list[float] = field(default_factory=list)
+    validation_accuracy: list[float] = field(default_factory=list)
+    best_epoch: int = 0  # from 1: the one with the least validation_mse, or else mse
+    held_out: Array = field(default_factory=lambda: np.zeros(0, int), repr=False)  # indices into x and d
+
+    @property
+    def epochs(self) -> int:
+        """How many were run."""
+        return len(self.mse)
+
+
+def fit(
+    filter: "Filter", x: Any, d: Any, on_epoch: Callable[[History], None] | None = None, **given: Any
+) -> History:
+    """Train a copy of the state, which becomes the filter's only if all goes well.
+
+    The options are those of `spec.training`. `validation` may also be a recording of its own, as (x, d).
+    """
+    design, spec = filter._design, filter._spec
+    apart = given.pop("validation") if isinstance(given.get("validation"), tuple | list) else None
+    options = checked("fit", TRAINING, given)
+    seed = options["seed"] if _shuffles(spec, options["shuffle"]) else None
+    _check_can_learn(filter._state)
+
+    recording, history = _signals(design, x, d), History()
+    training, validation, start = recording, None, 0  # validation is scored from its sample `start`
+    if apart is not None:
+        if len(apart) != 2:
+            raise Refused("validation must be a share of the samples, such as 0.2, or a pair (x, d)")
+        validation = _signals(design, *apart)
+    elif options["validation"]:
+        history.held_out = held_out = _held_out(design, recording, options["validation"], seed)
+        if _are_rows(spec):
+            validation = recording.part(held_out)
+            training = recording = Signals(*(np.delete(signal, held_out, 0) for signal in recording))
+        else:
+            start = int(held_out[0])
+            training, validation = recording.part(slice(start)), recording
+
+    state = best = copy_of(design, filter._state)
+    as_pairs = seed is not None or (design.rule.batch > 1 and not bound_to_order(spec))
+    epochs = AsPairs(design, state, training, seed) if as_pairs else InOrder(design, state, training)
+    divergences, patience, least = epochs.divergences(), options["patience"], math.inf
+    for epoch in range(1, options["epochs"] + 1):
+        results = epochs.present()
+        if spec["on_divergence"] == "stop" and epochs.divergences() > divergences:
+            message = f"the filter diverged in epoch {epoch:,}, so it was left as it was; set a smaller mu"
+            raise Diverged(message, count=filter.count)
+        _record(design, *results, history.mse, history.accuracy, "to learn from")
+        if validation is not None:
+            epochs.settle()
+            results = listen(design, copy_of(design, state), validation, start)
+            _record(design, *results, history.validation_mse, history.validation_accuracy, "to validate on")
+        if (error := (history.validation_mse or history.mse)[-1]) < least or epoch == 1:
+            least, history.best_epoch = error, epoch
+            if patience:
+                epochs.settle()
+                best = copy_of(design, state)
+        if on_epoch:
+            on_epoch(history)
+        if patience and epoch - history.best_epoch >= patience:
+            break
+
+    epochs.settle()
+    if as_pairs or start:  # the default eps must hear all of x, to know how loud it can be
+        heard = len(recording.x) if design.plan["follows"][0] else _LAST_PERIODS * design.rule.period
+        listen(design, best, recording, max(len(recording.x) - heard, 0))
+    filter._state = best
+    if times := epochs.divergences() - divergences:
+        message = (
+            f"the filter diverged in training, {times:,} time(s), and went back to its last good weights"
+        )
+        filter.on_event("diverged", filter.count, message)
+    return history
+
+
+def _shuffles(spec: Spec, wanted: bool | None) -> bool:
+    """By default, wherever that has a meaning."""
+    bound = bound_to_order(spec)
+    if wanted and bound:
+        raise Refused(
+            f"{bound} needs its samples in the order of time, so it cannot shuffle; train it without"
+        )
+    return not bound if wanted is None else wanted
+
+
+def _check_can_learn(state: State) -> None:
+    if state.progress["frozen"].any():
+        raise Refused("this filter is frozen, so it would learn nothing; set frozen to false first")
+    if state.progress["stopped"].any():
+        raise Refused("this filter has diverged and stopped; set a smaller mu, or reset it, first")
+
+
+def _signals(design: Design, x: Any, d: Any) -> Signals:
+    shapes = design.shapes
+    has_d = d is not None
+    x, d, _ = shapes.flatten(x, d)
+    if not (has_d or shapes.reconstructs or design.rule.blind):
+        raise Refused("fit needs d, the signal to learn")
+    if not (samples := shapes.count(x, d)):
+        raise Refused("fit needs samples, but was given none")
+    x, d = d if shapes.predicts else x, shapes.aims(x, d)
+    return Signals(x.reshape(samples, -1), d.reshape(samples, d.size // samples))
+
+
+def _are_rows(spec: Spec) -> bool:
+    """Whether each pair stands alone, as the rows of a table do."""
+    reaches = any(spec.get(key) for key in ("delay", "predict", "feedback", "tones"))
+    return spec["taps"] == 1 and not (reaches or bound_to_order(spec))
+
+
+def _held_out(design: Design, recording: Signals, share: float, seed: int | None) -> Array:
+    """The end of the recording. Of rows that are shuffled, a random few, with each class in proportion."""
+    samples = len(recording.x)
+    count = max(round(share * samples), 1)
+    if count >= samples:
+        raise Refused(f"validation={share:g} leaves none of the {samples:,} sample(s) to learn from")
+    if seed is None or not _are_rows(design.rule.spec):
+        return np.arange(samples - count, samples)
+    order = np.random.default_rng([seed, samples]).permutation(samples)
+    if design.shapes.classes:
+        order = order[recording.d.argmax(1)[order].argsort(kind="stable")]
+    return np.sort(order[((np.arange(count) + 0.5) * samples / count).astype(int)])
+
+
+def _record(design: Design, y: Array, e: Array, mse: list[float], accuracy: list[float], use: str) -> None:
+    """Add an epoch to the curves. Samples with no error are left out."""
+    if math.isnan(energy := np.vdot(e, e).real):
+        known = ~np.isnan(e)
+        blown_up = not np.isfinite(y).all()
+        y, e = y[known], e[known]
+        energy = math.inf if blown_up else np.vdot(e, e).real
+    if not (e.size or energy):
+        raise Refused(
+            f"there is no sample {use}: each has a missing x or d, or comes before the taps are full"
+        )
+    mse.append(float(energy) / max(e.size, 1))
+    if (classes := design.shapes.classes) and math.isfinite(energy):
+        answers, truths = (each.reshape(-1, classes).argmax(1) for each in (y, y + e))
+        accuracy.append(int(np.count_nonzero(answers == truths)) / len(answers))
+    elif classes:
+        accuracy.append(0.0)
