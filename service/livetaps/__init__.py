@@ -4,13 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from livetaps.analysis import Analysis, analyze
     from livetaps.errors import Diverged, FilterWarning, Refused
     from livetaps.filter import Filter
     from livetaps.spec import weight_groups
 
 __version__ = "0.1.0"
-__all__ = ["Diverged", "Filter", "FilterWarning", "Refused", "weight_groups"]
-_HOMES = {"Filter": "livetaps.filter", "weight_groups": "livetaps.spec"}
+__all__ = ["Analysis", "Diverged", "Filter", "FilterWarning", "Refused", "analyze", "weight_groups"]
+_HOMES = {
+    "Analysis": "livetaps.analysis",
+    "analyze": "livetaps.analysis",
+    "Filter": "livetaps.filter",
+    "weight_groups": "livetaps.spec",
+}
 
 
 def __getattr__(name: str) -> Any:
