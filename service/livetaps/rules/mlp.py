@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from livetaps.kernels.block import period_of
 from livetaps.kernels.jit import Array
 from livetaps.kernels.network import batched, grouped, layout, standardise, swept
 from livetaps.kernels.network.activations import ACTIVATIONS
@@ -39,6 +40,7 @@ class Mlp(Rule):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.batch = spec["batch"]
+        self.period = period_of(max(self.width, 8 * self.batch))  # a review copies all that is learned
         self._lanes = REGISTER_BYTES // self.dtype.itemsize
         units = [*spec["hidden"], self.outputs]
         self._shapes = list(zip([self.width, *units], units, strict=False))  # fan-in and units
@@ -157,7 +159,8 @@ class Mlp(Rule):
         if net["corrected"]:
             parts[f"{self.spec['optimizer']} corrections"] = [learned[net["corrections"] :][:2]]
         if net["columns"]:
-            parts["statistics"] = [learned[net["statistics"] :][: self._statistics]]
+            header, fields = np.split(learned[net["statistics"] :][: self._statistics], [standardise.HEADER])
+            parts["statistics"] = [header, fields.reshape(standardise.FIELDS, -1).T]
         return parts
 
     def start(self, learned: Array) -> None:

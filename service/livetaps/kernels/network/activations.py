@@ -1,4 +1,4 @@
-"""Activation functions. To add one, name it in `spec.families.network` and give it a line in `ACTIVATIONS`."""
+"""Activation functions. A new one needs a line in `ACTIVATIONS`, here and in `spec.families.network`."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -87,5 +87,6 @@ def apply_slopes(layer: Any, work: Array, count: int) -> None:
         layer.units,
     )
     for s in range(count):
-        for j in range(s * span, s * span + units, lanes(work)):
-            store(work, deltas + j, load(work, deltas + j, 1) * slope(place, load(work, outputs + j, 1)))
+        for j in range(s * span, s * span + units, WIDE * lanes(work)):
+            slopes = slope(place, load(work, outputs + j, WIDE))
+            store(work, deltas + j, load(work, deltas + j, WIDE) * slopes)

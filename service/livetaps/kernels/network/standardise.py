@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from livetaps.kernels.block import Block
-from livetaps.kernels.elementary import Lanes, formula
+from livetaps.kernels.elementary import Lanes, formula, where
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.simd import fma, lanes, load, store, total, zeros
 
@@ -27,7 +27,7 @@ GROWTH = 4.0  # the reach, as a multiple of the furthest deviation
 OPENING = 3  # changes
 FULL_POWER = 32.0  # a regressor with more power than this has its gradient scaled down by the excess
 
-# The state is these two numbers, and then the fields of each column in turn.
+# The state is these two numbers, and then a row for each field, with a place for each column.
 FRESH, WAIT, HEADER = range(3)  # samples since the last revision, and between it and the next
 (
     MEAN,
@@ -60,6 +60,23 @@ SETUP = [
 @formula
 def _clipped(value: Lanes, limit: Lanes) -> Lanes:
     return value.at_most(limit).at_least(-limit)
+
+
+@formula
+def _beyond(deviation: Lanes, usual: Lanes) -> Lanes:
+    return where(deviation.call("fabs") < usual, deviation.like(0), 1)
+
+
+@inlined
+def _place(net: Any, field: int, c: int) -> int:
+    """Where in `learned` column c has this field."""
+    return int(net.statistics + HEADER + field * net.columns + c)
+
+
+@inlined
+def _fields(net: Any, c: int) -> slice:
+    """Where it has them all."""
+    return slice(_place(net, 0, c), None, net.columns)
 
 
 @inlined
@@ -109,9 +126,25 @@ def standard_target(net: Any, learned: Array, output: int, d: float) -> tuple[fl
     """d in standard units, and the centre and scale that lead back from them."""
     if net.columns <= net.inputs:
         return d, 0.0, 1.0
-    at = net.statistics + HEADER + (net.inputs + output) * FIELDS
-    centre, scale = learned[np.uintp(at + CENTRE)], learned[np.uintp(at + SCALE)]
-    return min(max((d - centre) * learned[np.uintp(at + GAIN)], -CLIP), CLIP), centre, scale
+    c = net.inputs + output
+    centre, scale = learned[np.uintp(_place(net, CENTRE, c))], learned[np.uintp(_place(net, SCALE, c))]
+    return min(max((d - centre) * learned[np.uintp(_place(net, GAIN, c))], -CLIP), CLIP), centre, scale
+
+
+@inlined
+def _observe_usual(net: Any, learned: Array, line: Array, newest: int) -> int:
+    """Take whole registers of x's columns, up to one with an unusual value. It returns the next column."""
+    means, usual = _place(net, MEAN, 0), _place(net, USUAL, 0)
+    sums, squares = _place(net, SUM, 0), _place(net, SQUARES, 0)
+    c, inputs = 0, net.inputs
+    while c + lanes(line) <= inputs:
+        deviation = load(line, newest + c, 1) - load(learned, means + c, 1)
+        if total(_beyond(deviation, load(learned, usual + c, 1))):
+            break
+        store(learned, sums + c, load(learned, sums + c, 1) + deviation)
+        store(learned, squares + c, fma(deviation, deviation, load(learned, squares + c, 1)))
+        c += lanes(line)
+    return c
 
 
 @inlined
@@ -123,20 +156,19 @@ def observe(net: Any, learned: Array, work: Array, block: Block, i: int) -> bool
         learned[np.uintp(state + FRESH)] + 1,
     )
     learned[np.uintp(state + FRESH)], due = fresh, fresh >= learned[np.uintp(state + WAIT)]
-    for c in range(net.columns):
+    for c in range(_observe_usual(net, learned, block.line, newest), net.columns):
         if c < net.inputs:
             value = block.line[np.uintp(newest + c)]
         else:
             value = block.d[np.uintp(i * block.outputs + c - net.inputs)]
-        at = state + HEADER + c * FIELDS
-        deviation = value - learned[np.uintp(at + MEAN)]
-        if abs(deviation) >= learned[np.uintp(at + USUAL)]:
-            deviation, urgent = _unusual(learned[at:], value, net.tiny)
+        deviation = value - learned[np.uintp(_place(net, MEAN, c))]
+        if abs(deviation) >= learned[np.uintp(_place(net, USUAL, c))]:
+            deviation, urgent = _unusual(learned[_fields(net, c)], value, net.tiny)
             due |= urgent
-        learned[np.uintp(at + SUM)] += deviation
-        learned[np.uintp(at + SQUARES)] += deviation * deviation
+        learned[np.uintp(_place(net, SUM, c))] += deviation
+        learned[np.uintp(_place(net, SQUARES, c))] += deviation * deviation
     if due:
-        _revise(net, learned[state:])
+        _revise(net, learned)
         spread(net, learned, work, block.width)
     return bool(due)
 
@@ -159,10 +191,11 @@ def _unusual(column: Array, value: float, tiny: float) -> tuple[float, bool]:
 
 
 @kernel
-def _revise(net: Any, state: Array) -> None:
+def _revise(net: Any, learned: Array) -> None:
+    state = learned[net.statistics :]
     fresh, wait = state[FRESH], float(INTERVAL)
     for c in range(net.columns):
-        column = state[HEADER + c * FIELDS :]
+        column = learned[_fields(net, c)]
         if column[COUNT]:
             column[COUNT] += fresh
             if column[SQUARES] > net.tiny:
@@ -194,7 +227,7 @@ def spread(net: Any, learned: Array, work: Array, width: int) -> None:
     for c in range(net.inputs):
         centre, gain, known = 0.0, 1.0, np.inf
         if net.columns:
-            column = learned[net.statistics + HEADER + c * FIELDS :]
+            column = learned[_fields(net, c)]
             centre, gain, known = column[CENTRE], column[GAIN], column[COUNT]
         j = width - net.inputs + c
         while j >= 0:
