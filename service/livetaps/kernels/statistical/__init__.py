@@ -1,0 +1,1 @@
+"""Rules that keep running means and covariances of the regressor."""

@@ -1,0 +1,53 @@
+"""The Bayes classifier for Gaussian classes: y[k] ∝ prior[k] · N(u; mean[k], covariance[k])."""
+
+import numpy as np
+
+from livetaps.kernels.jit import Array
+from livetaps.kernels.statistical import bayes
+from livetaps.kernels.statistical.bayes import FACTOR, MEANS, PIVOTS, SPREADS, WORK_ROWS
+from livetaps.rules import setup_of
+from livetaps.rules.rls import FLOORS
+from livetaps.rules.statistical import Statistical
+from livetaps.spec import Spec
+
+
+class Bayes(Statistical):
+    """Its weights are the classes' means."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        classes, class_size = self.outputs, (FACTOR + self.width) * self.stride
+        self.adapt, self.weights_shape = bayes.adapt, (classes, self.width)
+        self._pooled = classes * class_size
+        self._counts = self._pooled + (SPREADS + 1) * self.stride  # each class's, and then the pool's
+        self._priors = self._counts + classes + 1
+        self.size, self.work = self._priors + classes, (classes * WORK_ROWS + 1) * self.stride
+        self.setup = setup_of(
+            class_size=class_size,
+            pooled=self._pooled,
+            counts=self._counts,
+            priors=self._priors,
+            learns_priors=spec["priors"] is None,
+            floor=FLOORS[self.limits.bits],
+            ridge=float(self.limits.eps),
+            lowest=float(self.limits.min),
+            **self.fields,
+        )
+
+    def parts(self, learned: Array) -> dict[str, list[Array]]:
+        classes = learned[: self._pooled].reshape(self.outputs, -1, self.stride)[..., : self.width]
+        return {
+            "weights": [self.as_shown(classes[:, MEANS])],
+            "spreads": [classes[:, SPREADS]],
+            "pivots": [classes[:, PIVOTS]],
+            "factor": [classes[:, FACTOR + j, j:] for j in range(self.width)],
+            "pooled": [self.rows(learned[self._pooled : self._counts])],
+            "counts": [learned[self._counts : self._priors]],
+            "priors": [learned[self._priors : self.size]],
+        }
+
+    def start(self, learned: Array) -> None:
+        for rows in self.parts(learned)["factor"]:
+            rows[:, 0] = 1
+        priors = np.array(self.spec["priors"] or [1.0] * self.outputs)
+        learned[self._priors : self.size] = priors / priors.sum()
