@@ -9,6 +9,7 @@ import click
 
 import livetaps
 from livetaps.errors import Refused
+from livetaps_client.cli.analyze import analyze
 from livetaps_client.cli.backup import backup
 from livetaps_client.cli.demo import demo
 from livetaps_client.cli.export import export
@@ -16,12 +17,15 @@ from livetaps_client.cli.keygen import keygen
 from livetaps_client.cli.replay import replay
 from livetaps_client.cli.serve import serve
 from livetaps_client.cli.streams import change, clone, delete, get, list_streams, repair
+from livetaps_client.cli.tune import tune
 from livetaps_client.cli.watch import watch
 from livetaps_client.terminal.text import printable
 
 COMMANDS = [
     demo,
     replay,
+    analyze,
+    tune,
     serve,
     watch,
     list_streams,

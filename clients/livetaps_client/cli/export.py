@@ -7,6 +7,7 @@ import click
 
 from livetaps.errors import Refused, shown
 from livetaps.samples import Shapes
+from livetaps.spec import Spec
 from livetaps_client.cli.options import FILE, Service, index_option, json_option, service_options
 from livetaps_client.cli.reporting import note, print_json, progress_bar
 from livetaps_client.history import require_same_shape
@@ -28,6 +29,19 @@ def export(
     stream: str, out: Path, start: int | None, stop: int | None, service: Service, as_json: bool
 ) -> None:
     """Write a stream's past x, d, y and e to a file that `replay` reads."""
+    span, spec = write_recording(service, stream, out, start, stop)
+    if as_json:
+        print_json({"stream": stream, "at": span.start, "samples": len(span), "spec": spec})
+    else:
+        samples = f"{len(span):,}, from {span.start:,} up to {span.stop:,}"
+        facts = {"stream": stream, "filter": describe(spec), "samples": samples, "wrote": str(out)}
+        click.echo(labelled(facts.items()))
+
+
+def write_recording(
+    service: Service, stream: str, out: Path, start: int | None, stop: int | None
+) -> tuple[range, Spec]:
+    """Returns the samples that were written, and the stream's spec at the first of them."""
     handler(out, EXACT_WRITERS, "export to")
     check_destination(out)
     with service.client() as client:
@@ -48,9 +62,4 @@ def export(
                 output.results.append(*(getattr(piece, signal) for signal in columns))
                 advance(output.results.count / len(span))
             output.write()
-    if as_json:
-        print_json({"stream": stream, "at": span.start, "samples": len(span), "spec": spec})
-    else:
-        samples = f"{len(span):,}, from {span.start:,} up to {span.stop:,}"
-        facts = {"stream": stream, "filter": describe(spec), "samples": samples, "wrote": str(out)}
-        click.echo(labelled(facts.items()))
+    return span, spec

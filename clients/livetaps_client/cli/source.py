@@ -1,6 +1,6 @@
 """The arguments that name a recording and its columns, for every command that reads one."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from livetaps_client.cli.options import FILE, Command
 from livetaps_client.recordings import Hints, Signals, open_recording
 
 _PARAMETERS = [
-    click.argument("file", type=FILE),
     click.argument("d_file", type=FILE, required=False),
     click.option("--x", multiple=True, metavar="COLUMN", help="The input: a name, a number from 1, or 2-13."),
     click.option("--d", multiple=True, metavar="COLUMN", help="The desired signal. Both may be repeated."),
@@ -34,17 +33,22 @@ class Source:
         recordings = [open_recording(path, self.hints) for path in self.paths]
         return Signals(recordings, self.x, self.d, has_x, is_complex)
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """The values of the flags that made it, by name."""
+        return {"x": self.x, "d": self.d} | asdict(self.hints)
 
-def source_options(command: Command) -> Command:
-    """Gives the command one first argument, a `Source`."""
+
+def source_options(command: Command, required: bool = True) -> Command:
+    """Gives the command one first argument, a `Source`. One that is not required may have no paths."""
 
     @wraps(command)
     def gather(
-        file: Path, d_file: Path | None, x: tuple[str, ...], d: tuple[str, ...], **options: Any
+        file: Path | None, d_file: Path | None, x: tuple[str, ...], d: tuple[str, ...], **options: Any
     ) -> None:
         hints = Hints(**{field.name: options.pop(field.name) for field in fields(Hints)})
-        command(Source([file, d_file] if d_file else [file], x, d, hints), **options)
+        command(Source([path for path in (file, d_file) if path], x, d, hints), **options)
 
-    for parameter in reversed(_PARAMETERS):
+    for parameter in reversed([click.argument("file", type=FILE, required=required), *_PARAMETERS]):
         parameter(gather)
     return gather

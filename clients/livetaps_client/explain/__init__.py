@@ -1,0 +1,1 @@
+"""The theory's results on a recording, put into words and pictures."""

@@ -1,0 +1,299 @@
+"""The report's plots. Each comes with one sentence on how to read it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullFormatter
+from numpy.typing import NDArray
+
+from livetaps.analysis import Analysis
+from livetaps.spec import weight_groups
+from livetaps_client import figures
+from livetaps_client.explain.findings import Advice, count
+from livetaps_client.explain.survey import Survey
+from livetaps_client.explain.trial import Trial
+from livetaps_client.figures import (
+    BLUE,
+    COLOURS,
+    GREEN,
+    GREY,
+    ORANGE,
+    PINK,
+    add_legend,
+    draw,
+    in_db,
+    new_axes,
+)
+from livetaps_client.terminal.text import number
+
+_DESCENT_STEPS = 30
+_MARKED = {"marker": "o", "markersize": 3.5}
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    svg: str
+    reading: str
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lead: str
+    plots: list[Plot]
+
+
+def sections(analysis: Analysis, advice: Advice, trial: Trial, inputs: Sequence[str]) -> list[Section]:
+    """`inputs` names the columns of x."""
+    with figures.styled():
+        modes = _Modes(analysis, trial)
+        several = " Weights are those of d's first column." if np.ndim(analysis.d_mean) else ""
+        return [
+            Section(
+                "How the filter learns",
+                "The mean squared error is a bowl over the weights, with the best weights at its bottom. "
+                "Gradient search walks downhill with a fixed step μ, and steepest descent goes as far as "
+                "pays each time. LMS is gradient search that guesses the slope from one sample. Here they "
+                f"start from zero weights, with μ = {number(trial.mu)}, before any of the advice.{several}",
+                [_bowl(modes), _learning_curve(modes)],
+            ),
+            Section(
+                "The modes",
+                "The bowl has a principal axis for each weight: an eigenvector of the input's correlation "
+                "matrix R. Along each, the weights settle independently of the others. That motion is a "
+                "mode, and its eigenvalue λ is the bowl's steepness there.",
+                [_eigenvalues(analysis), _decays(modes)],
+            ),
+            Section(
+                "The best fixed filter",
+                "The bottom of the bowl is the Wiener filter, whose weights solve R w = r. "
+                "It is what every linear rule tries to learn.",
+                [*_responses(analysis, inputs), *_lengths(analysis, advice)],
+            ),
+        ]
+
+
+class _Modes:
+    """The first output's weights, along R's eigenvectors."""
+
+    def __init__(self, analysis: Analysis, trial: Trial) -> None:
+        self.analysis, self.trial = analysis, trial
+        self.vectors, self.values = analysis.eigenvectors, analysis.eigenvalues
+        starts = -np.atleast_2d(analysis.optimum) @ self.vectors.conj()
+        self.bottom, self.start = np.atleast_2d(analysis.optimum)[0], starts[0]
+        self.shares = (abs(np.sqrt(self.values) * starts) ** 2).mean(axis=0)  # of the error at the start
+        self.largest = np.lexsort((self.values, abs(np.sqrt(self.values) * self.start)))[::-1]
+
+    def left(self, steps: NDArray[Any], modes: Any = slice(None)) -> NDArray[np.float64]:
+        """(1 − μλ)ᵏ, with a row for each k. It is cut off where a diverging mode leaves any plot."""
+        with np.errstate(over="ignore"):
+            return np.asarray(((1 - self.trial.mu * self.values[modes]) ** steps[:, None]).clip(-1e9, 1e9))
+
+    def name(self, mode: int) -> str:
+        return f"mode {len(self.values) - mode:,}"
+
+
+def _bowl(modes: _Modes) -> Plot:
+    analysis, chosen = modes.analysis, np.sort(modes.largest[:2])
+    is_plain = len(modes.values) <= 2 and not np.iscomplexobj(modes.start)
+    if is_plain:
+        chosen = np.arange(len(modes.values))
+        to_plot, labels = np.eye(len(chosen)), ["first weight", "second weight"]
+    else:
+        # Each axis is turned so that the bottom lies along it, in the positive real direction.
+        to_plot = modes.vectors[:, chosen].conj() * np.exp(-1j * np.angle(-modes.start[chosen]))
+        labels = [f"weights along {modes.name(k)} (λ = {number(modes.values[k])})" for k in chosen]
+    curvature = analysis.R if is_plain else np.diag(modes.values[chosen])
+    steps = np.unique(np.geomspace(1, 1e9, 500).astype(int)) - 1
+    searched = modes.bottom + (modes.left(steps, chosen) * modes.start[chosen]) @ modes.vectors[:, chosen].T
+    descended = analysis.steepest_descent(_DESCENT_STEPS, flat=True)
+    paths = {
+        "LMS, on the recording": (modes.trial.path, {"color": ORANGE, "linewidth": 1.1}),
+        "gradient search": (searched, {"color": BLUE, "linewidth": 2}),
+        "steepest descent": (
+            descended.reshape(len(descended), -1, len(modes.values))[:, 0],
+            {"color": GREEN, "linewidth": 1.1, **_MARKED},
+        ),
+    }
+    bottom = (modes.bottom @ to_plot).real
+
+    def height(points: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray((((points - bottom) @ curvature) * (points - bottom)).sum(-1))
+
+    # The view holds the start, the bottom, and as much of the paths as stays near them.
+    reach = abs(bottom).max() or 1
+    points = np.vstack([bottom, *((path @ to_plot).real for path, _ in paths.values())])
+    points = points[(abs(points - bottom) <= 1.5 * reach).all(axis=1)]
+    low, high = points.min(axis=0) - 0.25 * reach, points.max(axis=0) + 0.25 * reach
+
+    if len(chosen) == 1:
+        axes = new_axes("weight", "error above the least")
+        grid = np.linspace(bottom - 1.2 * reach, bottom + 1.2 * reach, 101)
+        axes.plot(grid, height(grid), color=GREY)
+        axes.set(xlim=grid[[0, -1], 0], ylim=np.array([-0.05, 1]) * (height(grid).max() or 1))
+        reading = "The grey curve is the error for each weight, and each method slides down it to the star."
+    else:
+        axes = new_axes(*labels)
+        half = np.array([1, 0.68]) * max((high - low) / [2, 2 * 0.68])  # one scale, so that angles are true
+        low, high = (low + high) / 2 - half, (low + high) / 2 + half
+        grid = np.stack(np.meshgrid(*np.linspace(low, high, 120).T), axis=-1)
+        if top := height(grid).max():
+            levels = top * np.linspace(0.04, 1, 13) ** 2
+            axes.contour(*grid.transpose(2, 0, 1), height(grid), levels, colors=GREY, linewidths=0.6)
+        axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+        axes.grid(False)
+        seen = "" if is_plain else ", seen along the two axes that hold the most error,"
+        reading = (
+            f"Each grey contour{seen} joins weights of equal error, and each path runs from the square to "
+            "the star: the narrower the valley, the longer the crawl along its floor."
+        )
+
+    def placed(weights: NDArray[Any]) -> Any:
+        points = np.atleast_2d(weights @ to_plot).real.clip(-1e3 * reach, 1e3 * reach)
+        return points.T if len(chosen) == 2 else (points[:, 0], height(points))
+
+    for name, (path, style) in paths.items():
+        draw(axes, name, *placed(path), **style)
+    axes.plot(*placed(0 * modes.bottom), "s", color=PINK)
+    draw(axes, "best weights", *placed(modes.bottom), color=PINK, marker="*", markersize=13, linestyle="")
+    add_legend(axes, columns=2)
+    return Plot("The bowl, and three ways down", figures.svg(axes), reading)
+
+
+def _learning_curve(modes: _Modes) -> Plot:
+    analysis, trial = modes.analysis, modes.trial
+    axes = new_axes("samples learned from", "mean squared error (dB)")
+    # The first looks are a sample apart, so they are pooled.
+    edges = np.unique(
+        np.append(trial.updates.searchsorted(1.15 ** np.arange(10, 120)), [0, len(trial.errors)])
+    )
+    edges = edges[edges < len(trial.updates)]
+    totals = np.diff(trial.updates) * trial.errors
+    measured = np.add.reduceat(totals, edges[:-1]) / np.diff(trial.updates[edges])
+    middles = (trial.updates[edges[:-1]] + trial.updates[edges[1:]] + 1) / 2
+    steps = np.unique(np.geomspace(1, max(trial.updates[-1], 10), 200).astype(int))
+    settled = analysis.min_mse * (1 + analysis.misadjustment(trial.mu))
+    predicted = settled + modes.left(steps - 1) ** 2 @ modes.shares
+    floor = 1e-14 * analysis.d_power
+    draw(axes, "LMS, measured", middles, in_db(measured + floor, math.inf), color=ORANGE, linewidth=1.3)
+    draw(axes, "predicted", steps, in_db(predicted + floor, math.inf), color=BLUE, linewidth=2)
+    least = in_db([analysis.min_mse + floor] * 2)
+    draw(axes, "least possible", steps[[0, -1]], least, color=GREY, linestyle="--")
+    _count_along(axes)
+    axes.set_ylim(least[0] - 30, in_db(analysis.d_power) + 30) if np.ptp(axes.get_ylim()) > 170 else None
+    figures.at_least(axes, 10)
+    add_legend(axes)
+    return Plot(
+        "The learning curve",
+        figures.svg(axes),
+        "The measured error should scatter around the prediction and settle a little above the dashed "
+        "line; where it strays far, the signals change over time, or the step is too large for the theory.",
+    )
+
+
+def _eigenvalues(analysis: Analysis) -> Plot:
+    axes = new_axes("mode, from the fastest to the slowest", "eigenvalue λ (dB)")
+    values = analysis.eigenvalues[analysis.eigenvalues > 0][::-1]
+    axes.plot(np.arange(len(values)) + 1, in_db(values, math.inf), **(_MARKED if len(values) <= 64 else {}))
+    axes.locator_params("x", integer=True, nbins=6, min_n_ticks=1)
+    figures.at_least(axes, 10)
+    idle = len(analysis.eigenvalues) - len(values)
+    return Plot(
+        "The eigenvalues",
+        figures.svg(axes),
+        "A level line means a round bowl, where all modes settle together, and each 10 dB of fall makes a "
+        "mode ten times slower" + (f" (left out: {count(idle, 'mode')} with λ = 0)." if idle else "."),
+    )
+
+
+def _decays(modes: _Modes) -> Plot:
+    axes = new_axes("samples learned from", "share of the way still to go")
+    last, excited = len(modes.values) - 1, np.flatnonzero(modes.values)
+    shown = list(dict.fromkeys([last, *sorted(modes.largest[:2])[::-1], *excited[:1]]))
+    slowest = modes.analysis.time_constants(modes.trial.mu)[shown].max()
+    steps = np.unique(
+        np.geomspace(1, np.clip(5 * slowest, 10, 100 * max(modes.trial.updates[-1], 10)), 200) // 1
+    )
+    for mode, colour in zip(shown, COLOURS, strict=False):
+        if abs(modes.start[mode]) > 1e-9 * abs(modes.start).max():
+            measured = (
+                (modes.trial.path - modes.bottom) @ modes.vectors[:, mode].conj() / modes.start[mode]
+            ).real
+            if mode in modes.largest[:2]:
+                axes.plot(modes.trial.updates[1:], measured[1:].clip(-9, 9), ":", color=colour, linewidth=1.3)
+        rank = " (fastest)" if mode == last else " (slowest)" if mode in excited[:1] else ""
+        draw(axes, modes.name(mode) + rank, steps, modes.left(steps, [mode]), color=colour, linewidth=1.8)
+    _count_along(axes)
+    axes.set(xlim=(1, steps[-1]), ylim=(-1.1 if modes.trial.mu * modes.values[-1] > 1 else -0.2, 1.2))
+    add_legend(axes, columns=2)
+    return Plot(
+        "How the modes settle",
+        figures.svg(axes),
+        "Each solid curve is the theory's (1 − μλ)ᵏ after k samples, which falls later the smaller λ is, "
+        "and the dots are LMS on the recording, for the modes in the picture of the bowl.",
+    )
+
+
+def _responses(analysis: Analysis, inputs: Sequence[str]) -> Iterator[Plot]:
+    spec = analysis.spec
+    assert spec
+    groups = weight_groups(spec, analysis.wiener)
+    if spec["taps"] == 1 or not spec["taps"]:
+        axes = new_axes("term, in the order of the weights", "size of the weight")
+        sizes = abs(analysis.wiener).reshape(spec["outputs"], -1)[0]
+        axes.bar(np.arange(len(sizes)) + 1, sizes)
+        axes.locator_params("x", integer=True, min_n_ticks=1)
+        yield Plot("The Wiener weights", figures.svg(axes), "A taller bar gives its term more say in y.")
+        return
+    taps = groups["taps"].reshape(spec["outputs"], spec["inputs"], -1)[0]
+    strongest = np.sort(np.argsort(-np.linalg.norm(taps, axis=1))[: len(COLOURS)])
+    taps, names = taps[strongest], [inputs[k] for k in strongest]
+    some = f" (for the {len(names)} inputs with the largest weights)" if len(names) < len(inputs) else ""
+    yield Plot(
+        "The Wiener response, in time",
+        figures.svg(figures.impulse_responses(taps, names, spec["predict"] or spec["delay"])),
+        f"Each weight is how much of the input, that many samples ago, shows up in d now{some}; "
+        "if they have not died away at the edges, the taps miss some of the response.",
+    )
+    yield Plot(
+        "The Wiener response, in frequency",
+        figures.svg(figures.frequency_responses(taps, names, spec["rate"])),
+        "Above 0 dB the filter makes a frequency louder and below it quieter, "
+        "but trust the curve only where the input has power.",
+    )
+
+
+def _lengths(analysis: Analysis, advice: Advice) -> Iterator[Plot]:
+    assert analysis.spec
+    survey: Survey | None = advice.survey
+    if not survey or len(survey.fitted) <= 2:
+        return
+    axes = new_axes("taps", "removed from d (dB)")
+    gains = -in_db(survey.fitted)
+    axes.plot(np.arange(1, len(gains)), gains[1:], color=BLUE)
+    for name, taps, style in (
+        ("analysed", analysis.spec["taps"], {"marker": "o", "color": ORANGE, "markersize": 10}),
+        ("advised", advice.keys["taps"], {"marker": "D", "color": GREEN}),
+    ):
+        draw(axes, f"{name}: {taps:,}", taps, gains[taps], linestyle="", **style)
+    _count_along(axes)
+    figures.at_least(axes, 3)
+    add_legend(axes)
+    yield Plot(
+        "What more taps would gain",
+        figures.svg(axes),
+        f"With an offset and a delay of {survey.delay:,}, taps help for as long as the curve climbs steeply; "
+        "a slow rise at the far right is only the filter fitting noise.",
+    )
+
+
+def _count_along(axes: Axes) -> None:
+    """A logarithmic axis, with plain numbers."""
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value / 1e6:g}M" if value >= 1e6 else f"{value:,g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
