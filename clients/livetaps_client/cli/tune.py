@@ -27,7 +27,7 @@ from livetaps_client.cli.reporting import filter_notes, note, print_json, progre
 from livetaps_client.cli.source import Source, source_options
 from livetaps_client.recordings import Signals, check_destination
 from livetaps_client.terminal.text import decibels, labelled, printable, setting
-from livetaps_client.tuning.excerpt import Excerpt, first_samples
+from livetaps_client.tuning.excerpt import Excerpt, Use, first_samples
 from livetaps_client.tuning.space import USUAL, Space
 
 if TYPE_CHECKING:
@@ -50,7 +50,11 @@ def _count_option(name: str, most: int, help: str) -> Any:
 @_count_option("workers", 1024, "Try this many at a time. By default, one on each core.")
 @_count_option("samples", 1 << 40, "Use this many from the start. By default, up to about a million.")
 @_count_option("most_taps", 1 << 20, "Try no longer filter than this.")
+@click.option(
+    "--settled", is_flag=True, help="Do not mind a slow start: the filter is going to run for long."
+)
 @click.option("--frozen", is_flag=True, help="Train on the first half, and score without adapting further.")
+@_count_option("epochs", 1 << 20, "As --frozen, with this many passes over the first half.")
 @click.option(
     "--shuffle/--no-shuffle", default=None, help="Take the rows in random order, as is done for classes."
 )
@@ -64,7 +68,9 @@ def tune(
     workers: int | None,
     samples: int | None,
     most_taps: int | None,
+    settled: bool,
     frozen: bool,
+    epochs: int | None,
     shuffle: bool | None,
     **flags: Any,
 ) -> None:
@@ -98,7 +104,9 @@ def tune(
     if more and not samples:
         note(f"only the first {len(d):,} samples are used; --samples changes that")
     rows = np.random.default_rng(seed).permutation(len(d)) if shuffle else slice(None)
-    excerpt = Excerpt.of(x[rows], d[rows], default.get("classes"), frozen)
+    excerpt = Excerpt.of(
+        x[rows], d[rows], default.get("classes"), Use(settled, frozen or bool(epochs), epochs)
+    )
 
     space = Space(held, default, excerpt, most_taps)
     search, start = Search(space, excerpt, list(specs), bool(named), seed), time.monotonic()
@@ -193,16 +201,14 @@ def _named(keys: Spec) -> str:
 
 def _table(search: "Search", winner: "Candidate") -> str:
     """The best of each algorithm, and the default."""
-    lines, listed = [f"{'VALIDATION':>10}  {'FROM START':>10}  {'TEST':>9}  {'WORK':>9}  FILTER"], set()
+    lines, listed = [f"{'VALIDATION':>10}  {'FROM START':>10}  {'TEST':>10}  {'WORK':>9}  FILTER"], set()
     for each in search.ranked():
         roles = " (winner)" * (each is winner) + " (default)" * (each is search.default)
         if roles or each.keys["algorithm"] not in listed:
             listed.add(each.keys["algorithm"])
-            scores = each.scores
-            lines.append(
-                f"{scores.validation_db:z7.2f} dB  {scores.from_start_db:z7.2f} dB  {scores.test_db:z6.2f} dB  "
-                f"{each.work:9,}  {printable(_named(each.keys))}{roles}"
-            )
+            figures = each.scores.validation_db, each.scores.from_start_db, each.scores.test_db
+            cells = [f"{figure:z7.2f} dB" for figure in figures]
+            lines.append("  ".join([*cells, f"{each.work:9,}", printable(_named(each.keys)) + roles]))
     return "\n".join(lines)
 
 

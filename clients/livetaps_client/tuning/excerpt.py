@@ -30,27 +30,40 @@ def first_samples(
 
 
 @dataclass(frozen=True)
+class Use:
+    """How the filter is going to be used, and so how it is scored."""
+
+    settled: bool = False  # for so long that its start does not matter
+    frozen: bool = False  # trained on the first stretch, after which it stops adapting
+    epochs: int | None = None  # of that training
+
+    @property
+    def start_matters(self) -> bool:
+        return not (self.settled or self.frozen)
+
+
+@dataclass(frozen=True)
 class Excerpt:
     """Three stretches, in order of time. Candidates are chosen on the second, and reported on the third."""
 
     x: Samples
     d: Samples
     classes: int | None
-    frozen: bool  # whether filters stop adapting after the first stretch
+    use: Use
     bounds: tuple[int, int, int, int]
     stretch: Samples  # of each sample. One that lacks x or d is UNSCORED, for all candidates alike
     counts: list[int]  # of each stretch's scored samples
     variances: list[float]  # of what y should be, in each stretch
 
     @classmethod
-    def of(cls, x: Samples, d: Samples, classes: int | None = None, frozen: bool = False) -> "Excerpt":
+    def of(cls, x: Samples, d: Samples, classes: int | None, use: Use) -> "Excerpt":
         known = np.flatnonzero(np.isfinite(x).all(axis=1) & np.isfinite(d).all(axis=1))
         if len(known) < LEAST_SAMPLES:
             raise Refused(
                 f"tuning needs at least {LEAST_SAMPLES} samples with nothing missing, "
                 f"but has {len(known)} of {len(d):,}"
             )
-        parts = np.split(known, [len(known) // (2 if frozen else 5), len(known) * 3 // 4])
+        parts = np.split(known, [len(known) // (2 if use.frozen else 5), len(known) * 3 // 4])
         stretch = np.full(len(d), UNSCORED, np.uint8)
         for number, rows in enumerate(parts):
             stretch[rows] = number
@@ -62,7 +75,12 @@ class Excerpt:
             )
         bounds = 0, int(parts[VALIDATION][0]), int(parts[TEST][0]), len(d)
         variances = [variance or whole for variance in each]
-        return cls(x, d, classes, frozen, bounds, stretch, [len(rows) for rows in parts], variances)
+        return cls(x, d, classes, use, bounds, stretch, [len(rows) for rows in parts], variances)
+
+    @property
+    def updates(self) -> int:
+        """About how many a filter makes before the test."""
+        return self.bounds[VALIDATION] * (self.use.epochs or 1) if self.use.frozen else self.bounds[TEST]
 
     def seen(self) -> tuple[Samples, Samples]:
         """The complete samples before the test, which are all that a search may look at."""

@@ -69,7 +69,7 @@ class Search:
             self._try([None])
             self.default = next(iter(self._scored), None)
             self._deadline = time.monotonic() + budget.seconds
-            affordable = _WORK_A_SECOND * max(budget.seconds, 60) / len(self._excerpt.d)
+            affordable = _WORK_A_SECOND * max(budget.seconds, 60) / self._excerpt.updates
             self._most_work = max(affordable, 4 * _work(resolve(self._default_keys)))
             for points in self._rounds():
                 self._try(points)
@@ -97,7 +97,7 @@ class Search:
     def _merit(self, candidate: Candidate) -> float:
         """The validation score, less a little for cost, and less what it loses to the default from cold."""
         scores, slowness = candidate.scores, 0.0
-        if self.default and not self._excerpt.frozen:
+        if self.default and self._excerpt.use.start_matters:
             slowness = max(self.default.scores.from_start_db - scores.from_start_db, 0)
         return scores.validation_db - slowness - DOUBLING_DB * math.log2(candidate.work)
 
@@ -106,7 +106,7 @@ class Search:
         yield space.ladder()
         taps = (self.ranked()[0].keys if self._scored else self._default_keys).get("taps")
         strides = {name: 1.0 for name in self._rivals if self._named or space.suits(name, taps)}
-        yield _in_turn(space.openings(name, taps) for name in strides)
+        yield _in_turn(self._openings(name, taps) for name in strides)
         for number in itertools.count(1):
             leaders = self._leaders()
             bar = max((merit for merit, _ in leaders.values()), default=0) - _LEAD_DB / number
@@ -120,6 +120,21 @@ class Search:
                 if name in going and merit < going[name][0] + _PROGRESS_DB:
                     strides[name] /= 2
 
+    def _openings(self, name: str, taps: int | None) -> list[Point]:
+        """At that length, or as near to it as the algorithm can afford."""
+        points = list(self._space.openings(name, taps))
+        if taps and taps > 1 and not self._affordable(self._space.keys(points[0])):
+            return self._openings(name, taps // 2)
+        return points
+
+    def _affordable(self, keys: Spec) -> Spec | None:
+        """The whole spec, unless it is past one of the spec's limits or would take too much of the budget."""
+        try:
+            spec = resolve(keys)
+        except Refused:
+            return None
+        return spec if _work(spec) <= self._most_work else None
+
     def _leaders(self) -> dict[str, tuple[float, Point]]:
         """Each algorithm's best point and its merit, best first."""
         leaders: dict[str, tuple[float, Point]] = {}
@@ -132,11 +147,7 @@ class Search:
         """Those that are new, valid and affordable, with their keys and their whole spec."""
         for point in points:
             keys = self._space.keys(point) if point else self._default_keys
-            try:
-                spec = resolve(keys)
-            except Refused:  # a move has gone past one of the spec's limits
-                continue
-            if (identity := _identity(spec)) not in self._tried and _work(spec) <= self._most_work:
+            if (spec := self._affordable(keys)) and (identity := _identity(spec)) not in self._tried:
                 self._tried.add(identity)
                 yield point, keys, spec
 

@@ -50,9 +50,9 @@ class Space:
     """`held` are the keys that every candidate has. `default` is the spec that they give with no search."""
 
     def __init__(self, held: Spec, default: Spec, excerpt: Excerpt, most_taps: int | None = None) -> None:
-        self._held, self._default, self._samples = held, default, excerpt.bounds[TEST]
+        self._held, self._default, self._updates = held, default, excerpt.updates
         self._searches_taps = bool(default["taps"]) and "taps" not in held
-        learnable = max(self._samples // (_SAMPLES_A_WEIGHT * default["inputs"]), default["taps"] or 1)
+        learnable = max(excerpt.bounds[TEST] // (_SAMPLES_A_WEIGHT * default["inputs"]), default["taps"] or 1)
         self._most_taps = most_taps or min(learnable, _MOST_TAPS)
         x, d = excerpt.seen()
         x = x if x.size else d
@@ -89,7 +89,7 @@ class Space:
         """Each knob moved either way, other schedules, and some moves of all knobs at once."""
         knobs = self._knobs(point["algorithm"])
         if "schedule" in point:
-            knobs |= {"start": Scale((), 1.5, 1e4, 3), "scale": Scale((), 4, self._samples, 4)}
+            knobs |= {"start": Scale((), 1.5, 1e4, 3), "scale": Scale((), 4, self._updates, 4)}
         scales = {key: knob for key, knob in knobs.items() if isinstance(knob, Scale)}
         for key, knob in knobs.items():
             if isinstance(knob, Scale):
@@ -100,7 +100,7 @@ class Space:
             yield from (point | {"schedule": schedule} for schedule in _SCHEDULES)
         elif "mu" in point:
             for schedule, share in zip(_SCHEDULES, (0.01, 0.05, 0.5), strict=True):
-                falling = {"schedule": schedule, "start": 4 / share**0.3, "scale": share * self._samples}
+                falling = {"schedule": schedule, "start": 4 / share**0.3, "scale": share * self._updates}
                 yield point | falling | {"mu": point["mu"] / 3}
         for _ in range(_RANDOM_MOVES if len(scales) > 1 else 0):
             yield point | {

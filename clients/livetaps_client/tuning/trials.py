@@ -8,8 +8,10 @@ import numpy as np
 
 from livetaps import Filter
 from livetaps.errors import Diverged
+from livetaps.samples import Shapes
 from livetaps.spec import Spec
 from livetaps_client.recordings.playback import Blocks, play
+from livetaps_client.recordings.recording import Samples
 from livetaps_client.tuning.excerpt import LEARNING, TEST, UNSCORED, VALIDATION, Excerpt, wanted
 
 _BLOCK_VALUES = 1 << 14
@@ -43,48 +45,87 @@ def compile_kernels(trials: Iterable[Trial]) -> None:
 
 def evaluate(excerpt: Excerpt, trial: Trial, called_off: Callable[[], bool] = lambda: False) -> Scores | None:
     """None if the filter diverges. Each y is made before its d is learned from."""
-    candidate = Filter(**trial.spec)
+    candidate, tally = Filter(**trial.spec), _Tally(excerpt, trial.spec)
     candidate.on_event = lambda *event: None
-    squares, hits, at = np.zeros(UNSCORED + 1), 0.0, 0
+
+    def carry_on(*progress: object) -> None:
+        if called_off():
+            raise Abandoned
+
     try:
+        if excerpt.use.epochs:
+            _train(excerpt, candidate, carry_on)
         for d, y, _ in play(candidate, _blocks(excerpt, candidate)):
-            if called_off():
-                raise Abandoned
+            carry_on()
             if candidate.stats["divergences"]:
                 return None
-            # Not e: after a gap in x it is NaN for as long as the taps are, which would favour long filters.
-            stretch, at = excerpt.stretch[at : at + len(d)], at + len(d)
-            with np.errstate(all="ignore"):
-                errors = np.square(abs(wanted(d, excerpt.classes) - y)).mean(axis=1)
-            squares += np.bincount(stretch, errors, len(squares))
-            if excerpt.classes:
-                right = y.reshape(*d.shape, -1).argmax(axis=-1) == d
-                hits += right[stretch == TEST].mean(axis=1).sum()
+            tally.add(d, y)
     except Diverged:
         return None
-    return (
-        _scores(excerpt, squares[:UNSCORED].tolist(), hits) if np.isfinite(squares[:UNSCORED]).all() else None
-    )
+    return tally.scores()
+
+
+def _train(excerpt: Excerpt, candidate: Filter, on_epoch: Callable[..., None]) -> None:
+    shapes, rows = Shapes(candidate.spec), slice(excerpt.bounds[VALIDATION])
+    x = None if shapes.predicts else excerpt.x[rows].reshape(-1, *shapes.x_row)
+    candidate.fit(x, excerpt.d[rows].reshape(-1, *shapes.d_row), epochs=excerpt.use.epochs, on_epoch=on_epoch)
+    candidate.set(frozen=True)
 
 
 def _blocks(excerpt: Excerpt, candidate: Filter) -> Blocks:
     size = max(_BLOCK_VALUES // excerpt.d.shape[1], 1)
     _, learned, _, end = excerpt.bounds
     for start, stop in ((0, learned), (learned, end)):
-        if start and excerpt.frozen:
+        if start and excerpt.use.frozen:
             candidate.set(frozen=True)
         for at in range(start, stop, size):
             rows = slice(at, min(at + size, stop))
             yield excerpt.x[rows], excerpt.d[rows]
 
 
-def _scores(excerpt: Excerpt, squares: list[float], hits: float) -> Scores:
-    def decibels(*stretches: int) -> float:
-        spread = sum(excerpt.variances[each] * excerpt.counts[each] for each in stretches)
-        return -10 * math.log10(max(sum(squares[each] for each in stretches) / spread, _LEAST_LEFT))
+class _Tally:
+    """The errors in each stretch.
 
-    tested = excerpt.counts[TEST]
-    accuracy = float(hits / tested) if excerpt.classes else None
-    return Scores(
-        decibels(VALIDATION), decibels(LEARNING, VALIDATION), decibels(TEST), squares[TEST] / tested, accuracy
-    )
+    They are d − y and not e, which after a gap in x is NaN for as long as the taps are. So a longer filter
+    cannot escape the hard samples.
+    """
+
+    def __init__(self, excerpt: Excerpt, spec: Spec) -> None:
+        self._excerpt, self._at, self._hits = excerpt, 0, 0.0
+        self._squares, self._sums = (
+            np.zeros(UNSCORED + 1),
+            np.zeros((UNSCORED + 1, excerpt.d.shape[1]), complex),
+        )
+        self._passes_offset = not (spec["taps"] or spec["bias"])  # as tones alone are meant to
+
+    @np.errstate(all="ignore")
+    def add(self, d: Samples, y: Samples) -> None:
+        classes, stretch = self._excerpt.classes, self._excerpt.stretch[self._at :][: len(d)]
+        self._at += len(d)
+        errors = wanted(d, classes) - y
+        self._squares += np.bincount(stretch, np.square(abs(errors)).mean(axis=1), UNSCORED + 1)
+        if self._passes_offset:
+            np.add.at(self._sums, stretch, errors.astype(complex))
+        if classes:
+            right = y.reshape(*d.shape, -1).argmax(axis=-1) == d
+            self._hits += float(right[stretch == TEST].mean(axis=1).sum())
+
+    @np.errstate(all="ignore")
+    def scores(self) -> Scores | None:
+        counts, variances = self._excerpt.counts, self._excerpt.variances
+        offsets = np.square(abs(self._sums[:UNSCORED])).mean(axis=1) / counts
+        squares = (self._squares[:UNSCORED] - offsets).tolist()
+        if not math.isfinite(sum(squares)):
+            return None
+
+        def decibels(*stretches: int) -> float:
+            spread = sum(variances[each] * counts[each] for each in stretches)
+            return -10 * math.log10(max(sum(squares[each] for each in stretches) / spread, _LEAST_LEFT))
+
+        return Scores(
+            validation_db=decibels(VALIDATION),
+            from_start_db=decibels(LEARNING, VALIDATION),
+            test_db=decibels(TEST),
+            test_mse=squares[TEST] / counts[TEST],
+            test_accuracy=self._hits / counts[TEST] if self._excerpt.classes else None,
+        )
