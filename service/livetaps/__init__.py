@@ -8,13 +8,24 @@ if TYPE_CHECKING:
     from livetaps.errors import Diverged, FilterWarning, Refused
     from livetaps.filter import Filter
     from livetaps.spec import weight_groups
+    from livetaps.spec.files import read_spec
 
 __version__ = "0.1.0"
-__all__ = ["Analysis", "Diverged", "Filter", "FilterWarning", "Refused", "analyze", "weight_groups"]
+__all__ = [
+    "Analysis",
+    "Diverged",
+    "Filter",
+    "FilterWarning",
+    "Refused",
+    "analyze",
+    "read_spec",
+    "weight_groups",
+]
 _HOMES = {
     "Analysis": "livetaps.analysis",
     "analyze": "livetaps.analysis",
     "Filter": "livetaps.filter",
+    "read_spec": "livetaps.spec.files",
     "weight_groups": "livetaps.spec",
 }
 

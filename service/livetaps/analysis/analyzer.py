@@ -69,7 +69,7 @@ class _Sums:
     """All that is kept of a recording."""
 
     def __init__(self, spec: Spec) -> None:
-        limit_terms(sum(group_sizes(spec).values()) + spec["bias"] + spec["outputs"] - 1)
+        limit_terms(sum(group_sizes(spec).values()) + spec["outputs"] - 1)
         self.spec, self.shapes = spec, Shapes(spec)
         self._signals, self._finder = Signals(spec), DelayFinder(spec["inputs"] * spec["outputs"])
         self._moments = Moments(self._signals.layout, self.shapes.dtype)

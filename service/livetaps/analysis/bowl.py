@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, norm
+from scipy.sparse.linalg import ArpackNoConvergence, eigsh
 
 from livetaps.analysis.wiener import EPS, Solution, Statistics, nested_errors, solve
 from livetaps.errors import Refused
 from livetaps.samples import Array, Shape, numbers
-from livetaps.spec import ALGORITHMS, Spec
+from livetaps.spec import Spec, resolve
 from livetaps.spec.kinds import Integer, Number
 
 MOST_VALUES = 1 << 27  # in one path or curve
 _AT_ONCE = 1 << 20
+_FEW_TERMS = 1024  # beyond this, Lanczos finds λmax far sooner than all eigenvalues can be found
+_GENTLE, _BRISK = 0.12, 0.5  # the range of μ tr(R) for a suggested step
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ class Analysis:
     @property
     def offset(self) -> Any:
         """With `bias`, the constant that goes with `wiener`, for each output. Otherwise None."""
-        return self.optimum[..., -1][()] if self._statistics.bias else None
+        return self.optimum[..., -1].copy()[()] if self._statistics.bias else None
 
     @property
     def min_mse(self) -> float:
@@ -119,14 +123,14 @@ class Analysis:
 
     @cached_property
     def _modes(self) -> tuple[Array, Array]:
-        values, vectors = eigh(self.R, driver="evd", check_finite=False)
-        return values, _fixed(vectors)
+        values, vectors = eigh(self.R.T, driver="evd", check_finite=False)  # in LAPACK's order, so conjugate
+        return values, _fixed(vectors.conj())
 
     @cached_property
     def eigenvalues(self) -> Array:
         """Ascending. Those of directions that the input does not excite are exactly zero."""
         known = "_modes" in vars(self)
-        values = (self._modes[0] if known else eigh(self.R, eigvals_only=True, check_finite=False)).clip(0)
+        values = (self._modes[0] if known else eigh(self.R.T, eigvals_only=True)).clip(0)
         values[: len(values) - self.rank] = 0
         return _fixed(values)
 
@@ -141,18 +145,36 @@ class Analysis:
         least, most = map(float, self.eigenvalues[[0, -1]])
         return most / least if least else math.inf
 
+    @cached_property
+    def _largest_eigenvalue(self) -> float:
+        size = len(self._mean)
+        if size > _FEW_TERMS and self.trace and "eigenvalues" not in vars(self):
+            start = np.random.default_rng(0).standard_normal(size)
+            with suppress(ArpackNoConvergence):  # as when the largest ones crowd together
+                (share,), _ = eigsh(self.R / self.trace, 1, v0=start, maxiter=30, tol=1e-10)
+                return float(share) * self.trace
+        return float(self.eigenvalues[-1])
+
     @property
     def mu_max(self) -> float:
         """2 / λmax: where gradient search, and so the mean of LMS, diverges. LMS itself does far sooner."""
-        largest = float(self.eigenvalues[-1])
-        return 2 / largest if largest else math.inf
+        return 2 / self._largest_eigenvalue if self.trace else math.inf
 
     @property
     def mu_suggested(self) -> float:
-        """A step for `lms`: a misadjustment of 5%, but no more than is stable on the loudest regressor."""
+        """A step for `lms`, with a misadjustment from 6% to 25%, and stable on the loudest regressor.
+
+        Over N samples, learning from zero adds ‖w₀‖² / 2μN to the mean error, and noise adds J₀ μ tr(R) / 2.
+        Within those bounds, this makes their sum least.
+        """
         if not self.trace:  # no step does anything
-            return float(ALGORITHMS["lms"].keys["mu"].default)
-        return min(0.1 / self.trace, 1 / (self.max_power or self.trace))
+            return float(resolve({"algorithm": "lms", "taps": 1})["mu"])
+        if not (self.samples and self.max_power):
+            return _GENTLE / self.trace
+        distance = float(norm(self.optimum.ravel())) * math.sqrt(self.trace)
+        noise = math.sqrt(self.samples * self._solution.errors.sum())
+        share = max(distance / noise, _GENTLE) if noise else _BRISK
+        return min(min(share, _BRISK) / self.trace, 0.9 / self.max_power)
 
     @cached_property
     def _delay(self) -> int | None:
@@ -160,7 +182,7 @@ class Analysis:
 
     @property
     def delay(self) -> int | None:
-        """Samples by which d is behind x, whatever the spec's `delay`: 0 if unclear, None if there is no x."""
+        """Samples by which d is behind x, whatever the spec's `delay`: 0 if unclear, None without x."""
         return self._delay or 0 if self._recording.find_delay else None
 
     @property
@@ -193,7 +215,7 @@ class Analysis:
         return curve + self.min_mse
 
     def gradient_search(self, mu: float, steps: int, start: Any = None, *, flat: bool = False) -> Array:
-        """The weights after 0 to `steps` steps of w ← w − μ(Rw − r), each like `wiener`, or if `flat` like r."""
+        """The weights after 0 to `steps` steps of w ← w − μ(Rw − r): like `wiener`, or r if `flat`."""
         mu = _step(mu)
         return self._descend(lambda _: mu, steps, start, flat)
 

@@ -22,9 +22,10 @@ def _tapered(signals: Array) -> Array:
             row[missing] = np.interp(np.flatnonzero(missing), known, row[known]) if len(known) else 0
     rows -= rows[:, :1].copy()
     rows -= rows.mean(1, keepdims=True)
-    fade = np.hanning(2 * min(count // 32, 256) + 1)[: min(count // 32, 256)]
-    rows[:, : len(fade)] *= fade
-    rows[:, count - len(fade) :] *= fade[::-1]
+    edge = min(count // 8, 256)
+    fade = np.hanning(2 * edge + 1)[:edge]
+    rows[:, :edge] *= fade
+    rows[:, count - edge :] *= fade[::-1]
     return rows
 
 
@@ -73,7 +74,7 @@ class DelayFinder:
         """None if no lag stands out from chance."""
         of_x, of_d, cross = self._sums
         x_level, d_level = (each.mean(1, keepdims=True) + np.finfo(float).tiny for each in (of_x, of_d))
-        bands = min(max(self._span // 32, 1), _BANDS)
+        bands = min(max(self._span // 16, 1), _BANDS)
         x_colour, d_colour = _smoothed(of_x / x_level, bands)[:, None], _smoothed(of_d / d_level, bands)
         cross = cross / np.sqrt(x_level)[:, None] / np.sqrt(d_level)
         chance = math.sqrt(2 * math.log(self._span * len(of_x) * len(of_d))) + 1.5

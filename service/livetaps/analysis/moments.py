@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 from scipy.linalg import get_blas_funcs
 
+from livetaps.analysis.signals import moving_sum
 from livetaps.samples import Array
 
 _FEW_LAGS = 12  # up to here, products are quicker than transforms
@@ -113,10 +114,11 @@ class Moments:
         if not self._origins:
             seen = (group[-len(chosen) :][chosen] for group in groups)
             self._origins = [rows[0] + (rows - rows[0]).mean(0) for rows in seen]  # exact for a constant
-        return [
-            np.where(np.isnan(group), 0, group - origin)
-            for group, origin in zip(groups, self._origins, strict=True)
-        ]
+        centred = [group - origin for group, origin in zip(groups, self._origins, strict=True)]
+        for group in centred:  # what no chosen sample looks at would only add to the rounding errors
+            lags = len(group) - len(chosen)
+            group[moving_sum(np.pad(chosen, (lags + 1, lags - 1)), lags) == 0] = 0
+        return centred
 
     def _regressors(self, groups: list[Array], places: Array) -> Array:
         windows = (

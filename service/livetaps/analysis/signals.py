@@ -25,7 +25,7 @@ class _Past:
         return joined
 
 
-def _moving_sum(values: Array, width: int) -> Array:
+def moving_sum(values: Array, width: int) -> Array:
     """Of each `width` values in a row, the first of all left out."""
     total = np.cumsum(values)
     return np.asarray(total[width:] - total[: len(total) - width])
@@ -88,13 +88,13 @@ class Signals:
 
         absent = np.isnan(d).any(1)
         adapts = ~(spoilt | absent[feedback + 1 :])
-        power = _moving_sum(_energy(tapped), taps or 1) + _energy(plain) + self._spec["bias"]
+        power = moving_sum(_energy(tapped), taps or 1) + _energy(plain) + self._spec["bias"]
         if feedback:
-            power += _moving_sum(np.where(absent, 0, _energy(d)), feedback)[:-1]
+            power += moving_sum(np.where(absent, 0, _energy(d)), feedback)[:-1]
         self.max_power = float(power.max(where=adapts, initial=self.max_power))
 
         # Where d's past is missing a filter puts its own y, which no statistics of the recording can tell.
-        usable = adapts & (_moving_sum(absent, feedback + 1) == 0)
+        usable = adapts & (moving_sum(absent, feedback + 1) == 0)
         usable[: max(self.filling - self.count, 0)] = False
         self.count += count
         return [tapped, d, np.pad(plain, ((1, 0), (0, 0)))], usable
@@ -108,7 +108,7 @@ class Signals:
         self._last_good = x[-1:].copy()
         missing = self._missing.before(absent.any(1, keepdims=True))[:, 0]
         in_a_row = missing[1:] & missing[:-1]
-        return x, missing[-len(x) :] | (_moving_sum(in_a_row, self._taps) > 0)
+        return x, missing[-len(x) :] | (moving_sum(in_a_row, self._taps) > 0)
 
     def _powers(self, x: Array) -> Array:
         factor = abs(x) if np.iscomplexobj(x) else x

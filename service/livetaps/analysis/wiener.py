@@ -1,4 +1,4 @@
-"""The bottom of the bowl. R is kept as a covariance plus a mean, since their sum can round the former away."""
+"""The bottom of the bowl. R is kept as a covariance and a mean: their sum could round the former away."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,8 +14,8 @@ EPS = float(np.finfo(float).eps)
 
 
 def limit_terms(count: int) -> None:
-    if count > MOST_TERMS + 1:  # there is room for an offset
-        raise TooLarge(f"this analysis has {count:,} terms; the limit is {MOST_TERMS:,}, and an offset")
+    if count > MOST_TERMS:
+        raise TooLarge(f"this analysis has {count:,} terms; the limit is {MOST_TERMS:,}")
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,12 @@ def _least_norm(rows: Array, targets: Array) -> Array:
     return weights
 
 
+def _forward(lower: Array, mean: Array, cross: Array) -> tuple[Array, Array]:
+    """h and z of Fᴴh = conj(mean) and Fᴴz = cross. F is given transposed, which LAPACK takes with no copy."""
+    both = solve_triangular(lower, np.column_stack([mean, cross.conj()]), lower=True, check_finite=False)
+    return both[:, 0].conj(), both[:, 1:].conj()
+
+
 def solve(statistics: Statistics) -> Solution:
     """With FᴴF the covariance and Fᴴz the cross-covariance, the cost is
 
@@ -77,11 +83,8 @@ def solve(statistics: Statistics) -> Solution:
     lower, order, rank, _ = cholesky(covariance.T, tol=rounding, lower=True, overwrite_a=True)
     order, rank = order - 1, rank if excited else 0
     factor, mean, units = lower.T[:rank], mean[order], statistics.units[order]
-    triangle = factor[:, :rank]
 
-    known = np.column_stack([mean.conj(), cross[order]])[:rank]
-    known = solve_triangular(triangle, known, trans="C", check_finite=False)
-    h, z = known[:, 0], known[:, 1:]
+    h, z = _forward(lower[:rank, :rank], mean[:rank], cross[order[:rank]])
     errors = statistics.d_variance - (abs(z) ** 2).sum(0)
     stiffness = 1 + np.vdot(h, h).real
     beyond = mean[rank:] - h.conj() @ factor[:, rank:]  # the mean's part in directions that do not vary
@@ -92,15 +95,13 @@ def solve(statistics: Statistics) -> Solution:
         errors = errors + abs(gap) ** 2 / stiffness
 
     if rank == size:
-        weights = solve_triangular(triangle, z, check_finite=False) / units[:, None]
+        weights = solve_triangular(lower, z, trans="T", lower=True, check_finite=False) / units[:, None]
         weights = np.vstack([weights, gap]) if bias else weights
     else:
         rows = np.pad(np.triu(factor) * units, ((0, 0), (0, bias)))
         if meets_mean:
-            rows, z = (
-                np.vstack([rows, np.r_[np.zeros(rank), beyond * units[rank:], [1] * bias]]),
-                np.vstack([z, gap]),
-            )
+            mean_row = np.r_[np.zeros(rank), beyond * units[rank:], [1] * bias]
+            rows, z = np.vstack([rows, mean_row]), np.vstack([z, gap])
         weights = _least_norm(rows, z)
     weights[order] = weights[:size].copy()
     return Solution(weights, errors.clip(0), rank + meets_mean)
@@ -116,9 +117,8 @@ def nested_errors(statistics: Statistics, order: Array) -> Array:
         ordered[np.diag_indices(len(order))] += ridge
         lower, failed = cholesky(ordered.T, lower=True, overwrite_a=True, clean=False)
         ridge *= 16
-    known = np.column_stack([mean.conj(), cross])[order]
-    known = np.pad(solve_triangular(lower.T, known, trans="C", check_finite=False), ((1, 0), (0, 0)))
-    h, z = known[:, :1], known[:, 1:]
+    h, z = _forward(lower, mean[order], cross[order])
+    h, z = (np.pad(each, ((1, 0), (0, 0))) for each in (h[:, None], z))
     errors = statistics.d_variance - np.cumsum(abs(z) ** 2, 0)
     if not statistics.bias:
         errors += abs(statistics.d_mean - np.cumsum(h.conj() * z, 0)) ** 2 / (1 + np.cumsum(abs(h) ** 2, 0))
