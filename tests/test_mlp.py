@@ -23,6 +23,7 @@ SHAPES = [
     {"taps": 21, "hidden": [38, 13, 8], "outputs": 5, "optimizer": "adam", "batch": 101, "mu": 0.02},
     {"taps": 2, "hidden": [], "optimizer": "momentum", "batch": 2, "leak": 1},
     {"taps": 6, "hidden": [10], "activation": ["relu", "sigmoid"], "optimizer": "rmsprop", "batch": 7},
+    {"taps": 2, "inputs": 19, "hidden": [4], "batch": 3},
 ]
 
 
@@ -64,6 +65,7 @@ def test_it_agrees_with_the_twin_however_it_is_cut_and_saved(shape, normalize):
     if normalize:
         x, d = 50 + x, 1e-3 * d
         x[:20], x[300], d[350], x[500:] = 0, 1e9, -1e9, 30 * x[500:]
+        x[400, x.shape[1] // 2] = -1e9
     y, f = in_pieces(f, x, d, [1, 2, 5, 33, 34, 170])
     np.testing.assert_allclose(y, twin_outputs(twin, x, d), atol=1e-11)
     np.testing.assert_allclose(f.weights, twin.weights, atol=1e-10)

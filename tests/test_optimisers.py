@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from livetaps import Filter, Refused
+from livetaps.errors import TooLarge
 from livetaps.spec.optimisers import OPTIMISERS
-from signals import in_pieces, noise, through
+from signals import in_pieces, listening, noise, through
 from twins import pipeline
 
 COSINE = {"schedule": "cosine", "start": 0.005, "end": 0.001, "scale": 100}
@@ -93,14 +94,11 @@ def test_the_default_step_learns(algorithm, optimizer):
 
 @pytest.mark.parametrize("optimizer", ADAPTIVE)
 def test_moments_decay_to_zero_instead_of_sticking_as_denormals(optimizer):
-    fresh, used = (Filter("lms", taps=2, optimizer=optimizer) for _ in range(2))
-    used.process(noise(100), noise(100, 1))
-    for f in (fresh, used):
-        f.process(np.zeros(800_000), np.zeros(800_000))
-        f.set(weights=[0, 0])
-        f.process(np.zeros(10), np.zeros(10))
-    assert not used.weights.any()
-    assert_allclose(*(f.process(noise(50), noise(50))[0] for f in (used, fresh)), atol=1e-12)
+    f = Filter("lms", taps=2, optimizer=optimizer)
+    f.process(noise(100), noise(100, 1))
+    f.process(np.zeros(800_000), np.zeros(800_000))
+    parts = f._design.rule.parts(f._state.learned)
+    assert not np.any([parts[name] for name in OPTIMISERS[optimizer].moments])
 
 
 def test_a_gradient_whose_square_overflows_does_not_stop_learning_for_good():
@@ -110,6 +108,14 @@ def test_a_gradient_whose_square_overflows_does_not_stop_learning_for_good():
     f = Filter("lms", taps=1, optimizer="rmsprop")
     f.process(x, d)
     assert f.weights == pytest.approx([1], abs=0.01)
+
+
+def test_momentum_that_diverges_recovers_and_learns():
+    f, x = Filter("lms", taps=4, optimizer="momentum", mu=1.0), noise(30_000)
+    events = listening(f)
+    assert np.isfinite(f.process(x, through([1, 0.5], x))[0]).all()
+    assert {event for event, _ in events} == {"diverged"}
+    assert_allclose(f.weights, [1, 0.5, 0, 0], atol=0.05)
 
 
 def test_a_bank_keeps_the_optimiser():
@@ -123,3 +129,6 @@ def test_what_is_refused():
         Filter("lms", taps=2, optimizer="adagrad")
     with pytest.raises(Refused, match="nlms does not take optimizer"):
         Filter("nlms", taps=2, optimizer="adam")
+    for algorithm, keys in (("lms", {"outputs": 8}), ("mlp", {"hidden": 8})):
+        with pytest.raises(TooLarge):
+            Filter(algorithm, taps=1 << 20, optimizer="adam", **keys)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from livetaps.kernels.network.standardise import CLIP, FULL_POWER, GROWTH, INTERVAL, MEMORY, OPENING
 from twins.optimisers import Optimiser
 
-OPTIONS = {"adam": {"optimizer": "adam", "batch": 4, "hidden": [6, 5]}}
+OPTIONS = {"adam": {"optimizer": "adam", "batch": 4, "hidden": [6, 5]}, "classes": {"classes": 3}}
 
 ACTIVATIONS = {  # f(a) and f′(a)
     "linear": (lambda a: a, np.ones_like),

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from livetaps.spec.keys import Spec
+from livetaps.spec.keys import Spec, limit_weights
 
 
 class Optimiser(NamedTuple):
@@ -30,6 +30,9 @@ def is_optimised(spec: Spec) -> bool:
     return bool(spec.get("optimizer", "sgd") != "sgd")
 
 
-def settle_step(spec: Spec) -> None:
+def settle_optimiser(weights: int, spec: Spec) -> None:
+    """Fill in its step, and refuse that many weights if they are too many with their moments."""
+    optimiser = OPTIMISERS[spec["optimizer"]]
+    limit_weights(weights * (1 + len(optimiser.moments)), spec)
     if spec["mu"] is None:
-        spec["mu"] = OPTIMISERS[spec["optimizer"]].mu
+        spec["mu"] = optimiser.mu

@@ -3,7 +3,7 @@
 from livetaps.errors import Refused, TooLarge
 from livetaps.spec.keys import Algorithm, Spec, limit_weights, settle_linear
 from livetaps.spec.kinds import Choice, Flag, Integer, Key, Number
-from livetaps.spec.optimisers import is_optimised, settle_step
+from livetaps.spec.optimisers import is_optimised, settle_optimiser
 
 LOSSES = ("squared", "absolute", "huber", "logcosh", "correntropy", "fourth")
 MOST_WHITENED = 8192  # taps. Making the transform afresh takes their square
@@ -38,8 +38,7 @@ def _settle_loss(spec: Spec) -> None:
 
 
 def _settle_lms(spec: Spec) -> None:
-    settle_step(spec)
-    settle_linear(spec)
+    settle_optimiser(spec["taps"] * spec["inputs"] * spec["outputs"], spec)
     _settle_loss(spec)
     if spec["loss"] in ("absolute", "fourth") and not spec["threshold"]:
         spec["threshold"] = 1.0  # which gives the textbook's sign(e) and e³

@@ -3,9 +3,9 @@
 from itertools import pairwise
 
 from livetaps.errors import Refused
-from livetaps.spec.keys import MOST_COLUMNS, Algorithm, Spec, limit_weights
+from livetaps.spec.keys import MOST_COLUMNS, Algorithm, Spec, results_of
 from livetaps.spec.kinds import Choice, Flag, Integer, Key, Several
-from livetaps.spec.optimisers import OPTIMISERS, settle_step
+from livetaps.spec.optimisers import OPTIMISERS, settle_optimiser
 
 ACTIVATIONS = ("linear", "tanh", "sigmoid", "relu")
 
@@ -25,7 +25,6 @@ def _settle_network(spec: Spec) -> None:
     """Give every layer, the last too, its own activation."""
     if spec["dtype"].startswith("complex"):
         raise Refused("mlp takes real samples, so dtype must be float64 or float32")
-    settle_step(spec)
     depth = len(spec["hidden"])
     named = spec["activation"] or ["tanh"] * depth
     if not spec["bias"]:
@@ -41,8 +40,8 @@ def _settle_network(spec: Spec) -> None:
             f"with classes the output layer is a softmax, so it cannot be {spec['activation'][-1]}: "
             "give activation for the hidden layers only"
         )
-    widths = [spec["taps"] * spec["inputs"], *spec["hidden"], spec["classes"] or spec["outputs"]]
-    limit_weights(sum((fan_in + 1) * units for fan_in, units in pairwise(widths)), spec)
+    widths = [spec["taps"] * spec["inputs"], *spec["hidden"], results_of(spec)]
+    settle_optimiser(sum((fan_in + 1) * units for fan_in, units in pairwise(widths)), spec)
 
 
 ALGORITHMS = {
