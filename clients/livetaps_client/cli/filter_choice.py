@@ -1,12 +1,15 @@
 """A filter's spec, from the flags that were given and from what the recording holds."""
 
 import math
+from dataclasses import replace
 
 from livetaps.errors import Refused
-from livetaps.spec import Spec, resolve
+from livetaps.spec import ALGORITHMS, Spec, resolve
+from livetaps_client.cli import classes
 from livetaps_client.cli.options import flag_of
 from livetaps_client.cli.source import Source
-from livetaps_client.recordings import Signals
+from livetaps_client.recordings import Signals, open_recording
+from livetaps_client.recordings.signals import all_signals, exported_columns
 from livetaps_client.terminal.text import describe
 
 DEFAULTS = {"algorithm": "auto", "taps": 32}
@@ -16,7 +19,26 @@ def open_signals(source: Source, keys: Spec) -> Signals:
     """With tones and no --taps, there is an x only if a second file or --x gives one."""
     tones_alone = keys.get("tones") and not (keys.get("taps") or source.x or len(source.paths) > 1)
     has_x = not (keys.get("predict") or tones_alone)
-    return source.open(has_x, keys.get("dtype", "").startswith("complex"))
+    algorithm = ALGORITHMS.get(keys.get("algorithm", ""))
+    if algorithm and algorithm.reconstructs:
+        source = _with_x_as_d(source, keys["algorithm"])
+    elif has_x and len(source.paths) == 1 and not (source.x and source.d):
+        source = classes.with_table_columns(source, keys)
+    signals = source.open(has_x, keys.get("dtype", "").startswith("complex"))
+    classes.number_labels(signals, keys)
+    return signals
+
+
+def _with_x_as_d(source: Source, algorithm: str) -> Source:
+    """By default, x is then every signal."""
+    if source.d or len(source.paths) > 1:
+        raise Refused(f"{algorithm} reconstructs x, so there is no d: give one file and no --d")
+    if source.x:
+        return replace(source, d=source.x)
+    file = open_recording(source.paths[0], source.hints)
+    exported = exported_columns(file)
+    columns = (exported and exported["x"]) or all_signals(file, "--x")
+    return replace(source, x=classes.as_flags(columns), d=classes.as_flags(columns))
 
 
 def new_spec(chosen: Spec, signals: Signals) -> Spec:
@@ -32,6 +54,10 @@ def new_spec(chosen: Spec, signals: Signals) -> Spec:
         "rate": signals.rate,
     }
     if not (signals.x_signals or chosen.get("predict")):
+        from_file["taps"] = None
+    from_file |= classes.keys_for(signals, chosen)
+    algorithm = ALGORITHMS.get(chosen.get("algorithm", ""))
+    if algorithm and algorithm.keys["taps"].default:
         from_file["taps"] = None
     return resolve(DEFAULTS | from_file | chosen)
 

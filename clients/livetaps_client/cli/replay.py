@@ -3,14 +3,18 @@
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 
 import livetaps
-from livetaps.errors import Conflict, Refused
+from livetaps.errors import Conflict, Refused, shown
+from livetaps.samples import Shapes
 from livetaps.spec import Spec
+from livetaps.wire import check_name
 from livetaps_client import Client
+from livetaps_client.cli import classes
 from livetaps_client.cli.filter_choice import check_columns, loaded_spec, new_spec, open_signals
 from livetaps_client.cli.options import (
     FILE,
@@ -25,8 +29,9 @@ from livetaps_client.cli.options import (
 )
 from livetaps_client.cli.reporting import filter_notes, note, print_json, progress_bar
 from livetaps_client.cli.source import Source, source_options
+from livetaps_client.cli.training import Trained, take_seed, train, training_options
 from livetaps_client.recordings import Output, Recording, Signals, check_destination
-from livetaps_client.recordings.playback import Target, paced, play
+from livetaps_client.recordings.playback import Blocks, Target, paced, play
 from livetaps_client.recordings.score import Score
 from livetaps_client.terminal.text import decibels, describe, labelled, number
 
@@ -43,6 +48,7 @@ from livetaps_client.terminal.text import decibels, describe, labelled, number
 @positive_option("speed", "Play at this multiple of the recorded pace. By default, as fast as possible.")
 @click.option("--load", type=FILE, help="Carry on from a saved filter.")
 @click.option("--save", type=FILE, help="Save the filter at the end.")
+@training_options
 @frozen_option
 @spec_options
 def replay(
@@ -55,6 +61,7 @@ def replay(
     speed: float | None,
     load: Path | None,
     save: Path | None,
+    training: dict[str, Any],
     frozen: bool | None,
     **flags: Any,
 ) -> None:
@@ -67,12 +74,19 @@ def replay(
 
     The filter is auto with 32 taps unless told otherwise. --mu is a number, or a schedule such as
     inverse:start=0.5,end=0.02,scale=1000.
+
+    With --epochs the recording is a training set, and the results are those of the trained filter. With
+    --stream that then becomes the stream's.
+
+    Text in d's column labels classes, for mlp or bayes. For pca there is no d, and x is every signal.
     """
     chosen = given(**flags)
     remote = service.to is not None or stream is not None
     for name in given(replace=replace or None, secret_key=service.secret_key, server_key=service.server_key):
         if not remote:
             raise Refused(f"{flag_of(name)} is for a service's stream, so give --stream or --to")
+    if training and speed:
+        raise Refused("--speed plays a recording once, so it cannot go with training; leave it out")
     if out:
         check_destination(out, [*source.paths, *filter(None, (load, save))])
     if save:
@@ -80,36 +94,52 @@ def replay(
 
     with filter_notes(), ExitStack() as stack:
         loaded = livetaps.Filter.load(load) if load else None
+        if training:
+            training |= take_seed(chosen, loaded is not None)
         signals = open_signals(source, loaded.spec if loaded else chosen)
         spec = loaded_spec(loaded.spec, chosen) if loaded else new_spec(chosen, signals)
         check_columns(spec, signals)
         rate = chosen.get("rate") or signals.rate or spec["rate"]
         if speed and not rate:
             raise Refused(f"--speed needs a rate, which {source.paths[-1]} does not give; add --rate")
-        names = signals.d_names
+        names = classes.result_names(spec, signals.d_names)
         output = (
             stack.enter_context(Output(out, {"y": names, "e": names}, rate, spec["dtype"])) if out else None
         )
 
-        target: Target
-        if remote:
-            stream = source.paths[-1].stem if stream is None else stream
-            target = _open_stream(stack.enter_context(service.client()), stream, spec, load, replace)
-        else:
-            target = loaded or livetaps.Filter(**spec)
-        if changes := given(frozen=frozen, mu=chosen.get("mu") if loaded else None):
-            target.set(**changes)
+        client = stack.enter_context(service.client()) if remote else None
+        stream = source.paths[-1].stem if remote and stream is None else stream
+        changes = given(frozen=frozen, mu=chosen.get("mu") if loaded else None)
 
-        report, seconds = _run(target, signals, output, speed * rate if speed else None)
+        target: Target
+        if training:
+            if client and stream is not None:
+                _check_vacant(client, stream, replace)
+            target = loaded or livetaps.Filter(**spec)
+            trained = train(target, signals, training, changes)
+            report, seconds = _run(trained.frozen, trained.blocks(), signals, output)
+            report, seconds = report | trained.report, seconds + trained.seconds
+        else:
+            trained = None
+            if client and stream is not None:
+                target = _open_stream(client, stream, spec, load, replace)
+            else:
+                target = loaded or livetaps.Filter(**spec)
+            if changes:
+                target.set(**changes)
+            blocks = paced(signals.blocks(), speed * rate) if speed else signals.blocks()
+            report, seconds = _run(target, blocks, signals, output)
         if save:
             target.save(save)
+        if trained and client and stream is not None:
+            _hand_over(target, client, stream, replace)
         for text in signals.notes + (output.write() if output else []):
             note(text)
         if as_json:
             print_json(report)
         else:
             places = given(stream=stream, wrote=out, saved=save)
-            click.echo(_summary(report, signals, seconds, target.stats["frozen"], places))
+            click.echo(_summary(report, signals, seconds, target.stats["frozen"], trained, places))
 
 
 def _open_stream(client: Client, name: str, spec: Spec, load: Path | None, replace: bool) -> Target:
@@ -124,15 +154,34 @@ def _open_stream(client: Client, name: str, spec: Spec, load: Path | None, repla
     return stream
 
 
+def _check_vacant(client: Client, name: str, replace: bool) -> None:
+    """Before the training, whose result would otherwise have nowhere to go."""
+    check_name(name)
+    if any(row["stream"] == name for row in client.list()) and not replace:
+        raise Refused(f"the stream {shown(name)} exists already (add --replace, or choose another --stream)")
+
+
+def _hand_over(trained: Target, client: Client, name: str, replace: bool) -> None:
+    with TemporaryDirectory() as folder:
+        trained.save(Path(folder, "trained.taps"))
+        client.load(name, Path(folder, "trained.taps"), replace=replace)
+
+
 def _run(
-    target: Target, signals: Signals, output: Output | None, pace: float | None
+    target: Target, blocks: Blocks, signals: Signals, output: Output | None
 ) -> tuple[dict[str, Any], float]:
     """Play it all. Returns what --json prints, and the seconds that it took."""
-    score, skipped_before = Score(len(signals.d_names)), target.stats["skipped"]
+    shapes = Shapes(target.spec)
+    score, skipped_before = Score(shapes.outputs), target.stats["skipped"]
     start = time.monotonic()
     with progress_bar(signals.d_file.path.name) as advance:
-        for d, y, e in play(target, paced(signals.blocks(), pace) if pace else signals.blocks()):
-            score.add(d, e)
+        for d, y, e in play(target, blocks):
+            if shapes.classes:
+                score.add_answers(
+                    shapes.aims(shapes.nothing, d.ravel()).reshape(e.shape), y, e, shapes.classes
+                )
+            else:
+                score.add(d, e)
             if output:
                 output.results.append(y, e)
             advance(score.samples / signals.d_file.length)
@@ -145,34 +194,51 @@ def _run(
         "offset": target.offset,
         "spec": target.spec,
     }
+    if shapes.classes:
+        report["accuracy"] = score.accuracy
     return report, time.monotonic() - start
 
 
 def _summary(
-    report: dict[str, Any], signals: Signals, seconds: float, frozen: bool, places: dict[str, Any]
+    report: dict[str, Any],
+    signals: Signals,
+    seconds: float,
+    frozen: bool,
+    trained: Trained | None,
+    places: dict[str, Any],
 ) -> str:
-    samples, reduction = report["samples"], report["reduction_db"]
+    samples, reduction, spec = report["samples"], report["reduction_db"], report["spec"]
     recorded = f" ({samples / signals.rate:,.1f} s recorded)" if signals.rate else ""
     skipped = f", {report['skipped']:,} skipped as missing" if report["skipped"] else ""
     if reduction is None:
         verdict = "not measurable: d or e is constant, missing or beyond range"
     elif reduction < -1:
-        advice = "; a smaller --mu may help" if "mu" in report["spec"] else ""
+        advice = "; a smaller --mu may help" if "mu" in spec else ""
         verdict = f"{decibels(reduction)} (e varies more than d did{advice})"
     else:
         verdict = f"{decibels(reduction)} (d's variance over e's)"
     facts = [("x", _origin(signals.x_file, signals.x_columns))] if signals.x_columns else []
-    return labelled(
-        [
-            *facts,
-            ("d", _origin(signals.d_file, signals.d_columns)),
-            ("filter", describe(report["spec"]) + (", frozen" if frozen else "")),
-            ("samples", f"{samples:,}{recorded} in {seconds:.2f} s{skipped}"),
-            ("mse", number(report["mse"])),
-            ("reduction", verdict),
-            *((label, str(place)) for label, place in places.items()),
-        ]
-    )
+    if Shapes(spec).targets:
+        facts.append(("d", _origin(signals.d_file, signals.d_columns)))
+    if labels := spec.get("labels"):
+        facts.append(("classes", classes.numbering(labels)))
+    facts += [
+        (
+            "filter",
+            describe({k: v for k, v in spec.items() if k != "labels"}) + (", frozen" if frozen else ""),
+        ),
+        ("samples", f"{samples:,}{recorded} in {seconds:.2f} s{skipped}"),
+        *(trained.facts() if trained else ()),
+        ("mse", number(report["mse"])),
+        ("reduction", verdict),
+    ]
+    if report.get("accuracy") is not None:
+        judged = (
+            "of all the samples, after training" if trained else "each sample judged before it was learned"
+        )
+        facts.append(("accuracy", f"{report['accuracy']:.1%}" + f" ({judged})" * bool(trained or not frozen)))
+    summary = labelled([*facts, *((label, str(place)) for label, place in places.items())])
+    return f"{trained.curve()}\n\n{summary}" if trained else summary
 
 
 def _origin(file: Recording, columns: list[int]) -> str:

@@ -23,7 +23,7 @@ class DelimitedText(Recording):
         super().__init__(path, hints)
         with self._text() as text:
             self._layout: Layout = read_layout(path, text, hints)
-        self.names, self.signals = self._layout.names, self._layout.signals
+        self.names, self.signals, self.texts = self._layout.names, self._layout.signals, self._layout.texts
         self.rate, self.notes = self._layout.rate, self._layout.notes
 
     @contextmanager
@@ -52,6 +52,11 @@ class DelimitedText(Recording):
                     yield values[:end], progress
                 held += len(values) - end
 
+    def cells(self, column: int) -> Iterator[pl.Series]:
+        with self._text() as text:
+            for first, lines in self._chunks(text):
+                yield self._cells(first, lines).to_series(column)
+
     def _chunks(self, text: TextIO) -> Iterator[tuple[int, list[str]]]:
         """The lines below the header, with the number of each chunk's first."""
         for _ in range(self._layout.skip):
@@ -70,8 +75,10 @@ class DelimitedText(Recording):
         values = np.empty((len(lines), len(columns)))
         for place, column in enumerate(columns):
             texts = cells.to_series(column)
-            numbers = texts.cast(pl.Float64, strict=False)
-            bad = numbers.is_null() & ~texts.is_in(["", *self.hints.missing])
+            numbers = (
+                self._numbered(column, texts) if column in self.labels else texts.cast(float, strict=False)
+            )
+            bad = numbers.is_null() & ~texts.is_in(self.hints.missing_texts)
             if bad.any():
                 row = bad.arg_true()[0]
                 raise self._bad_cell(first + row, column, texts[row])

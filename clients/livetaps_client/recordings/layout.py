@@ -35,6 +35,7 @@ class Layout:
     names: list[str]
     skip: int  # lines above the first sample
     signals: list[int] = field(default_factory=list)
+    texts: list[int] = field(default_factory=list)
     rate: float | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -105,6 +106,7 @@ def sort_columns(path: Path, layout: Layout, columns: list[list[str]], hints: Hi
     for column, (name, cells) in enumerate(zip(layout.names, columns, strict=True)):
         numbers = np.array([float(cell) for cell in cells if is_number(cell)])
         if not len(numbers) and (not name or any(_is_text(cell, hints) for cell in cells)):
+            layout.texts += [column] * any(_is_text(cell, hints) for cell in cells)
             continue
         time = _TIME.fullmatch(name)
         unit = _SECONDS.get((time["unit"] or "s").lower()) if time else None

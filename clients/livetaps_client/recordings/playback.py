@@ -52,10 +52,18 @@ def paced(blocks: Blocks, rate: float) -> Blocks:
         yield x, d
 
 
+def shaped(shapes: Shapes, x: Samples, d: Samples) -> tuple[Samples | None, Samples | None]:
+    """A recording's columns as a filter takes them."""
+    return (
+        x.reshape(-1, *shapes.x_row) if x.shape[1] else None,
+        d.reshape(-1, *shapes.d_row) if shapes.targets else None,
+    )
+
+
 def _process(target: Target, shapes: Shapes, x: Samples, d: Samples) -> tuple[Samples, Samples]:
     """With one axis of columns, as a recording has it."""
-    y, e = target.process(x.reshape(-1, *shapes.x_row) if x.shape[1] else None, d.reshape(-1, *shapes.d_row))
-    return y.reshape(d.shape), e.reshape(d.shape)
+    y, e = target.process(*shaped(shapes, x, d))
+    return y.reshape(len(d), -1), e.reshape(len(d), -1)
 
 
 def play(target: Target, blocks: Blocks) -> Iterator[tuple[Samples, Samples, Samples]]:
@@ -64,7 +72,7 @@ def play(target: Target, blocks: Blocks) -> Iterator[tuple[Samples, Samples, Sam
     shapes = Shapes(spec)
     late = to_drop = max(-spec["delay"], 0)
     size = max(_MOST_WORK // target.weights.size, 1)
-    unanswered = SampleQueue(shapes.outputs)
+    unanswered = SampleQueue(shapes.targets)
 
     def answers(by: Target, x: Samples, d: Samples) -> Iterator[tuple[Samples, Samples, Samples]]:
         nonlocal to_drop
@@ -79,7 +87,7 @@ def play(target: Target, blocks: Blocks) -> Iterator[tuple[Samples, Samples, Sam
     if late:
         # The last answers need x from beyond the end. A copy gets silence for it, so the filter does not.
         copy = _frozen_copy(target)
-        for x, d in _cut([(np.zeros((late, shapes.inputs)), np.zeros((late, shapes.outputs)))], size):
+        for x, d in _cut([(np.zeros((late, shapes.inputs)), np.zeros((late, shapes.targets)))], size):
             yield from answers(copy, x, d)
 
 

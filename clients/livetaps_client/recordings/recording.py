@@ -6,12 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from livetaps.errors import Refused, shown
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Samples = NDArray[Any]  # one row for each instant, one column for each signal: float64, or complex128
 
@@ -24,6 +27,10 @@ class Hints:
 
     missing: tuple[str, ...] = ()  # values that stand for "no measurement"
     header: bool | None = None  # whether a table's first row holds names; None leaves it to the reader
+
+    @property
+    def missing_texts(self) -> list[str]:
+        return ["", "nan", "NaN", *self.missing]
 
     @property
     def missing_numbers(self) -> list[float]:
@@ -50,18 +57,36 @@ class Recording(ABC):
         self.hints = hints
         self.length = math.inf  # in rows; judged from what `blocks` has read so far
         self.notes: list[str] = []
+        self.texts: list[int] = []  # the columns that begin with text and no numbers
+        self.labels: dict[int, list[str]] = {}  # for a column, names whose places are read instead of them
 
     @abstractmethod
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
         """Blocks of bounded size, each with the part of the file that has been read by its end."""
 
+    def cells(self, column: int) -> Iterator["pl.Series"]:
+        """A table's column as text, a block at a time."""
+        raise Refused(f"{self.path} holds only numbers, so it has no labels; give --classes instead")
+
     def blocks(self, columns: Sequence[int]) -> Iterator[Samples]:
         """The samples of those columns, with NaN for each that is missing."""
         markers, count = self.hints.missing_numbers, 0
+        measured = np.array([column not in self.labels for column in columns])
         for block, part in self._read(columns):
             count += len(block)
             self.length = count / part
-            yield np.where(np.isin(block, markers), np.nan, block) if markers else block
+            yield np.where(np.isin(block, markers) & measured, np.nan, block) if markers else block
+
+    def _numbered(self, column: int, cells: "pl.Series") -> "pl.Series":
+        """Each label's number, or null where it is missing."""
+        labels = self.labels[column]
+        numbers = cells.replace_strict(labels, range(len(labels)), default=None, return_dtype=float)
+        if len(strays := cells.filter(numbers.is_null() & ~cells.is_in(self.hints.missing_texts))):
+            raise Refused(
+                f"{self.path}, column {self.label(column)}: {shown(strays[0])} is none of the labels "
+                f"{shown(labels)}. If it marks a missing sample, name it with --missing"
+            )
+        return numbers
 
     def label(self, column: int) -> str:
         return self.names[column] or str(column + 1)

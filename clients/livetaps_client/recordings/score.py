@@ -28,7 +28,7 @@ class Score:
     """Counts every sample, and measures those that have an error. A measure is None where it has no value."""
 
     def __init__(self, outputs: int) -> None:
-        self.samples = 0
+        self.samples = self._judged = self._right = 0
         self._d, self._e = _Moments(outputs), _Moments(outputs)
 
     def add(self, d: Samples, e: Samples) -> None:
@@ -38,6 +38,18 @@ class Score:
             with np.errstate(all="ignore"):
                 self._d.add(d if known.all() else d[known])
                 self._e.add(e if known.all() else e[known])
+
+    def add_answers(self, d: Samples, y: Samples, e: Samples, classes: int) -> None:
+        """A classifier's, where d is 1 for the true class."""
+        self.add(d, e)
+        d, y, e = (each.reshape(-1, classes) for each in (d, y, e))
+        known = ~np.isnan(e[:, 0])
+        self._judged += int(known.sum())
+        self._right += int((known & (y.argmax(1) == d.argmax(1))).sum())
+
+    @property
+    def accuracy(self) -> float | None:
+        return self._right / self._judged if self._judged else None
 
     @property
     def mse(self) -> float | None:

@@ -49,10 +49,10 @@ class Signals:
         if not has_x and (x or len(recordings) > 1):
             raise Refused("with predict, or tones and no taps, there is no x: give one file and no --x")
         if len(recordings) > 1:
-            self.x_columns = self.x_columns or _all_signals(self.x_file, "--x")
-            self.d_columns = self.d_columns or _all_signals(self.d_file, "--d")
+            self.x_columns = self.x_columns or all_signals(self.x_file, "--x")
+            self.d_columns = self.d_columns or all_signals(self.d_file, "--d")
         else:
-            if exported := _exported(self.d_file):
+            if (exported := exported_columns(self.d_file)) and exported["d"]:
                 self.x_columns = self.x_columns or (exported["x"] if has_x else [])
                 self.d_columns = self.d_columns or exported["d"]
                 if has_x and not self.x_columns:
@@ -137,14 +137,15 @@ class Signals:
             self.notes.append(f"x has {x_length:,} samples and d has {d_length:,}, so {remedy}")
 
 
-def _exported(file: Recording) -> dict[str, list[int]] | None:
+def exported_columns(file: Recording) -> dict[str, list[int]] | None:
     """The columns of each signal, if they are those that `export` writes."""
     found: dict[str, list[int]] = {signal: [] for signal in "xdye"}
     for column, name in enumerate(file.names):
         if not re.fullmatch(r"[xdye](_[0-9]+)?(_re|_im)?", name):
             return None
         found[name[0]].append(column)
-    return found if len(found["d"]) == len(found["y"]) == len(found["e"]) > 0 else None
+    x, d, y, e = map(len, found.values())
+    return found if y == e > 0 and (d or x == y) else None  # d is narrower for classes, and absent for pca
 
 
 def _named_as_pairs(names: list[str]) -> bool:
@@ -153,7 +154,7 @@ def _named_as_pairs(names: list[str]) -> bool:
     return names == [stem + part for stem in stems for part in ("_re", "_im")]
 
 
-def _all_signals(file: Recording, flag: str) -> list[int]:
+def all_signals(file: Recording, flag: str) -> list[int]:
     if not file.signals:
         raise Refused(
             f"{file.path} has no signal column: choose with {flag}. Its columns are {file.listing()}"

@@ -30,7 +30,7 @@ class ParquetTable(Recording):
         ]
         layout = Layout([column.name for column in columns], 0)
         sort_columns(path, layout, cells, hints)
-        self.names, self.signals = layout.names, layout.signals
+        self.names, self.signals, self.texts = layout.names, layout.signals, layout.texts
         self.rate, self.notes = layout.rate, layout.notes
 
     @contextmanager
@@ -40,16 +40,31 @@ class ParquetTable(Recording):
         except pl.exceptions.PolarsError as error:
             raise Refused(f"cannot read {self.path} as Parquet: {str(error).splitlines()[0]}") from None
 
+    def cells(self, column: int) -> Iterator[pl.Series]:
+        with self._explained():
+            for frame in self._table.select(pl.nth(column).cast(str)).collect_batches(
+                chunk_size=BLOCK_VALUES
+            ):
+                yield frame.to_series().drop_nulls()
+
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
         for column in columns:
-            if not self._numeric[column]:
+            if not (self._numeric[column] or column in self.labels):
                 raise Refused(f"{self.path}: the column {shown(self.names[column])} does not hold numbers")
-        chosen = (pl.nth(column).cast(pl.Float64).alias(str(place)) for place, column in enumerate(columns))
+        chosen = (
+            pl.nth(column).cast(str if column in self.labels else float).alias(str(place))
+            for place, column in enumerate(columns)
+        )
         rows, count = BLOCK_VALUES // len(columns) + 1, 0
         with self._explained():
             for frame in self._table.select(chosen).collect_batches(chunk_size=rows):
                 if len(frame):
                     count += len(frame)
+                    frame = frame.with_columns(
+                        self._numbered(column, cells)
+                        for column, cells in zip(columns, frame, strict=True)
+                        if column in self.labels
+                    )
                     yield frame.to_numpy(order="c", writable=True), count / self._rows
 
 

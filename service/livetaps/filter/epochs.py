@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from livetaps.filter.design import Design, design_for
-from livetaps.filter.pairs import Pairs
+from livetaps.filter.pairs import Pairs, surely_good
 from livetaps.kernels import levels, plateau
 from livetaps.kernels.block import SLACK
 from livetaps.kernels.jit import Array
@@ -14,6 +14,8 @@ from livetaps.rules.lms import Lms
 
 _AT_ONCE = 1 << 16  # values of u, so that they are still in the cache when the rule reads them
 _WEIGHTS = ("learned", "candidate", "good")
+# In a stream these pass over the zeros before the start, which are far from a signal's mean.
+_WAIT_FOR_TAPS = ("auto", "bayes", "pca")
 # Of a state's progress: what learning changes, and what belongs to the recording that was playing.
 _OF_LEARNING = ["adapted", "divergences", "caution", "patience", "ceiling", *plateau.FIELDS]
 _OF_RECORDING = [
@@ -40,7 +42,7 @@ def copy_of(design: Design, state: State) -> State:
     return copy
 
 
-def _rewind(design: Design, state: State, age: int) -> None:
+def rewind(design: Design, state: State, age: int) -> None:
     """Empty the taps, as if the recording were silent up to that sample, which begins a period."""
     now = state.progress
     now[_OF_RECORDING] = 0
@@ -64,7 +66,7 @@ def listen(design: Design, state: State, signals: Signals, start: int = 0) -> tu
     lag, past = rule.spec["predict"] or rule.spec["delay"], rule.spec.get("feedback") or 0
     first = max(start - (rule.taps + rule.history + abs(lag) + past), 0) // rule.period * rule.period
     kept = {name: now[name].copy() for name in ("count", "skipped", "frozen", *_OF_LEARNING)}
-    _rewind(design, state, first)
+    rewind(design, state, first)
     now["frozen"] = True
     y, e = _play(design, state, signals.part(slice(first, None)))
     for name, values in kept.items():
@@ -81,7 +83,7 @@ class InOrder:
 
     def present(self) -> tuple[Array, Array]:
         """One epoch's y and e, flat."""
-        _rewind(self._design, self._state, 0)
+        rewind(self._design, self._state, 0)
         return _play(self._design, self._state, self._signals)
 
     def divergences(self) -> int:
@@ -98,7 +100,7 @@ class AsPairs:
         rule, samples, members = design.rule, len(signals.x), state.progress.size
         largest = design.plan["largest"][0]
         live = np.ones((samples, members), bool)
-        if not all((abs(signal) <= largest).all() for signal in signals):
+        if not all(surely_good(signal, largest) for signal in signals):
             _, e = listen(design, copy_of(design, state), signals)
             live = ~np.isnan(e.reshape(samples, members, -1)[..., 0])
         x, d = (signal.reshape(samples, members, -1).swapaxes(0, 1) for signal in signals)
@@ -133,21 +135,25 @@ class _Learner:
     def __init__(self, design: Design, member: State, pairs: Pairs, seed: int | None) -> None:
         rule = design.rule.chain()[-1]  # the pairs hold all the terms already
         spec = rule.spec | {"bank": None, "delay": 0, "predict": None}
+        self._theirs: slice | Array = slice(rule.size)  # where the member has its weights,
+        self._own = self._theirs  # and where they are here
         if isinstance(rule, Lms):  # its kernels count on each u being the last one moved along
-            spec |= {"taps": 1, "inputs": rule.width}
-        self._design, self._member, self._pairs = design_for(spec), member, pairs
-        self._rows = max(_AT_ONCE // rule.width, 1)
-        self._theirs, self._own = (
-            np.sort(np.concatenate([*each.places.values()])) for each in (rule, self._design.rule)
-        )
+            self._design = design_for(spec | {"taps": 1, "inputs": rule.width})
+            self._theirs, self._own = (
+                np.sort(np.concatenate([*each.places.values()])) for each in (rule, self._design.rule)
+            )
+        else:
+            self._design = design_for(spec)
+        self._member, self._pairs, self._rows = member, pairs, max(_AT_ONCE // rule.width, 1)
         self._state = self._new_state(rule.width)
         self.now: Any = self._state.progress[0]
 
         self._generator = None if seed is None else np.random.default_rng(seed)
         self._usable = pairs.usable
-        # In a stream these rules pass over the zeros before the start, which are far from a signal's mean.
-        if self._generator and (spec["algorithm"] == "auto" or spec.get("normalize")):
+        if self._generator and (spec["algorithm"] in _WAIT_FOR_TAPS or spec.get("normalize")):
             self._usable = self._usable[self._usable >= pairs.filling]
+            for name in ("age", "period_start", "period_end"):
+                self.now[name] += pairs.filling
 
     def _new_state(self, width: int) -> State:
         state, plan = self._design.new_state(self._member.schedule), self._design.plan.copy()

@@ -10,7 +10,7 @@ from livetaps.spec.terms import frequencies, has_terms, shares_taps
 
 
 def _after_zeros(signal: Array, count: int) -> Array:
-    return np.concatenate([np.zeros((count, signal.shape[1]), signal.dtype), signal])
+    return np.concatenate([np.zeros((count, signal.shape[1]), signal.dtype), signal]) if count else signal
 
 
 def _held_back(signal: Array, lag: int) -> Array:
@@ -22,11 +22,16 @@ def _newest_first(signal: Array, taps: int) -> Array:
     return sliding_window_view(_after_zeros(signal, taps - 1), taps, axis=0)[..., ::-1]
 
 
+def surely_good(signal: Array, largest: float) -> bool:
+    """A quick test for missing values, which may raise a false alarm."""
+    return bool(np.vdot(signal, signal).real <= largest**2)
+
+
 def _mended(x: Array, largest: float) -> Array:
     """With the last good value in place of each missing one."""
-    good = abs(x) <= largest
-    if good.all():
+    if surely_good(x, largest):
         return x
+    good = abs(x) <= largest
     last_good = np.maximum.accumulate(np.where(good, np.arange(1, len(x) + 1)[:, None], 0))
     return np.take_along_axis(_after_zeros(x, 1), last_good, 0)
 

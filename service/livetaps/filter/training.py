@@ -1,5 +1,6 @@
 """Learning from a training set: epochs, a validation split, and early stopping."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,12 +10,11 @@ import numpy as np
 
 from livetaps.errors import Diverged, Refused
 from livetaps.filter.design import Design
-from livetaps.filter.epochs import AsPairs, InOrder, Signals, copy_of, listen
+from livetaps.filter.epochs import AsPairs, InOrder, Signals, copy_of, listen, rewind
 from livetaps.kernels.jit import Array
 from livetaps.kernels.state import State
 from livetaps.spec import Spec
-from livetaps.spec.kinds import checked
-from livetaps.spec.training import TRAINING, bound_to_order
+from livetaps.spec.training import bound_to_order, training_for
 
 if TYPE_CHECKING:
     from livetaps.filter import Filter
@@ -51,8 +51,8 @@ def fit(
     """
     design, spec = filter._design, filter._spec
     apart = given.pop("validation") if isinstance(given.get("validation"), tuple | list) else None
-    options = checked("fit", TRAINING, given)
-    seed = options["seed"] if _shuffles(spec, options["shuffle"]) else None
+    options = training_for(spec, given)
+    seed = options["seed"] if options["shuffle"] else None
     _check_can_learn(filter._state)
 
     recording, history = _signals(design, x, d), History()
@@ -107,14 +107,12 @@ def fit(
     return history
 
 
-def _shuffles(spec: Spec, wanted: bool | None) -> bool:
-    """By default, wherever that has a meaning."""
-    bound = bound_to_order(spec)
-    if wanted and bound:
-        raise Refused(
-            f"{bound} needs its samples in the order of time, so it cannot shuffle; train it without"
-        )
-    return not bound if wanted is None else wanted
+def frozen_at_start(filter: "Filter") -> "Filter":
+    """A frozen copy with empty taps, which shows what training has made of a recording."""
+    frozen = copy.copy(filter)
+    rewind(frozen._design, frozen._state, 0)
+    frozen.set(frozen=True)
+    return frozen
 
 
 def _check_can_learn(state: State) -> None:
