@@ -93,7 +93,7 @@ def analyze(
         keys = {key: spec[key] for key in ("inputs", "outputs", *_REGRESSOR_KEYS)}
         keys["bias"] = chosen.get("bias", False)
 
-        from livetaps_client.explain.findings import Advice
+        from livetaps_client.explain.findings import Advice, is_plain_lms
 
         analysis = _analyse(signals, keys)
         for text in signals.notes:
@@ -103,7 +103,7 @@ def analyze(
         origin = f"the stream {stream}" if stream else " and ".join(map(str, paths))
         facts = [("recording", origin), *_facts(analysis, signals)]
         if report:
-            mu = chosen.get("mu") if chosen.get("algorithm") == "lms" else None
+            mu = chosen.get("mu") if is_plain_lms(chosen) else None
             with replacing(report) as draft:
                 draft.write_text(_page(analysis, advice, signals, mu, facts, commands), encoding="utf-8")
 
@@ -242,4 +242,4 @@ def _page(
     step = mu if mu and isinstance(mu, float) else analysis.mu_suggested
     trial = try_lms(analysis.spec, step, signals.blocks())
     plots = sections(analysis, advice, trial, _input_names(signals))
-    return page(f"What a filter can learn from {facts[0][1]}", facts, advice.findings, commands, plots)
+    return page("What a filter can learn from this recording", facts, advice.findings, commands, plots)

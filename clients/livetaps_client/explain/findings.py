@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from livetaps.analysis import Analysis
 from livetaps.spec import ALGORITHMS, Spec
+from livetaps.spec.families.lms import is_plain
 from livetaps_client.explain.survey import Analyse, Survey, is_out_of_reach, surveys
 from livetaps_client.terminal.text import decibels, number
 
@@ -46,6 +47,11 @@ def removed(share: float) -> str:
     return decibels(-10 * math.log10(share)) if share > 1e-11 else "over 110 dB"
 
 
+def is_plain_lms(keys: Spec) -> bool:
+    """Whether `mu` is the step that the theory speaks of."""
+    return keys.get("algorithm") == "lms" and is_plain(keys)
+
+
 def _rounded_down(mu: float) -> float:
     """To three digits, so that a stable step stays so."""
     unit = 10.0 ** (math.floor(math.log10(mu)) - 2)
@@ -60,6 +66,7 @@ class Advice:
         assert asked.samples
         self._asked, self._spec, self._samples, self._analyse = asked, asked.spec, asked.samples, analyse
         self._weights = len(asked.eigenvalues)
+        self._has_few_samples = self._samples < FEW_SAMPLES_A_WEIGHT * self._weights
         self.keys = {"algorithm": "auto", "taps": asked.spec["taps"]} | chosen
         self.survey: Survey | None = None
         self.findings = list(self._findings())
@@ -77,44 +84,47 @@ class Advice:
         yield from self._few_samples()
         if self._spec["taps"]:
             here, self.survey = surveys(self._asked, self._analyse)
-            if self.survey.least * NEGLIGIBLE > 1 and self._samples > 2 * self._weights:
-                yield self._nothing(f"up to {count(len(here.fitted) - 1, 'tap')}")
+            if self.survey.least * NEGLIGIBLE > 1 and not self._has_few_samples:
+                yield self._nothing(len(here.fitted) - 1)
                 yield from self._step()
                 return
             yield from self._delay(here, self.survey)
             yield from self._taps(self.survey)
         elif self._asked.min_mse * NEGLIGIBLE > variance:
-            yield self._nothing("these tones")
+            yield Finding(
+                "faint_tones",
+                "The tones are faint, or not exactly at these frequencies.",
+                f"Sinusoids of fixed size and phase remove less than {removed(1 / NEGLIGIBLE)} of d.",
+                "Check --tones and --rate. A real line wanders, and the command follows it.",
+            )
         yield from self._offset()
         yield from self._spread()
         yield from self._step()
 
-    def _advised(self, **more: bool) -> Analysis:
+    def analysis(self, **more: bool) -> Analysis:
         """The analysis under the advice so far."""
         keys = {key: self.keys[key] for key in ("taps", "delay", "bias") if key in self.keys} | more
         return self._asked if keys.items() <= self._spec.items() else self._analyse(**keys)
 
     def _few_samples(self) -> Iterator[Finding]:
-        if self._samples < FEW_SAMPLES_A_WEIGHT * self._weights:
+        if self._has_few_samples:
             yield Finding(
                 "few_samples",
                 "There are few samples for so many weights.",
                 f"With {count(self._samples, 'usable sample')} for {count(self._weights, 'weight')}, "
                 "the best filter also fits the noise, so the least error is too hopeful.",
-                f"Record at least {count(FEW_SAMPLES_A_WEIGHT * self._weights, 'sample')}, or use fewer taps.",
+                f"Record at least {FEW_SAMPLES_A_WEIGHT * self._weights:,} samples, or use fewer taps.",
             )
 
-    def _nothing(self, tried: str) -> Finding:
+    def _nothing(self, taps: int) -> Finding:
         if self._spec["predict"]:
             check = "d's past tells nothing of its future, as with white noise."
-        elif not self._spec["taps"]:
-            check = "Check --tones and --rate."
         else:
             check = "Check that x and d are the right signals, recorded at the same time."
         return Finding(
             "nothing",
             "There is nothing to cancel.",
-            f"No fixed filter of {tried} removes even {removed(1 / NEGLIGIBLE)} of d, beyond chance.",
+            f"No fixed filter of up to {count(taps, 'tap')} removes {removed(1 / NEGLIGIBLE)} more than chance.",
             f"{check} If the relation drifts, an adaptive filter may still follow it: the command will tell.",
         )
 
@@ -144,7 +154,7 @@ class Advice:
     def _taps(self, survey: Survey) -> Iterator[Finding]:
         taps, expected, learning = self._spec["taps"], survey.expected, survey.while_learning
         more = _fewest_within(NOTICEABLE, learning)
-        fewer = _fewest_within(NEGLIGIBLE, expected[: taps + 1])
+        fewer = _fewest_within(NEGLIGIBLE, survey.hoped[: taps + 1])
         if more > taps and learning[taps] > learning[more] * min(WORTH_MORE_TAPS, learning[more] ** -0.5):
             self.keys["taps"] = more
             yield Finding(
@@ -184,15 +194,15 @@ class Advice:
         # A small one matters too, if it is much of what the right taps would leave.
         if not is_large:
             chance = 1 + 16 / max(self._samples - self._weights, 1)
-            least = self._advised(bias=True).min_mse + 1e-12 * asked.d_power
-            if self._advised().min_mse <= least * NOTICEABLE * chance:
+            least = self.analysis(bias=True).min_mse + 1e-12 * asked.d_power
+            if self.analysis().min_mse <= least * NOTICEABLE * chance:
                 return
         self.keys["bias"] = True
         yield Finding(
             "offset",
             "There is an offset.",
             f"{'; '.join(means)}. Taps alone can make a constant only by bending the response.",
-            "Use --bias, which learns the constant separately.",
+            "Use --bias, which learns the constant separately and takes it out of e.",
         )
 
     def _spread(self) -> Iterator[Finding]:
@@ -202,8 +212,8 @@ class Advice:
             yield Finding(
                 "singular",
                 "R is singular, so many sets of weights are equally good.",
-                f"The input never moves in {idle:,} of its {count(self._weights, 'direction')}, as with a pure "
-                "tone, a constant, or a column that repeats others. The Wiener weights are the smallest set.",
+                f"The input never moves in {idle:,} of its {count(self._weights, 'direction')}, as with a "
+                "pure tone, a constant, or a repeated column. The Wiener weights are the smallest such set.",
                 "That does no harm to cancelling. To learn the true response, drop repeated columns or use a "
                 "broadband input.",
             )
@@ -227,9 +237,9 @@ class Advice:
 
     def _step(self) -> Iterator[Finding]:
         """`lms` needs one that suits the signal, and the regressor that is now advised."""
-        if self.keys["algorithm"] != "lms" or isinstance(mu := self.keys.get("mu"), dict):
+        if not is_plain_lms(self.keys) or isinstance(mu := self.keys.get("mu"), dict):
             return
-        advised = self._advised()
+        advised = self.analysis()
         suggested = _rounded_down(advised.mu_suggested)
         assert advised.max_power is not None
         if mu is None:

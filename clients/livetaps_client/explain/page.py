@@ -1,5 +1,6 @@
 """The report as one HTML page, which needs no network and runs no script."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
@@ -23,6 +24,7 @@ ul { padding-left: 1.2rem; }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 0.2rem 1rem; }
 dt, figcaption { color: var(--faint); }
 dd { margin: 0; }
+code { padding: 0.1em 0.3em; border-radius: 4px; background: var(--card); white-space: nowrap; }
 pre { padding: 0.8rem 1rem; border-radius: 6px; background: var(--card); white-space: pre-wrap;
   user-select: all; }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr));
@@ -41,7 +43,9 @@ def page(
     commands: Sequence[str],
     sections: Iterable[Section],
 ) -> str:
-    listed = (f"<li><b>{_text(f.headline)}</b> {_text(f.evidence)} {_text(f.remedy)}</li>" for f in findings)
+    listed = (
+        f"<li><b>{_text(f.headline)}</b> {_text(f.evidence)} {_with_flags(f.remedy)}</li>" for f in findings
+    )
     lines = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -56,7 +60,7 @@ def page(
         *listed,
         "</ul>\n<p>To follow this advice, run:</p>",
         "<pre>" + "\n".join(map(_text, commands)) + "</pre>",
-        *map(_section, sections),
+        *(_section(section) for section in sections if section.plots),
         "</main>\n</html>\n",
     ]
     return "\n".join(lines)
@@ -72,6 +76,10 @@ def _figure(plot: Plot) -> str:
         f'<figure><h3>{_text(plot.title)}</h3><div role="img" aria-label="{_text(plot.title)}">{plot.svg}'
         f"</div><figcaption>{_text(plot.reading)}</figcaption></figure>"
     )
+
+
+def _with_flags(words: str) -> str:
+    return re.sub(r"--[a-z]+( -?[0-9]([0-9.e-]*[0-9])?| auto)?", r"<code>\g<0></code>", _text(words))
 
 
 def _text(words: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from livetaps.analysis import Analysis
 from livetaps.spec import weight_groups
 from livetaps_client import figures
 from livetaps_client.explain.findings import Advice, count
-from livetaps_client.explain.survey import Survey
 from livetaps_client.explain.trial import Trial
 from livetaps_client.figures import (
     BLUE,
@@ -31,6 +30,7 @@ from livetaps_client.figures import (
 from livetaps_client.terminal.text import number
 
 _DESCENT_STEPS = 30
+_FRAME = np.array([1, 0.68])
 _MARKED = {"marker": "o", "markersize": 3.5}
 
 
@@ -73,7 +73,12 @@ def sections(analysis: Analysis, advice: Advice, trial: Trial, inputs: Sequence[
                 "The best fixed filter",
                 "The bottom of the bowl is the Wiener filter, whose weights solve R w = r. "
                 "It is what every linear rule tries to learn.",
-                [*_responses(analysis, inputs), *_lengths(analysis, advice)],
+                list(_responses(analysis, inputs)),
+            ),
+            Section(
+                "What the advice changes",
+                "The plots above are of the filter that was asked about. These look further.",
+                [*_lengths(analysis, advice), *_advised_response(analysis, advice, inputs)],
             ),
         ]
 
@@ -129,7 +134,8 @@ def _bowl(modes: _Modes) -> Plot:
     reach = abs(bottom).max() or 1
     points = np.vstack([bottom, *((path @ to_plot).real for path, _ in paths.values())])
     points = points[(abs(points - bottom) <= 1.5 * reach).all(axis=1)]
-    low, high = points.min(axis=0) - 0.25 * reach, points.max(axis=0) + 0.25 * reach
+    margin = 0.3 * np.maximum(np.ptp(points, axis=0), 1e-3 * reach)
+    low, high = points.min(axis=0) - margin, points.max(axis=0) + margin
 
     if len(chosen) == 1:
         axes = new_axes("weight", "error above the least")
@@ -139,13 +145,15 @@ def _bowl(modes: _Modes) -> Plot:
         reading = "The grey curve is the error for each weight, and each method slides down it to the star."
     else:
         axes = new_axes(*labels)
-        half = np.array([1, 0.68]) * max((high - low) / [2, 2 * 0.68])  # one scale, so that angles are true
-        low, high = (low + high) / 2 - half, (low + high) / 2 + half
+        if is_plain:  # one scale, so that steepest descent is seen to turn at right angles
+            half = _FRAME * max((high - low) / _FRAME) / 2
+            low, high = (low + high) / 2 - half, (low + high) / 2 + half
+            axes.set_aspect("equal")
         grid = np.stack(np.meshgrid(*np.linspace(low, high, 120).T), axis=-1)
         if top := height(grid).max():
             levels = top * np.linspace(0.04, 1, 13) ** 2
             axes.contour(*grid.transpose(2, 0, 1), height(grid), levels, colors=GREY, linewidths=0.6)
-        axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+        axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
         axes.grid(False)
         seen = "" if is_plain else ", seen along the two axes that hold the most error,"
         reading = (
@@ -180,19 +188,20 @@ def _learning_curve(modes: _Modes) -> Plot:
     settled = analysis.min_mse * (1 + analysis.misadjustment(trial.mu))
     predicted = settled + modes.left(steps - 1) ** 2 @ modes.shares
     floor = 1e-14 * analysis.d_power
-    draw(axes, "LMS, measured", middles, in_db(measured + floor, math.inf), color=ORANGE, linewidth=1.3)
+    draw(axes, "measured", middles, in_db(measured + floor, math.inf), color=ORANGE, linewidth=1.3)
     draw(axes, "predicted", steps, in_db(predicted + floor, math.inf), color=BLUE, linewidth=2)
     least = in_db([analysis.min_mse + floor] * 2)
-    draw(axes, "least possible", steps[[0, -1]], least, color=GREY, linestyle="--")
+    draw(axes, "best fixed filter", steps[[0, -1]], least, color=GREY, linestyle="--")
     _count_along(axes)
-    axes.set_ylim(least[0] - 30, in_db(analysis.d_power) + 30) if np.ptp(axes.get_ylim()) > 170 else None
+    low, high = axes.get_ylim()  # silence and divergence may leave the plot
+    axes.set_ylim(max(low, least[0] - 40), min(high, float(in_db(analysis.d_power)) + 40))
     figures.at_least(axes, 10)
     add_legend(axes)
     return Plot(
         "The learning curve",
         figures.svg(axes),
-        "The measured error should scatter around the prediction and settle a little above the dashed "
-        "line; where it strays far, the signals change over time, or the step is too large for the theory.",
+        "LMS's measured error should scatter around the prediction and settle just above the dashed line; "
+        "it strays, even below that line, if the signals change over time or the step is large.",
     )
 
 
@@ -268,9 +277,15 @@ def _responses(analysis: Analysis, inputs: Sequence[str]) -> Iterator[Plot]:
     )
 
 
+def _advised_response(analysis: Analysis, advice: Advice, inputs: Sequence[str]) -> Iterator[Plot]:
+    if (advised := advice.analysis()) is not analysis:
+        plot = next(_responses(advised, inputs))
+        yield replace(plot, title="The Wiener filter, with the advice")
+
+
 def _lengths(analysis: Analysis, advice: Advice) -> Iterator[Plot]:
     assert analysis.spec
-    survey: Survey | None = advice.survey
+    survey = advice.survey
     if not survey or len(survey.fitted) <= 2:
         return
     axes = new_axes("taps", "removed from d (dB)")

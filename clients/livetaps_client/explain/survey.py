@@ -35,6 +35,12 @@ class Survey:
         return np.asarray(self.fitted * (samples + n * math.log(samples)) / np.maximum(samples - n, 1))
 
     @property
+    def hoped(self) -> NDArray[np.float64]:
+        """On other samples, by Akaike's estimate, which gives a doubtful weight the benefit."""
+        n, samples = self.weights, self.samples
+        return np.asarray(self.fitted * (samples + n) / np.maximum(samples - n, 1))
+
+    @property
     def while_learning(self) -> NDArray[np.float64]:
         """Over the whole recording, for a filter that cancels nothing until it has two samples a weight."""
         return np.asarray(self.expected + 2 * self.weights / self.samples)

@@ -35,18 +35,22 @@ def try_lms(spec: Spec, mu: float, blocks: Blocks) -> Trial:
     lms = livetaps.Filter(**spec | {"mu": mu, "on_divergence": "ignore"})
     shapes = Shapes(lms.spec)
     most = min(MOST_SAMPLES, MOST_WORK // lms.weights.size)
+    # The theory is of full taps, so LMS waits for them.
+    filling = max((spec["taps"] or 1) - 1 + abs(spec["predict"] or spec["delay"]), spec["feedback"] or 0)
     updates, errors = [0], list[float]()
     path = [flat_weights(lms.weights, lms.offset, spec)[0]]
     for x, d in blocks:
         while len(d) and updates[-1] < most:
-            size = int(lms.count * (_GROWTH - 1)) + 1
+            waits = lms.count < filling
+            lms.set(frozen=waits)
+            size = filling - lms.count if waits else int((lms.count - filling) * (_GROWTH - 1)) + 1
             inputs = x[:size].reshape(-1, *shapes.x_row) if x.shape[1] else None
             e = lms.process(inputs, d[:size].reshape(-1, *shapes.d_row))[1].reshape(-1, shapes.outputs)
             x, d = x[size:], d[size:]
             weights = flat_weights(lms.weights, lms.offset, spec)[0]
             if not abs(weights).max() < 1e100:
                 most = 0
-            elif len(e := e[~np.isnan(e).any(axis=1)]):
+            elif not waits and len(e := e[~np.isnan(e).any(axis=1)]):
                 updates.append(updates[-1] + len(e))
                 errors.append(np.mean(abs(e) ** 2))
                 path.append(weights)

@@ -34,7 +34,7 @@ def _flag(name: str, value: Any) -> Iterator[str]:
 
 
 def _quoted(word: str) -> str:
-    """Control characters are spelled out, as $'\\x1b', so that they reach the command but not the terminal."""
+    """Control characters are spelled out, as in $'\\x1b', so they reach the command but not the terminal."""
     if word.isprintable():
         return shlex.quote(word)
     spelled = (chr(b) if 32 <= b < 127 and chr(b) not in "\\'" else f"\\x{b:02x}" for b in os.fsencode(word))
