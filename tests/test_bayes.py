@@ -39,8 +39,8 @@ def test_equals_the_quadratic_discriminant(width, priors):
 def test_equals_the_quadratic_discriminant_on_the_sonar_returns(recordings):
     table = np.loadtxt(recordings / "tables/sonar.csv", str, delimiter=",")
     x, d = table[:, :60].astype(float), table[:, 60] == "M"
-    peer = QuadraticDiscriminantAnalysis(tol=1e-12).fit(x[x[:, 0] < 0.08], d[x[:, 0] < 0.08])
-    f = trained(x[x[:, 0] < 0.08], d[x[:, 0] < 0.08].astype(int), classes=2)
+    peer = QuadraticDiscriminantAnalysis(tol=1e-12).fit(x, d)
+    f = trained(x, d.astype(int), classes=2)
     assert_allclose(f.process(x)[0], peer.predict_proba(x), atol=1e-9)
 
 

@@ -65,7 +65,7 @@ class Twin:
             share, self.waited = 1 / self.memory, self.waited + 1
             self.mean = self.mean + share * change
             self.covariance = (1 - share) * (self.covariance + share * np.outer(change, change.conj()))
-            if self.waited >= max(min(self.memory / 128, 64), len(self.w) / 16):
+            if self.waited >= min(max(self.memory / 128, len(self.w) / 16), 64):
                 self.waited = 0
                 self.sweep()
             if self.spec["forget"] is None:

@@ -28,12 +28,16 @@ class Pca(Statistical):
         self.shown = ("weights", "offset")
         self._basis = (1 + components) * self.stride
         self._covariance = 3 * self._basis
-        self._counters = self._covariance + self.width * self.stride
+        self._waiting = self._covariance + self.width * self.stride
+        self._shares = self._waiting + pca.LONGEST_WAIT * self.stride
+        self._counters = self._shares + pca.LONGEST_WAIT
         self.size, self.work = self._counters + pca.COUNTERS, 2 * self.stride + components
         self.setup = setup_of(
             components=components,
             width=self.width,
             covariance=self._covariance,
+            waiting=self._waiting,
+            shares=self._shares,
             counters=self._counters,
             basis=self._basis,
             span=0 if spec["forget"] else max(128, 16 * components),  # samples that the rival learns from
@@ -48,7 +52,11 @@ class Pca(Statistical):
             "offset": [learned[self.width - self.inputs : self.width]],
             "earlier means": [learned[: self.width - self.inputs]],
             "rival": [self.rows(learned[self._basis : self._covariance])],
-            "covariance": [self.rows(learned[self._covariance : self._counters])],
+            "covariance": [self.rows(learned[self._covariance : self._waiting])],
+            "waiting": [
+                self.rows(learned[self._waiting : self._shares]),
+                learned[self._shares : self._counters],
+            ],
             "counters": [learned[self._counters : self.size]],
         }
 

@@ -13,7 +13,7 @@ import math
 from typing import Any
 
 from livetaps.kernels.block import Block
-from livetaps.kernels.jit import Array, inlined, kernel, summing
+from livetaps.kernels.jit import Array, kernel, summing
 from livetaps.kernels.least_squares.rotations import eliminated
 from livetaps.kernels.simd import lanes, load, store
 from livetaps.kernels.state import at, fill
@@ -21,6 +21,7 @@ from livetaps.kernels.state import at, fill
 MEANS, SPREADS, PIVOTS, FACTOR = range(4)
 LEFT, INNOVATIONS, STEPS, WORK_ROWS = range(4)
 _FARTHEST = 1e300  # squared distance
+_WIDEST, _FACTORS = 1e15, 16  # so many variances, of at most this size, have a product in range
 
 
 @kernel
@@ -29,8 +30,8 @@ def _innovate(setup: Any, learned: Array, work: Array, block: Block, start: int)
     stride, width, size, classes = setup.stride, block.width, setup.class_size, block.outputs
     for k in range(classes):
         left = k * WORK_ROWS * stride
-        for j in range(width):
-            work[at(left + j)] = block.line[at(start + j)] - learned[at(k * size + j)]
+        for j in range(0, width, lanes(work)):
+            store(work, left + j, load(block.line, start + j, 1) - load(learned, k * size + j, 1))
     for j in range(width):
         for k in range(classes):
             left, row = k * WORK_ROWS * stride, k * size + (FACTOR + j) * stride
@@ -41,28 +42,26 @@ def _innovate(setup: Any, learned: Array, work: Array, block: Block, start: int)
                 column += lanes(work)
 
 
-@inlined
+@summing
 def _log_density(setup: Any, learned: Array, work: Array, block: Block, start: int, k: int) -> float:
     """Up to a constant, in units of the pooled spreads. A feature that has never varied is left out."""
     stride, own, count = setup.stride, k * setup.class_size, learned[at(setup.counts + k)]
     innovations, units = (k * WORK_ROWS + INNOVATIONS) * stride, block.outputs * WORK_ROWS * stride
-    few, share = count <= block.width, 1 / (count + 1.0)
-    distance, volume, log_volume = 0.0, 1.0, 0.0
-    for j in range(block.width):
-        unit, spread = work[at(units + j)] * 1.0, learned[at(own + SPREADS * stride + j)]
-        if not unit:
-            continue
-        if few or not spread:  # maximum likelihood has no answer, so count one sample of the pooled spread
-            p = block.line[at(start + j)] - learned[at(own + j)]
-            variance = (count * unit * spread + 1) * share
-        else:
-            p = work[at(innovations + j)]
-            variance = max(learned[at(own + PIVOTS * stride + j)] * unit, setup.floor)
-        distance += p * unit * p / variance
-        volume *= variance
-        if not 1e-100 < volume < 1e100:
-            log_volume, volume = log_volume + math.log(volume), 1.0
-    return -0.5 * ((distance if distance < _FARTHEST else _FARTHEST) + log_volume + math.log(volume))
+    few, share, floor = count <= block.width, 1 / (count + 1.0), setup.floor
+    distance = log_volume = 0.0
+    for first in range(0, block.width, _FACTORS):
+        volume = 1.0
+        for j in range(first, min(first + _FACTORS, block.width)):
+            unit, spread = work[at(units + j)] * 1.0, learned[at(own + SPREADS * stride + j)]
+            p, variance = work[at(innovations + j)], learned[at(own + PIVOTS * stride + j)] * unit
+            change = block.line[at(start + j)] - learned[at(own + j)]
+            if few | (spread == 0):  # maximum likelihood has no answer, so add a sample of the pooled spread
+                p, variance = change, (count * (unit * spread) + 1) * share
+            variance = min(max(variance, floor), _WIDEST) if unit else 1.0
+            distance += p * unit * p / variance
+            volume *= variance
+        log_volume += math.log(volume)
+    return -0.5 * ((distance if distance < _FARTHEST else _FARTHEST) + log_volume)
 
 
 @kernel
@@ -105,6 +104,7 @@ def _learn(setup: Any, learned: Array, work: Array, block: Block, start: int, k:
     stride, width, own, left = setup.stride, block.width, k * setup.class_size, k * WORK_ROWS * setup.stride
     for j in range(width):
         work[at(left + j)] = block.line[at(start + j)] - learned[at(own + j)]
+    fill(work, left + width, stride - width, 0.0)
     overall = _average(setup, learned, setup.pooled, setup.counts + block.outputs, block, start)
     for other in range(block.outputs if setup.learns_priors else 0):
         prior = (1 - overall) * learned[at(setup.priors + other)] + overall * (other == k)
@@ -133,9 +133,7 @@ def _learn(setup: Any, learned: Array, work: Array, block: Block, start: int, k:
 
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
-    classes, stride = block.outputs, setup[0].stride
-    for k in range(classes):
-        fill(work, k * WORK_ROWS * stride + block.width, stride - block.width, 0.0)
+    classes = block.outputs
     for i in range(block.mu.size):
         start = block.first + i * block.hop
         _innovate(setup[0], learned, work, block, start)

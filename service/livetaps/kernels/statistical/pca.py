@@ -4,7 +4,8 @@ Unless `forget` is given, the memory grows for as long as that does no harm. The
 learns from the last span of samples alone: while it leaves clearly less unexplained, the memory is cut.
 
 `learned` is rows of one stride, each laid out like a regressor. A basis is a mean and then the components.
-First come the filter's basis, the rival's, and the sums for the rival's next. C and the counters follow.
+First come the filter's basis, the rival's, and the sums for the rival's next. Then come C, the δ of
+each sample that waits to enter it, their shares, and the counters.
 `work` is δ = u − mean, its conjugate, and then a value for each component.
 """
 
@@ -14,7 +15,7 @@ from typing import Any
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.least_squares.products import dot, inner, subtract
-from livetaps.kernels.simd import conjugate, lanes, load, store
+from livetaps.kernels.simd import conjugate, lane, lanes, load, store
 from livetaps.kernels.state import ZERO, at, copy, energy, fill, power
 
 # The counters. MEMORY is the weight of all samples in C, over the newest one's. The powers are of this span.
@@ -40,6 +41,12 @@ def _add(setup: Any, learned: Array, name: int, amount: float) -> float:
 
 
 @kernel
+def _scale(values: Array, start: int, count: int, factor: float) -> None:
+    for j in range(count):
+        values[at(start + j)] *= factor
+
+
+@kernel
 def _orthogonalise(setup: Any, learned: Array, basis: int, row: int) -> float:
     """Take the components above out of this one, and make its length 1. Gives the length that was left."""
     for _ in range(2):  # the second time removes the rounding error of the first
@@ -47,8 +54,7 @@ def _orthogonalise(setup: Any, learned: Array, basis: int, row: int) -> float:
             subtract(learned, row, inner(learned, above, row, setup.width), learned, above, setup.width)
     length = math.sqrt(energy(learned, row, setup.width))
     if length > setup.noise:
-        for j in range(setup.width):
-            learned[at(row + j)] *= 1 / length
+        _scale(learned, row, setup.width, 1 / length)
     return length
 
 
@@ -142,28 +148,58 @@ def _judge(setup: Any, learned: Array, work: Array, u: Array, unexplained: float
         learned[at(setup.counters + MEMORY)] = _counter(setup, learned, MEMORY) / CUT
 
 
+@inlined
+def _update_strip(setup: Any, learned: Array, column: int, waited: int, kept: float, registers: int) -> None:
+    """C ← kept·C + Σ δδᴴ, for a strip of columns from the diagonal down, and for its mirror image."""
+    stride, first, count = setup.stride, setup.waiting, registers * lanes(learned)
+    for j in range(column, setup.width):
+        place, row = setup.covariance + j * stride + column, first
+        entries = kept * load(learned, place, registers)
+        while row < first + waited * stride:
+            entries += learned[at(row + j)] * conjugate(load(learned, row + column, registers))
+            row += stride
+        store(learned, place, entries)
+        if j >= column + count:
+            for k in range(count):
+                learned[at(setup.covariance + (column + k) * stride + j)] = lane(entries, k).conjugate()
+
+
+@kernel
+def _update(setup: Any, learned: Array, waited: int) -> None:
+    """C ← (1 − a)(C + a δδᴴ) for each sample that has waited, where a is its share, in one pass over C."""
+    kept = 1.0
+    for i in range(waited - 1, -1, -1):
+        share = learned[at(setup.shares + i)].real
+        kept *= 1 - share
+        _scale(learned, setup.waiting + i * setup.stride, setup.width, math.sqrt(share * kept))
+    column = 0
+    while column + 4 * lanes(learned) <= setup.stride:
+        _update_strip(setup, learned, column, waited, kept, 4)
+        column += 4 * lanes(learned)
+    while column < setup.stride:
+        _update_strip(setup, learned, column, waited, kept, 1)
+        column += lanes(learned)
+
+
 @kernel
 def _learn(setup: Any, learned: Array, work: Array) -> None:
-    """With δ in `work` and a the sample's share: mean ← mean + aδ, and C ← (1 − a)(C + a δδᴴ)."""
-    width, stride = setup.width, setup.stride
+    """Move the mean by its share of δ, which then waits for the next sweep."""
     memory = min(setup.forget * _counter(setup, learned, MEMORY) + 1, setup.longest)
-    learned[at(setup.counters + MEMORY)], share = memory, 1 / memory
-    for j in range(width):
-        learned[at(j)] += share * work[at(j)]
-        row, factor, column = setup.covariance + j * stride, (1 - share) * share * work[at(j)], 0
-        while column < width:
-            entry = (1 - share) * load(learned, row + column, 1) + factor * conjugate(load(work, column, 1))
-            store(learned, row + column, entry)
-            column += lanes(work)
-    if _add(setup, learned, WAITED, 1.0) >= max(min(memory / SWEEPS, LONGEST_WAIT), setup.components / 16):
+    waited = _counter(setup, learned, WAITED)
+    slot = int(waited) if 0 <= waited < LONGEST_WAIT else ZERO  # a loaded file may hold anything
+    subtract(learned, ZERO, learned.dtype.type(-1 / memory), work, ZERO, setup.width)
+    copy(work, ZERO, learned, setup.waiting + slot * setup.stride, setup.width)
+    learned[at(setup.shares + slot)], learned[at(setup.counters + MEMORY)] = 1 / memory, memory
+    learned[at(setup.counters + WAITED)] = slot + 1
+    if slot + 1 >= min(max(memory / SWEEPS, setup.components / 16), LONGEST_WAIT):
         learned[at(setup.counters + WAITED)] = 0
+        _update(setup, learned, slot + 1)
         _sweep(setup, learned, work)
 
 
 def adapt(setups: Array, learned: Array, work: Array, block: Block) -> None:
     setup, width, outputs = setups[0], block.width, block.outputs
     stride, newest = setup.stride, width - outputs
-    fill(work, width, stride - width, 0.0)
     for i in range(block.mu.size):
         u, y = block.line[block.first + i * block.hop :], block.y[i * outputs :]
         unexplained = _project(setup, learned, work, ZERO, u)[1]

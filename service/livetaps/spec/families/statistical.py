@@ -29,7 +29,7 @@ def _settle_pca(spec: Spec) -> None:
     components, width = spec["components"], spec["taps"] * spec["inputs"]
     if components > width:
         raise Refused(f"components must be at most taps × inputs, which is {width:,}, not {components:,}")
-    limit_weights(width * (width + 3 * (components + 1)), spec)
+    limit_weights(width * (width + 3 * components + 68), spec)
 
 
 ALGORITHMS = {
