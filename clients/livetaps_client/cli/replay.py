@@ -1,7 +1,9 @@
 """`livetaps replay`: a recording through a filter."""
 
+import math
 import time
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -34,6 +36,8 @@ from livetaps_client.recordings import Output, Recording, Signals, check_destina
 from livetaps_client.recordings.playback import Blocks, Target, paced, play
 from livetaps_client.recordings.score import Score
 from livetaps_client.terminal.text import decibels, describe, labelled, number
+
+_ELSEWHERE = "(add --replace, or choose another --stream)"
 
 
 @click.command()
@@ -100,6 +104,8 @@ def replay(
         spec = loaded_spec(loaded.spec, chosen) if loaded else new_spec(chosen, signals)
         check_columns(spec, signals)
         rate = chosen.get("rate") or signals.rate or spec["rate"]
+        if signals.rate and not math.isclose(rate, signals.rate, rel_tol=1e-5):
+            note(f"the rate is taken as {rate:g}, though that of {source.paths[-1]} is {signals.rate:g}")
         if speed and not rate:
             raise Refused(f"--speed needs a rate, which {source.paths[-1]} does not give; add --rate")
         names = classes.result_names(spec, signals.d_names)
@@ -107,32 +113,28 @@ def replay(
             stack.enter_context(Output(out, {"y": names, "e": names}, rate, spec["dtype"])) if out else None
         )
 
-        client = stack.enter_context(service.client()) if remote else None
         stream = source.paths[-1].stem if remote and stream is None else stream
+        place = None if stream is None else _Place(stack.enter_context(service.client()), stream, replace)
         changes = given(frozen=frozen, mu=chosen.get("mu") if loaded else None)
 
         target: Target
         if training:
-            if client and stream is not None:
-                _check_vacant(client, stream, replace)
+            if place:
+                place.check_vacant()
             target = loaded or livetaps.Filter(**spec)
             trained = train(target, signals, training, changes)
             report, seconds = _run(trained.frozen, trained.blocks(), signals, output)
             report, seconds = report | trained.report, seconds + trained.seconds
         else:
-            trained = None
-            if client and stream is not None:
-                target = _open_stream(client, stream, spec, load, replace)
-            else:
-                target = loaded or livetaps.Filter(**spec)
+            trained, target = None, place.open(spec, load) if place else loaded or livetaps.Filter(**spec)
             if changes:
                 target.set(**changes)
             blocks = paced(signals.blocks(), speed * rate) if speed else signals.blocks()
             report, seconds = _run(target, blocks, signals, output)
         if save:
             target.save(save)
-        if trained and client and stream is not None:
-            _hand_over(target, client, stream, replace)
+        if trained and place:
+            place.receive(target)
         for text in signals.notes + (output.write() if output else []):
             note(text)
         if as_json:
@@ -142,29 +144,38 @@ def replay(
             click.echo(_summary(report, signals, seconds, target.stats["frozen"], trained, places))
 
 
-def _open_stream(client: Client, name: str, spec: Spec, load: Path | None, replace: bool) -> Target:
-    try:
-        stream: Target = (
-            client.load(name, load, replace=replace) if load else client.open(name, replace=replace, **spec)
-        )
-    except Conflict as conflict:
-        raise Refused(f"{conflict} (add --replace, or choose another --stream)") from None
-    if not load and (count := stream.stats["count"]):
-        note(f"the stream {name} was already open, and carries on from sample {count:,}")
-    return stream
+@dataclass(frozen=True)
+class _Place:
+    """Where in a service the filter lives."""
 
+    client: Client
+    name: str
+    replace: bool
 
-def _check_vacant(client: Client, name: str, replace: bool) -> None:
-    """Before the training, whose result would otherwise have nowhere to go."""
-    check_name(name)
-    if any(row["stream"] == name for row in client.list()) and not replace:
-        raise Refused(f"the stream {shown(name)} exists already (add --replace, or choose another --stream)")
+    def open(self, spec: Spec, load: Path | None) -> Target:
+        client, name, replace = self.client, self.name, self.replace
+        try:
+            stream: Target = (
+                client.load(name, load, replace=replace)
+                if load
+                else client.open(name, replace=replace, **spec)
+            )
+        except Conflict as conflict:
+            raise Refused(f"{conflict} {_ELSEWHERE}") from None
+        if not load and (count := stream.stats["count"]):
+            note(f"the stream {name} was already open, and carries on from sample {count:,}")
+        return stream
 
+    def check_vacant(self) -> None:
+        """Before training, whose result would otherwise have nowhere to go."""
+        check_name(self.name)
+        if any(row["stream"] == self.name for row in self.client.list()) and not self.replace:
+            raise Refused(f"the stream {shown(self.name)} exists already {_ELSEWHERE}")
 
-def _hand_over(trained: Target, client: Client, name: str, replace: bool) -> None:
-    with TemporaryDirectory() as folder:
-        trained.save(Path(folder, "trained.taps"))
-        client.load(name, Path(folder, "trained.taps"), replace=replace)
+    def receive(self, trained: Target) -> None:
+        with TemporaryDirectory() as folder:
+            trained.save(path := Path(folder, "trained.taps"))
+            self.open(trained.spec, path)
 
 
 def _run(

@@ -80,7 +80,7 @@ class Recording(ABC):
     def _numbered(self, column: int, cells: "pl.Series") -> "pl.Series":
         """Each label's number, or null where it is missing."""
         labels = self.labels[column]
-        numbers = cells.replace_strict(labels, range(len(labels)), default=None, return_dtype=float)
+        numbers = cells.replace_strict(labels, range(len(labels)), default=None).cast(float)
         if len(strays := cells.filter(numbers.is_null() & ~cells.is_in(self.hints.missing_texts))):
             raise Refused(
                 f"{self.path}, column {self.label(column)}: {shown(strays[0])} is none of the labels "

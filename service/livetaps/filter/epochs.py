@@ -105,8 +105,8 @@ class AsPairs:
             live = ~np.isnan(e.reshape(samples, members, -1)[..., 0])
         x, d = (signal.reshape(samples, members, -1).swapaxes(0, 1) for signal in signals)
         self._learners = [
-            _Learner(design, member, Pairs(rule.spec, *own, largest), seed)
-            for member, *own in zip(design.each(state), x, d, live.T, strict=True)
+            _Learner(design, member, Pairs(rule.spec, x[m], d[m], live[:, m], largest), seed)
+            for m, member in enumerate(design.each(state))
         ]
         self._now, self._samples, self._skipped = state.progress, samples, samples - live.sum(0)
         self._unsettled = 0  # epochs
@@ -136,7 +136,7 @@ class _Learner:
         rule = design.rule.chain()[-1]  # the pairs hold all the terms already
         spec = rule.spec | {"bank": None, "delay": 0, "predict": None}
         self._theirs: slice | Array = slice(rule.size)  # where the member has its weights,
-        self._own = self._theirs  # and where they are here
+        self._own: slice | Array = self._theirs  # and where they are here
         if isinstance(rule, Lms):  # its kernels count on each u being the last one moved along
             self._design = design_for(spec | {"taps": 1, "inputs": rule.width})
             self._theirs, self._own = (

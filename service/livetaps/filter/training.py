@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,13 @@ class History:
         return len(self.mse)
 
 
+class _Split(NamedTuple):
+    training: Signals
+    validation: Signals | None = None
+    start: int = 0  # the first sample of `validation` to be scored. Those before it fill the taps
+    held_out: Array = np.zeros(0, int)
+
+
 def fit(
     filter: "Filter", x: Any, d: Any, on_epoch: Callable[[History], None] | None = None, **given: Any
 ) -> History:
@@ -55,20 +62,15 @@ def fit(
     seed = options["seed"] if options["shuffle"] else None
     _check_can_learn(filter._state)
 
-    recording, history = _signals(design, x, d), History()
-    training, validation, start = recording, None, 0  # validation is scored from its sample `start`
-    if apart is not None:
-        if len(apart) != 2:
-            raise Refused("validation must be a share of the samples, such as 0.2, or a pair (x, d)")
-        validation = _signals(design, *apart)
-    elif options["validation"]:
-        history.held_out = held_out = _held_out(design, recording, options["validation"], seed)
-        if _are_rows(spec):
-            validation = recording.part(held_out)
-            training = recording = Signals(*(np.delete(signal, held_out, 0) for signal in recording))
-        else:
-            start = int(held_out[0])
-            training, validation = recording.part(slice(start)), recording
+    recording = _signals(design, x, d)
+    if apart is None:
+        split = _split(design, recording, options["validation"], seed)
+    elif len(apart) == 2:
+        split = _Split(recording, _signals(design, *apart))
+    else:
+        raise Refused("validation must be a share of the samples, such as 0.2, or a pair (x, d)")
+    training, validation, start, held_out = split
+    history = History(held_out=held_out)
 
     state = best = copy_of(design, filter._state)
     as_pairs = seed is not None or (design.rule.batch > 1 and not bound_to_order(spec))
@@ -95,9 +97,8 @@ def fit(
             break
 
     epochs.settle()
-    if as_pairs or start:  # the default eps must hear all of x, to know how loud it can be
-        heard = len(recording.x) if design.plan["follows"][0] else _LAST_PERIODS * design.rule.period
-        listen(design, best, recording, max(len(recording.x) - heard, 0))
+    if as_pairs or start:
+        _go_to_the_end(design, best, recording if start else training)
     filter._state = best
     if times := epochs.divergences() - divergences:
         message = (
@@ -105,6 +106,12 @@ def fit(
         )
         filter.on_event("diverged", filter.count, message)
     return history
+
+
+def _go_to_the_end(design: Design, state: State, recording: Signals) -> None:
+    """Fill the taps and the levels as a stream would have. The default eps must hear how loud x ever was."""
+    heard = len(recording.x) if design.plan["follows"][0] else _LAST_PERIODS * design.rule.period
+    listen(design, state, recording, max(len(recording.x) - heard, 0))
 
 
 def frozen_at_start(filter: "Filter") -> "Filter":
@@ -140,6 +147,16 @@ def _are_rows(spec: Spec) -> bool:
     return spec["taps"] == 1 and not (reaches or bound_to_order(spec))
 
 
+def _split(design: Design, recording: Signals, share: float | None, seed: int | None) -> _Split:
+    if not share:
+        return _Split(recording)
+    held_out = _held_out(design, recording, share, seed)
+    if _are_rows(design.rule.spec):
+        training = Signals(*(np.delete(signal, held_out, 0) for signal in recording))
+        return _Split(training, recording.part(held_out), 0, held_out)
+    return _Split(recording.part(slice(held_out[0])), recording, int(held_out[0]), held_out)
+
+
 def _held_out(design: Design, recording: Signals, share: float, seed: int | None) -> Array:
     """The end of the recording. Of rows that are shuffled, a random few, with each class in proportion."""
     samples = len(recording.x)
@@ -156,16 +173,16 @@ def _held_out(design: Design, recording: Signals, share: float, seed: int | None
 
 def _record(design: Design, y: Array, e: Array, mse: list[float], accuracy: list[float], use: str) -> None:
     """Add an epoch to the curves. Samples with no error are left out."""
-    if math.isnan(energy := np.vdot(e, e).real):
+    if math.isnan(energy := float(np.vdot(e, e).real)):
         known = ~np.isnan(e)
         blown_up = not np.isfinite(y).all()
         y, e = y[known], e[known]
-        energy = math.inf if blown_up else np.vdot(e, e).real
+        energy = math.inf if blown_up else float(np.vdot(e, e).real)
     if not (e.size or energy):
         raise Refused(
             f"there is no sample {use}: each has a missing x or d, or comes before the taps are full"
         )
-    mse.append(float(energy) / max(e.size, 1))
+    mse.append(energy / max(e.size, 1))
     if (classes := design.shapes.classes) and math.isfinite(energy):
         answers, truths = (each.reshape(-1, classes).argmax(1) for each in (y, y + e))
         accuracy.append(int(np.count_nonzero(answers == truths)) / len(answers))
