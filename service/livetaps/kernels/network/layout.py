@@ -43,6 +43,7 @@ _NETWORK = [
     ("leak", np.float64),
     ("batch", np.intp),
     ("direct", np.bool_),  # each sample's gradient goes straight into the weights, as plain descent
+    ("holding", np.bool_),  # the statistics stay as they are: training sets it once they know the set
     ("group", np.intp),
     ("size", np.intp),  # of all the weights, with which `learned` starts
     # In `work`, with a row for each of the `group` samples that the kernel holds at once:
@@ -90,7 +91,7 @@ def admit(net: Any, learned: Array, work: Array, block: Block, i: int, s: int, p
         target, centre, scale = standard_target(net, learned, o, block.d[sample])
         work[np.uintp(net.targets + at)], work[np.uintp(net.scales + at)] = target, scale
         block.y[sample] = centre
-    return observe(net, learned, work, block, i) if net.columns and mu else False
+    return observe(net, learned, work, block, i) if net.columns and mu and not net.holding else False
 
 
 @inlined
