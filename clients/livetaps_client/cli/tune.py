@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from livetaps.spec.kinds import Integer, Key
 from livetaps_client.cli.filter_choice import check_columns, new_spec, open_signals
 from livetaps_client.cli.options import (
     FILE,
+    Command,
     checked_option,
     flag_of,
     given,
@@ -33,11 +35,11 @@ from livetaps_client.tuning.space import USUAL, Space
 if TYPE_CHECKING:
     from livetaps_client.tuning.search import Candidate, Search
 
-_FROM_THE_FILE = ("inputs", "outputs", "dtype", "classes", "labels", "rate")
+_FROM_THE_FILE = ("inputs", "outputs", "dtype", "classes", "labels")
 _SLIGHT_DB = 0.1
 
 
-def _count_option(name: str, most: int, help: str) -> Any:
+def _count_option(name: str, most: int, help: str) -> Callable[[Command], Command]:
     return checked_option(name, Key(Integer(1, most), None, help), help, metavar="N")
 
 
@@ -98,7 +100,7 @@ def tune(
     check_columns(default, signals)
 
     if shuffle is None:
-        shuffle = bool(default.get("classes")) and not _follows_time(held)
+        shuffle = bool(default.get("classes")) and not _follows_time(default)
     held = _all_held(held, default, shuffle, seed)
     x, d, more = first_samples(signals.blocks(), samples)
     if more and not samples:
@@ -117,11 +119,11 @@ def tune(
         write_spec(out, winner.keys)
     for text in signals.notes + _cautions(search, winner, ended):
         note(text)
-    effort = {"ended": ended, "seconds": time.monotonic() - start}
+    elapsed = time.monotonic() - start
     if as_json:
-        print_json(_report(search, winner, excerpt) | effort)
+        print_json(_report(search, winner, excerpt) | {"ended": ended, "seconds": elapsed})
     else:
-        click.echo(_summary(search, winner, excerpt, effort["seconds"], out))
+        click.echo(_summary(search, winner, excerpt, elapsed, out))
     if ended == "interrupted":
         raise click.exceptions.Exit(128 + signal.SIGINT)
 
@@ -148,8 +150,8 @@ def _rivals(named: list[str], held: Spec, signals: Signals) -> dict[str, Spec]:
     return specs
 
 
-def _follows_time(held: Spec) -> bool:
-    return held.get("taps", 1) > 1 or any(map(held.get, ("delay", "predict", "tones", "feedback")))
+def _follows_time(keys: Spec) -> bool:
+    return (keys.get("taps") or 1) > 1 or any(map(keys.get, ("delay", "predict", "tones", "feedback")))
 
 
 def _all_held(held: Spec, default: Spec, shuffle: bool, seed: int) -> Spec:
@@ -195,7 +197,7 @@ def _report(search: "Search", winner: "Candidate", excerpt: Excerpt) -> dict[str
 
 
 def _named(keys: Spec) -> str:
-    shown = (f"{k} {setting(v)}" for k, v in keys.items() if k != "algorithm" and k not in _FROM_THE_FILE)
+    shown = (f"{k} {setting(v)}" for k, v in keys.items() if k not in ("algorithm", "rate", *_FROM_THE_FILE))
     return ", ".join([keys["algorithm"], *shown])
 
 
@@ -207,7 +209,7 @@ def _table(search: "Search", winner: "Candidate") -> str:
         if roles or each.keys["algorithm"] not in listed:
             listed.add(each.keys["algorithm"])
             figures = each.scores.validation_db, each.scores.from_start_db, each.scores.test_db
-            cells = [f"{figure:z7.2f} dB" for figure in figures]
+            cells = [f"{'-':>10}" if figure is None else f"{figure:z7.2f} dB" for figure in figures]
             lines.append("  ".join([*cells, f"{each.work:9,}", printable(_named(each.keys)) + roles]))
     return "\n".join(lines)
 

@@ -37,10 +37,6 @@ class Use:
     frozen: bool = False  # trained on the first stretch, after which it stops adapting
     epochs: int | None = None  # of that training
 
-    @property
-    def start_matters(self) -> bool:
-        return not (self.settled or self.frozen)
-
 
 @dataclass(frozen=True)
 class Excerpt:

@@ -97,8 +97,9 @@ class Search:
     def _merit(self, candidate: Candidate) -> float:
         """The validation score, less a little for cost, and less what it loses to the default from cold."""
         scores, slowness = candidate.scores, 0.0
-        if self.default and self._excerpt.use.start_matters:
-            slowness = max(self.default.scores.from_start_db - scores.from_start_db, 0)
+        usual = self.default.scores.from_start_db if self.default else None
+        if usual is not None and scores.from_start_db is not None and not self._excerpt.use.settled:
+            slowness = max(usual - scores.from_start_db, 0)
         return scores.validation_db - slowness - DOUBLING_DB * math.log2(candidate.work)
 
     def _rounds(self) -> Iterator[Iterable[Point]]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from livetaps.spec import ALGORITHMS, Spec
+from livetaps.spec.families.least_squares import is_short
 from livetaps.spec.terms import group_sizes
 from livetaps_client.tuning.excerpt import TEST, Excerpt
 
@@ -130,6 +131,12 @@ class Space:
 
     def _with_held(self, point: Point) -> Spec:
         name, values = point["algorithm"], point | self._held
+        # The recording's rate goes in only where it shapes the filter, since it overrides another file's.
+        framed = name == "echo" or (
+            name == "auto" and "taps" in values and not is_short(self._default | values)
+        )
+        if self._default["rate"] and (framed or values.get("tones")):
+            values["rate"] = self._default["rate"]
         return {"algorithm": name} | {key: values[key] for key in ALGORITHMS[name].keys if key in values}
 
     def _energy(self, keys: Spec) -> float:

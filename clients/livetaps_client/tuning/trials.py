@@ -28,7 +28,7 @@ class Scores:
     """In dB: d's variance over the mean squared error."""
 
     validation_db: float
-    from_start_db: float  # over all that comes before the test, so that a slow start shows
+    from_start_db: float | None  # over all before the test, so that a slow start shows; None if frozen
     test_db: float
     test_mse: float
     test_accuracy: float | None
@@ -124,7 +124,7 @@ class _Tally:
 
         return Scores(
             validation_db=decibels(VALIDATION),
-            from_start_db=decibels(LEARNING, VALIDATION),
+            from_start_db=None if self._excerpt.use.frozen else decibels(LEARNING, VALIDATION),
             test_db=decibels(TEST),
             test_mse=squares[TEST] / counts[TEST],
             test_accuracy=self._hits / counts[TEST] if self._excerpt.classes else None,
