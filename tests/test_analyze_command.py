@@ -61,6 +61,7 @@ def test_a_clean_case_has_no_false_findings(seed, scale):
 CASES = {
     "late": (X, np.roll(D, 60), "--taps 6", ["delay"], 15),
     "early": (X, np.roll(D, -40), "--taps 6", ["delay"], 15),
+    "held too long": (X, D, "--taps 6 --delay 500", ["delay"], 15),
     "long": (X, through(0.9 ** np.arange(40), X) + HISS, "--taps 4", ["few_taps"], 10),
     "short": (X, D, "--taps 150", ["many_taps"], 3),
     "offset": (X, D + 50, f"--taps 4 {LMS}", ["offset"], 3),

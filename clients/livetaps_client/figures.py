@@ -90,7 +90,7 @@ def in_db(power: ArrayLike, span: float = 200) -> NDArray[np.float64]:
     """What lies more than `span` dB below the greatest, zero included, is drawn at that level."""
     values = np.asarray(power, float)
     least = np.max(values, where=np.isfinite(values), initial=0) * 10 ** (-span / 10)
-    return 10 * np.log10(np.maximum(values, least or 1e-30))
+    return np.asarray(10 * np.log10(np.maximum(values, least or 1e-30)))
 
 
 def impulse_responses(taps: NDArray[Any], names: Sequence[str], delay: int) -> Axes:

@@ -6,7 +6,7 @@ import tempfile
 import textwrap
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -98,7 +98,7 @@ def analyze(
         analysis = _analyse(signals, keys)
         for text in signals.notes:
             note(text)
-        advice = Advice(analysis, chosen, partial(_analyse, signals, keys))
+        advice = Advice(analysis, chosen, lru_cache(1)(partial(_analyse, signals, keys)))
         commands.append(command_line("replay", paths, source.options | advice.keys))
         origin = f"the stream {stream}" if stream else " and ".join(map(str, paths))
         facts = [("recording", origin), *_facts(analysis, signals)]

@@ -71,8 +71,8 @@ class Advice:
         self.survey: Survey | None = None
         self.findings = list(self._findings())
         if not self.findings:
-            evidence = "The taps cover the response, there is no offset, and the eigenvalues are close."
-            remedy = "Keep these settings. Even plain LMS will do well, with the suggested step."
+            evidence = "The taps cover the response, there is no offset, and the eigenvalue spread is modest."
+            remedy = "Keep these settings. For plain LMS, take the suggested step."
             self.findings = [Finding("fine", "Nothing is in the way.", evidence, remedy)]
 
     def _findings(self) -> Iterator[Finding]:
@@ -124,7 +124,7 @@ class Advice:
         return Finding(
             "nothing",
             "There is nothing to cancel.",
-            f"No fixed filter of up to {count(taps, 'tap')} removes {removed(1 / NEGLIGIBLE)} more than chance.",
+            f"No fixed filter of up to {count(taps, 'tap')} beats chance by {removed(1 / NEGLIGIBLE)}.",
             f"{check} If the relation drifts, an adaptive filter may still follow it: the command will tell.",
         )
 
@@ -152,7 +152,8 @@ class Advice:
         )
 
     def _taps(self, survey: Survey) -> Iterator[Finding]:
-        taps, expected, learning = self._spec["taps"], survey.expected, survey.while_learning
+        taps: int = self._spec["taps"]
+        expected, learning = survey.expected, survey.while_learning
         more = _fewest_within(NOTICEABLE, learning)
         fewer = _fewest_within(NEGLIGIBLE, survey.hoped[: taps + 1])
         if more > taps and learning[taps] > learning[more] * min(WORTH_MORE_TAPS, learning[more] ** -0.5):

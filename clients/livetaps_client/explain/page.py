@@ -27,6 +27,7 @@ dd { margin: 0; }
 code { padding: 0.1em 0.3em; border-radius: 4px; background: var(--card); white-space: nowrap; }
 pre { padding: 0.8rem 1rem; border-radius: 6px; background: var(--card); white-space: pre-wrap;
   user-select: all; }
+pre span { display: inline-block; max-width: 100%; }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr));
   gap: 1.5rem 2.5rem; }
 figure { margin: 0; break-inside: avoid; }
@@ -59,7 +60,7 @@ def page(
         "</dl>\n<h2>What was found, and what to do</h2>\n<ul>",
         *listed,
         "</ul>\n<p>To follow this advice, run:</p>",
-        "<pre>" + "\n".join(map(_text, commands)) + "</pre>",
+        "<pre>" + "\n".join(map(_in_words, commands)) + "</pre>",
         *(_section(section) for section in sections if section.plots),
         "</main>\n</html>\n",
     ]
@@ -80,6 +81,11 @@ def _figure(plot: Plot) -> str:
 
 def _with_flags(words: str) -> str:
     return re.sub(r"--[a-z]+( -?[0-9]([0-9.e-]*[0-9])?| auto)?", r"<code>\g<0></code>", _text(words))
+
+
+def _in_words(command: str) -> str:
+    """A browser would break a line after a flag's dashes."""
+    return re.sub(r"\S+", r"<span>\g<0></span>", _text(command))
 
 
 def _text(words: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import EngFormatter, NullFormatter
 from numpy.typing import NDArray
 
 from livetaps.analysis import Analysis
@@ -31,7 +31,7 @@ from livetaps_client.terminal.text import number
 
 _DESCENT_STEPS = 30
 _FRAME = np.array([1, 0.68])
-_MARKED = {"marker": "o", "markersize": 3.5}
+_MARKED: dict[str, Any] = {"marker": "o", "markersize": 3.5}
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,20 @@ def sections(analysis: Analysis, advice: Advice, trial: Trial, inputs: Sequence[
     with figures.styled():
         modes = _Modes(analysis, trial)
         several = " Weights are those of d's first column." if np.ndim(analysis.d_mean) else ""
+        noisy = (
+            " With these taps there is so little to gain that LMS's own noise is larger than its progress."
+            if modes.shares.sum() < analysis.min_mse * analysis.misadjustment(trial.mu)
+            else ""
+        )
         return [
             Section(
                 "How the filter learns",
                 "The mean squared error is a bowl over the weights, with the best weights at its bottom. "
                 "Gradient search walks downhill with a fixed step μ, and steepest descent goes as far as "
                 "pays each time. LMS is gradient search that guesses the slope from one sample. Here they "
-                f"start from zero weights, with μ = {number(trial.mu)}, before any of the advice.{several}",
+                f"start from zero weights, with μ = {number(trial.mu)}, before any of the advice."
+                + several
+                + noisy,
                 [_bowl(modes), _learning_curve(modes)],
             ),
             Section(
@@ -118,7 +125,7 @@ def _bowl(modes: _Modes) -> Plot:
     searched = modes.bottom + (modes.left(steps, chosen) * modes.start[chosen]) @ modes.vectors[:, chosen].T
     descended = analysis.steepest_descent(_DESCENT_STEPS, flat=True)
     paths = {
-        "LMS, on the recording": (modes.trial.path, {"color": ORANGE, "linewidth": 1.1}),
+        "LMS, on the recording": (modes.trial.path, {"color": ORANGE, "linewidth": 0.9}),
         "gradient search": (searched, {"color": BLUE, "linewidth": 2}),
         "steepest descent": (
             descended.reshape(len(descended), -1, len(modes.values))[:, 0],
@@ -133,7 +140,7 @@ def _bowl(modes: _Modes) -> Plot:
     # The view holds the start, the bottom, and as much of the paths as stays near them.
     reach = abs(bottom).max() or 1
     points = np.vstack([bottom, *((path @ to_plot).real for path, _ in paths.values())])
-    points = points[(abs(points - bottom) <= 1.5 * reach).all(axis=1)]
+    points = points[(abs(points - bottom) <= 8 * reach).all(axis=1)]
     margin = 0.3 * np.maximum(np.ptp(points, axis=0), 1e-3 * reach)
     low, high = points.min(axis=0) - margin, points.max(axis=0) + margin
 
@@ -178,7 +185,7 @@ def _learning_curve(modes: _Modes) -> Plot:
     axes = new_axes("samples learned from", "mean squared error (dB)")
     # The first looks are a sample apart, so they are pooled.
     edges = np.unique(
-        np.append(trial.updates.searchsorted(1.15 ** np.arange(10, 120)), [0, len(trial.errors)])
+        np.append(trial.updates.searchsorted(30 * 1.15 ** np.arange(1, 100) - 30), [0, len(trial.errors)])
     )
     edges = edges[edges < len(trial.updates)]
     totals = np.diff(trial.updates) * trial.errors
@@ -233,7 +240,7 @@ def _decays(modes: _Modes) -> Plot:
             measured = (
                 (modes.trial.path - modes.bottom) @ modes.vectors[:, mode].conj() / modes.start[mode]
             ).real
-            if mode in modes.largest[:2]:
+            if mode in modes.largest[:2] and np.mean(abs(measured) > 1.5) < 0.05:
                 axes.plot(modes.trial.updates[1:], measured[1:].clip(-9, 9), ":", color=colour, linewidth=1.3)
         rank = " (fastest)" if mode == last else " (slowest)" if mode in excited[:1] else ""
         draw(axes, modes.name(mode) + rank, steps, modes.left(steps, [mode]), color=colour, linewidth=1.8)
@@ -244,7 +251,7 @@ def _decays(modes: _Modes) -> Plot:
         "How the modes settle",
         figures.svg(axes),
         "Each solid curve is the theory's (1 − μλ)ᵏ after k samples, which falls later the smaller λ is, "
-        "and the dots are LMS on the recording, for the modes in the picture of the bowl.",
+        "and the dots are LMS along the bowl's two axes, unless its noise would swamp the plot.",
     )
 
 
@@ -255,7 +262,8 @@ def _responses(analysis: Analysis, inputs: Sequence[str]) -> Iterator[Plot]:
     if spec["taps"] == 1 or not spec["taps"]:
         axes = new_axes("term, in the order of the weights", "size of the weight")
         sizes = abs(analysis.wiener).reshape(spec["outputs"], -1)[0]
-        axes.bar(np.arange(len(sizes)) + 1, sizes)
+        axes.bar(np.arange(len(sizes)) + 1, sizes, width=min(0.8, len(sizes) / 8))
+        axes.set_xlim(0.2, len(sizes) + 0.8)
         axes.locator_params("x", integer=True, min_n_ticks=1)
         yield Plot("The Wiener weights", figures.svg(axes), "A taller bar gives its term more say in y.")
         return
@@ -308,7 +316,7 @@ def _lengths(analysis: Analysis, advice: Advice) -> Iterator[Plot]:
 
 
 def _count_along(axes: Axes) -> None:
-    """A logarithmic axis, with plain numbers."""
+    """A logarithmic axis, with numbers such as 10k."""
     axes.set_xscale("log")
-    axes.xaxis.set_major_formatter(lambda value, _: f"{value / 1e6:g}M" if value >= 1e6 else f"{value:,g}")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_minor_formatter(NullFormatter())

@@ -88,10 +88,12 @@ def surveys(asked: Analysis, analyse: Analyse) -> tuple[Survey, Survey]:
     here = _survey(asked if same else analyse(taps=longest, bias=True))
     if not is_out_of_reach(asked):
         return here, here
-    # A response rises before its peak, so the taps start earlier: a little, unless more helps.
+    # A response rises before its peak, so the taps start earlier: a little, unless more helps, but
+    # never in x's future if the peak is not.
     lag = asked.delay
     assert lag is not None
-    starts = dict.fromkeys(lag - margin for margin in (taps // 4, max(taps // 2, longest // 8)))
+    margins = (taps // 4, max(taps // 2, longest // 8))
+    starts = dict.fromkeys(max(lag - margin, 0) if lag >= 0 else lag - margin for margin in margins)
     moved = [
         _survey(analyse(taps=longest, delay=start, bias=True))
         for start in starts

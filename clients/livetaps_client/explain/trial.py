@@ -32,7 +32,8 @@ def flat_weights(weights: Any, offset: Any, spec: Spec) -> NDArray[Any]:
 
 def try_lms(spec: Spec, mu: float, blocks: Blocks) -> Trial:
     """`spec` is that of an analysis. It stops early if the recording is very long, or LMS diverges."""
-    lms = livetaps.Filter(**spec | {"mu": mu, "on_divergence": "ignore"})
+    unguarded: Spec = {"mu": mu, "on_divergence": "ignore"}
+    lms = livetaps.Filter(**spec | unguarded)
     shapes = Shapes(lms.spec)
     most = min(MOST_SAMPLES, MOST_WORK // lms.weights.size)
     # The theory is of full taps, so LMS waits for them.
