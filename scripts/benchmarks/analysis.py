@@ -23,7 +23,7 @@ def beside_lstsq(taps: int, samples: int) -> Iterator[tuple[Run, Run]]:
 
 @contextmanager
 def beside_levinson(taps: int, samples: int, missing: float) -> Iterator[tuple[Run, Run]]:
-    """The regressors would not fit in memory. Levinson's recursion is a floor, as it takes R to be Toeplitz."""
+    """The regressors would not fit in memory. Levinson's recursion is a floor: it takes R as Toeplitz."""
     x, d = noise(samples)
     gapped = np.where(np.random.default_rng(0).random(samples) < missing, np.nan, d)
 

@@ -86,7 +86,7 @@ class Signals:
         tapped = self._powers(x) if taps else x[:, :0]
         plain = np.hstack([*self._products_of(x), self._tones(count)])
 
-        absent = np.isnan(d).any(1)
+        absent = np.asarray(np.isnan(d).any(1))
         adapts = ~(spoilt | absent[feedback + 1 :])
         power = moving_sum(_energy(tapped), taps or 1) + _energy(plain) + self._spec["bias"]
         if feedback:
@@ -106,7 +106,7 @@ class Signals:
             latest = np.maximum.accumulate(np.where(absent, 0, np.arange(1, len(x) + 1)[:, None]))
             x = np.take_along_axis(np.concatenate([self._last_good, x]), latest, 0)
         self._last_good = x[-1:].copy()
-        missing = self._missing.before(absent.any(1, keepdims=True))[:, 0]
+        missing = self._missing.before(np.asarray(absent.any(1, keepdims=True)))[:, 0]
         in_a_row = missing[1:] & missing[:-1]
         return x, missing[-len(x) :] | (moving_sum(in_a_row, self._taps) > 0)
 
