@@ -82,7 +82,7 @@ def with_gaps(values, seed):
     return values
 
 
-@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("gaps", [pytest.param(False, marks=pytest.mark.slow), True])
 @pytest.mark.parametrize("dtype", [float, complex])
 @pytest.mark.parametrize("spec", SPECS, ids=str)
 def test_the_statistics_are_those_of_the_regressors(spec, dtype, gaps, monkeypatch):

@@ -85,7 +85,7 @@ SLOW = ("long", "arrhythmia", "noecho", "doubletalk", "logo", "silverbox", "trai
 NAMES = [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in CASES]
 
 
-@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("bias", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["exchanger", "dryer", "test", "foetus", "sunspots", "air", "scope"])
 def test_wiener_equals_least_squares(recordings, name, bias):
     read, spec = CASES[name]
