@@ -9,6 +9,7 @@ from livetaps.filter.pairs import Pairs, surely_good
 from livetaps.kernels import levels, plateau
 from livetaps.kernels.block import SLACK
 from livetaps.kernels.jit import Array
+from livetaps.kernels.network.standardise import MEMORY
 from livetaps.kernels.state import State
 from livetaps.rules.lms import Lms
 
@@ -145,6 +146,7 @@ class _Learner:
         else:
             self._design = design_for(spec)
         self._member, self._pairs, self._rows = member, pairs, max(_AT_ONCE // rule.width, 1)
+        self._setup, self._epochs = self._design.rule.setup.copy(), 0
         self._state = self._new_state(rule.width)
         self.now: Any = self._state.progress[0]
 
@@ -164,28 +166,32 @@ class _Learner:
         now, before = state.progress, self._member.progress
         now[_OF_LEARNING] = before[_OF_LEARNING]
         now["end"], now["given"] = SLACK + width, before["given"] | (before["adapted"] > 0)
-        return state._replace(plan=plan, line=np.zeros(2 * SLACK + (rows + 1) * width, state.line.dtype))
+        line = np.zeros(2 * SLACK + (rows + 1) * width, state.line.dtype)
+        return state._replace(plan=plan, setup=self._setup.view(np.uint8), line=line)
 
     def present(self) -> tuple[Array, Array]:
         order = self._generator.permutation(self._usable) if self._generator else self._usable
         rule = self._design.rule
+        if "hidden" in rule.spec:  # statistics that know the set could only jitter, which limits the fit
+            self._setup["holding"] = self._epochs > 1 and self._epochs * len(order) >= MEMORY
+        self._epochs += 1
         y, e = np.full((2, len(order), rule.outputs), np.nan, rule.dtype)
         short = (int(self.now["adapted"]) + len(order)) % rule.batch
         whole = max(len(order) - short, 0)
-        self._learn(self._state, order[:whole], y, e)
+        self._learn(order[:whole], y, e)
         if short and len(order):  # the last batch is an update of its own, by the mean of its gradients
-            setup = rule.setup.copy()
-            setup["batch"] = short
+            self._setup["batch"] = short
             self.now["adapted"] += rule.batch - short
-            self._learn(self._state._replace(setup=setup.view(np.uint8)), order[whole:], y[whole:], e[whole:])
+            self._learn(order[whole:], y[whole:], e[whole:])
+            self._setup["batch"] = rule.batch
         return y.ravel(), e.ravel()
 
-    def _learn(self, state: State, order: Array, y: Array, e: Array) -> None:
+    def _learn(self, order: Array, y: Array, e: Array) -> None:
         for start in range(0, len(order), self._rows):
             samples = order[start : start + self._rows]
             u, d = self._pairs.regressors(samples), self._pairs.d.take(samples, 0)
             results = (each[start : start + len(samples)].ravel() for each in (y, e))
-            self._design.process(state, self._design.per_thread.scratch, u.ravel(), d.ravel(), *results)
+            self._design.process(self._state, self._design.per_thread.scratch, u.ravel(), d.ravel(), *results)
 
     def hand_back(self) -> None:
         for name in _WEIGHTS:
