@@ -108,6 +108,7 @@ def test_with_taps_it_takes_a_tone_out_of_noise():
     tone = 1000 + np.sin(0.3 * np.arange(5000))
     y, _ = Filter("pca", taps=32, components=2).process(tone + np.random.default_rng(0).normal(0, 0.3, 5000))
     assert np.std((y - tone)[1000:]) < 0.1
+    assert abs(y - tone).max() < 3  # the offset is no error, even at the start
 
 
 def test_weights_that_are_set_become_orthonormal():

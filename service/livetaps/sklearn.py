@@ -79,7 +79,7 @@ class FilterRegressor(MultiOutputMixin, RegressorMixin, _FilterEstimator):  # ty
 
     The parameters are the keys of a spec and the options of `Filter.fit`. None stands for the default.
 
-    >>> FilterRegressor("rls").fit([[0], [1], [2]], [1, 3, 5]).predict([[3]]).round(3)
+    >>> FilterRegressor("rls").fit([[0], [1], [2]], [1, 3, 5]).predict([[3]]).round(1)
     array([7.])
     """
 

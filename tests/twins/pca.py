@@ -59,7 +59,7 @@ class Twin:
 
     def step(self, u, d, mu):
         change, self.filling = u - self.mean, self.filling - 1
-        y = self.mean + change @ self.w.conj().T @ self.w
+        y = u if mu and not self.memory else self.mean + change @ self.w.conj().T @ self.w
         if mu and self.filling < 0:
             self.memory = (self.spec["forget"] or 1) * self.memory + 1
             share, self.waited = 1 / self.memory, self.waited + 1

@@ -206,6 +206,8 @@ def adapt(setups: Array, learned: Array, work: Array, block: Block) -> None:
         copy(learned, newest, y, ZERO, outputs)
         for k in range(setup.components):
             subtract(y, ZERO, -work[at(2 * stride + k)], learned, (k + 1) * stride + newest, outputs)
+        if block.mu[at(i)] and not _counter(setup, learned, MEMORY):  # the first sample is its own mean
+            copy(u, newest, y, ZERO, outputs)
         if block.mu[at(i)] and block.age + i >= setup.filling:
             _learn(setup, learned, work)
             if setup.span:
