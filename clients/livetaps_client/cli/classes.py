@@ -55,9 +55,10 @@ def number_labels(signals: Signals, keys: Spec) -> None:
     """Have d's labels read as their places among the filter's, or else in alphabetical order."""
     file, columns = signals.d_file, signals.d_columns
     texts = all(column in file.texts for column in columns)
-    if keys.get("labels"):
-        if texts or any(map(is_number, keys["labels"])):  # otherwise d holds the classes' numbers already
-            file.labels = dict.fromkeys(columns, keys["labels"])
+    labels: list[str] = keys.get("labels") or []
+    if labels:
+        if texts or any(map(is_number, labels)):  # otherwise d holds the classes' numbers already
+            file.labels = dict.fromkeys(columns, labels)
         return
     if not texts:
         return
