@@ -132,10 +132,9 @@ def standard_target(net: Any, learned: Array, output: int, d: float) -> tuple[fl
 
 
 @inlined
-def _observe_usual(net: Any, learned: Array, line: Array, newest: int) -> int:
+def _observe_usual(net: Any, learned: Array, line: Array, newest: int, rows: tuple[int, ...]) -> int:
     """Take whole registers of x's columns, up to one with an unusual value. It returns the next column."""
-    means, usual = _place(net, MEAN, 0), _place(net, USUAL, 0)
-    sums, squares = _place(net, SUM, 0), _place(net, SQUARES, 0)
+    means, usual, sums, squares = rows
     c, inputs = 0, net.inputs
     while c + lanes(line) <= inputs:
         deviation = load(line, newest + c, 1) - load(learned, means + c, 1)
@@ -148,25 +147,31 @@ def _observe_usual(net: Any, learned: Array, line: Array, newest: int) -> int:
 
 
 @inlined
-def observe(net: Any, learned: Array, work: Array, block: Block, i: int) -> bool:
-    """Let sample i move the statistics, and return whether they were revised."""
+def observe(net: Any, learned: Array, work: Array, block: Block, i: int, wide: bool) -> bool:
+    """Let sample i move the statistics, and return whether they were revised.
+
+    `wide` is a constant. It speeds up many inputs, but its mere code slows the tightest kernel.
+    """
     state = net.statistics
     newest, fresh = (
         block.first + i * block.hop + block.width - net.inputs,
         learned[np.uintp(state + FRESH)] + 1,
     )
     learned[np.uintp(state + FRESH)], due = fresh, fresh >= learned[np.uintp(state + WAIT)]
-    for c in range(_observe_usual(net, learned, block.line, newest), net.columns):
+    rows = _place(net, MEAN, 0), _place(net, USUAL, 0), _place(net, SUM, 0), _place(net, SQUARES, 0)
+    means, usual, sums, squares = rows
+    first = _observe_usual(net, learned, block.line, newest, rows) if wide else 0
+    for c in range(first, net.columns):
         if c < net.inputs:
             value = block.line[np.uintp(newest + c)]
         else:
             value = block.d[np.uintp(i * block.outputs + c - net.inputs)]
-        deviation = value - learned[np.uintp(_place(net, MEAN, c))]
-        if abs(deviation) >= learned[np.uintp(_place(net, USUAL, c))]:
+        deviation = value - learned[np.uintp(means + c)]
+        if abs(deviation) >= learned[np.uintp(usual + c)]:
             deviation, urgent = _unusual(learned[_fields(net, c)], value, net.tiny)
             due |= urgent
-        learned[np.uintp(_place(net, SUM, c))] += deviation
-        learned[np.uintp(_place(net, SQUARES, c))] += deviation * deviation
+        learned[np.uintp(sums + c)] += deviation
+        learned[np.uintp(squares + c)] += deviation * deviation
     if due:
         _revise(net, learned)
         spread(net, learned, work, block.width)

@@ -43,7 +43,7 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
                 new = net.regressors if old >= second else second
                 power = standard_regressor(net, work, new, block, i + 1)
                 room = SLIDE if can_slide(net, work, block) else 0
-            if admit(net, learned, work, block, i + 1, (i + 1) & 1, power):
+            if admit(net, learned, work, block, i + 1, (i + 1) & 1, power, wide=False):
                 room = 0
             if i < 0:
                 old = new  # there is no update yet, but its δ of zero must meet finite numbers
