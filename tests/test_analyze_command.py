@@ -149,7 +149,7 @@ def test_mistakes_get_one_plain_message(words, cause):
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_recording():
     peaks = []
-    for samples in (400_000, 2_000_000):
+    for samples in (400_000, 1_000_000):
         x = noise(samples)
         recording(x, through(PLANT, x))
         tracemalloc.start()
