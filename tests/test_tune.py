@@ -1,6 +1,7 @@
 """`livetaps tune`, and the search behind it."""
 
 import pickle
+import signal
 import tracemalloc
 from concurrent.futures import Future
 from pathlib import Path
@@ -147,6 +148,18 @@ def test_another_bench_gives_the_same_and_an_interrupt_keeps_the_best_so_far():
         here.run(bench, Budget(60, there.trials))
     assert there.ranked() == here.ranked()
     assert there.winner().scores.test_db > there.default.scores.test_db
+
+
+def test_ctrl_c_writes_the_best_so_far(monkeypatch):
+    def press_ctrl_c_after_the_default(bench, trials):
+        if len(trials) > 1:
+            signal.default_int_handler(signal.SIGINT, None)
+
+    monkeypatch.setattr(Cores, "prepare", press_ctrl_c_after_the_default)
+    save(*plant())
+    result = run(f"{NLMS} --out best.toml")
+    assert (result.exit_code, read_spec("best.toml")) == (130, {"algorithm": "nlms", "taps": 4})
+    assert "best so far" in result.stderr
 
 
 def test_memory_does_not_grow_with_the_recording():

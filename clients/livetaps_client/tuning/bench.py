@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol, Self
 
-from livetaps.spec import ALGORITHMS
+from livetaps.filter.compiling import compile_ahead
+from livetaps.rules import rule_for
 from livetaps_client.tuning.excerpt import Excerpt
-from livetaps_client.tuning.trials import Scores, Trial, compile_kernels, evaluate
+from livetaps_client.tuning.trials import Scores, Trial, evaluate
 
 
 class Bench(Protocol):
@@ -29,10 +30,8 @@ class Cores:
         self._closing = threading.Event()
 
     def prepare(self, trials: Sequence[Trial]) -> None:
-        by_rule: dict[str, list[Trial]] = {}  # so that no two threads compile the same kernel
-        for trial in trials:
-            by_rule.setdefault(ALGORITHMS[trial.spec["algorithm"]].rule, []).append(trial)
-        list(self._pool.map(compile_kernels, by_rule.values()))
+        # Not in the pool: Ctrl-C reaches only this thread, and the program cannot end before the others do.
+        compile_ahead(rule_for(trial.spec) for trial in trials)
 
     def submit(self, trial: Trial) -> Future[Scores | None]:
         return self._pool.submit(evaluate, self._excerpt, trial, self._closing.is_set)

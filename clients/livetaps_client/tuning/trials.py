@@ -1,7 +1,7 @@
 """One candidate on one excerpt. A trial and its outcome are plain data, so that they can travel."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,11 +36,6 @@ class Scores:
 
 class Abandoned(Exception):
     """The trial was called off before its end."""
-
-
-def compile_kernels(trials: Iterable[Trial]) -> None:
-    for trial in trials:
-        Filter(**trial.spec)
 
 
 def evaluate(excerpt: Excerpt, trial: Trial, called_off: Callable[[], bool] = lambda: False) -> Scores | None:

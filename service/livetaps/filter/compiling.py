@@ -10,6 +10,7 @@ import logging
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import IO, Any, cast
 
@@ -25,6 +26,8 @@ from livetaps.kernels.state import PLAN, PROGRESS, Scratch, State
 from livetaps.rules import Rule, rule_for
 
 log = logging.getLogger("livetaps.compiler")
+
+_MOST_CHILDREN = max(os.cpu_count() or 1, 4)  # at a time, since each holds a compiler in memory
 
 
 def _pipeline_types(dtype: np.dtype[Any]) -> tuple[Any, ...]:
@@ -62,31 +65,38 @@ def _needs(rule: Rule) -> list[tuple[Any, ...]]:
 
 def kernels_for(rule: Rule) -> tuple[Compiled, Compiled, Compiled]:
     """The kernel that Python calls, the pipeline (which is that one, but in a bank) and the rule's."""
-    needs = _needs(rule)
-    lacking = [index for index, need in enumerate(needs) if not cached(*need)]
-    if lacking:
-        log.info("Compiling the filter for this processor. That takes some seconds, and only the first time.")
-        if cache_root() and sys.executable and not hasattr(sys, "frozen"):
-            _compile_in_children(lacking, rule)
-    kernels = [compiled(*need) for need in needs]  # what the children could not do is done here
+    compile_ahead([rule])
+    kernels = [compiled(*need) for need in _needs(rule)]  # what the children could not do is done here
     process, *rules = kernels[-len(rule.chain()) - 1 :]
     for outer, inner in zip(rule.chain(), rules[1:], strict=False):
         outer.setup["inner"] = inner.address
     return kernels[0], process, rules[0]
 
 
-def _compile_in_children(lacking: list[int], rule: Rule) -> None:
+def compile_ahead(rules: Iterable[Rule]) -> None:
+    """Have the cache hold the kernels of all these rules."""
+    needs = {need: (rule, index) for rule in rules for index, need in enumerate(_needs(rule))}
+    if lacking := [place for need, place in needs.items() if not cached(*need)]:
+        log.info("Compiling the filter for this processor. That takes some seconds, and only the first time.")
+        if cache_root() and sys.executable and not hasattr(sys, "frozen"):
+            _compile_in_children(lacking)
+
+
+def _compile_in_children(lacking: list[tuple[Rule, int]]) -> None:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     python = [sys.executable, "-P", "-c", f"import {__name__} as m; m.compile_as_child()"]
-    spec, quiet = json.dumps(rule.spec | {"mu": None}), subprocess.DEVNULL
+    quiet = subprocess.DEVNULL
+    started: list[subprocess.Popen[bytes]] = []
     with ExitStack() as children:
-        for index in lacking:
+        for rule, index in lacking:
+            if len(started) >= _MOST_CHILDREN:
+                started.pop(0).wait()
             child = subprocess.Popen(
                 [*python, str(index)], env=environment, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
             )
-            children.enter_context(child)
+            started.append(children.enter_context(child))
             with suppress(BrokenPipeError), cast("IO[bytes]", child.stdin) as pipe:
-                pipe.write(spec.encode())
+                pipe.write(json.dumps(rule.spec | {"mu": None}).encode())
 
 
 def compile_as_child() -> None:
