@@ -4,6 +4,8 @@ from itertools import cycle
 
 import numpy as np
 
+from livetaps.spec import ALGORITHMS
+
 PLANT = np.array([1, 0.5, -0.25, 0.1])
 OTHER_PLANT = np.array([-0.4, 0.8, 0.3, -0.6])
 RAGGED = (1, 7, 300, 2, 64, 1, 1, 700, 31)
@@ -15,6 +17,13 @@ def noise(samples, seed=0):
 
 def through(plant, x):
     return np.convolve(x, plant)[: len(x)]
+
+
+def as_taken(spec, d):
+    """A signal as the d that this spec takes: itself, class numbers, or none."""
+    if classes := spec.get("classes"):
+        return np.floor(np.remainder(d, classes, where=np.isfinite(d), out=d.copy()))
+    return None if ALGORITHMS[spec["algorithm"]].reconstructs else d
 
 
 def padded(plant, taps):

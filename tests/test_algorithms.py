@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from livetaps import Filter
 from livetaps.spec import ALGORITHMS
-from signals import in_pieces, listening
+from signals import as_taken, in_pieces, listening
 from twins import pipeline
 
 SAMPLES = 1300  # past two whole periods
@@ -56,16 +56,12 @@ class Case:
         x = random.standard_normal((SAMPLES, spec["inputs"]))
         d = x @ random.standard_normal((spec["inputs"], spec["outputs"]))
         d += 0.5 * np.roll(d, 1, 0) + 0.1 * random.standard_normal(d.shape) + 0.3
-        if classes := spec.get("classes"):
-            d = np.floor(d % classes)
         if gaps:
             x[[0, 40, 200, 201, 510, 511, 512, 513, 650], -1] = np.nan
             x[90, 0] = np.inf
             d[[3, 41, 300, 301, 649, 1023], 0] = np.nan
             d[800:840] = -np.inf
-        self.x, self.d = None if spec["predict"] else x.squeeze(), d.squeeze()
-        if ALGORITHMS[algorithm].reconstructs:
-            self.d = None
+        self.x, self.d = None if spec["predict"] else x.squeeze(), as_taken(spec, d.squeeze())
 
     def new(self, **keys):
         return Filter(**self.keys | keys)

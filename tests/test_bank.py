@@ -15,6 +15,7 @@ from livetaps.errors import Diverged, Refused, TooLarge
 from livetaps.filter.memory import memory_of
 from livetaps.spec import ALGORITHMS, resolve
 from livetaps_client import Client, Monitor
+from signals import as_taken
 from twins import pipeline
 
 CUTS = (0, 1, 2, 9, 200, 201, 203, 1500, 1501, 2900, 3000, 3003, 5000)
@@ -49,11 +50,11 @@ def signals(spec, samples, eventful=False):
     if eventful:
         x[[5, 199, 200, 201, 2999], 1::13], d[[0, 202, 777], 2::13] = np.nan, np.inf
         x[1700, 3::13], d[1800, 4::13], d[1000:2600, 5::13], d[2500, 11::13] = 1e7, 1e9, np.nan, 1e200
-    return None if spec["predict"] or not spec["taps"] else x, d
+    return None if spec["predict"] or not spec["taps"] else x, as_taken(spec, d)
 
 
 def part(x, d, *where):
-    return None if x is None else x[where], d[where]
+    return [None if signal is None else signal[where] for signal in (x, d)]
 
 
 def compare(keys, bank=19, cuts=CUTS, eventful=True, between=None, tolerance=1e-9):

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from livetaps import Filter, Refused
 from livetaps.spec import ALGORITHMS, resolve
-from signals import in_pieces, listening, noise, through
+from signals import as_taken, in_pieces, listening, noise, through
 from twins import pipeline
 
 DTYPES = ["float32", "complex128", "complex64"]
@@ -39,11 +39,14 @@ def test_equals_its_twin_and_carries_on_when_loaded(algorithm, dtype):
     f, (x, d) = Filter(**keys_for(algorithm, dtype)), signals(dtype)
     x[200:202], d[300] = np.nan, np.inf
     wide = np.result_type(dtype, np.float64)
-    y, e, weights, _ = pipeline.run(f.spec, f.weights.astype(wide), x.astype(wide), d.astype(wide))
+    y, e, weights, _ = pipeline.run(
+        f.spec, f.weights.astype(wide), x.astype(wide), as_taken(f.spec, d.astype(wide))
+    )
+    d = as_taken(f.spec, d)
     results = in_pieces(f, x, d)
     tolerance = 1e-9 if wide == dtype else 2e-3
     assert {array.dtype.name for array in (*results, f.weights)} == {dtype}
-    assert_allclose(results, [y.ravel(), e.ravel()], tolerance, tolerance)
+    assert_allclose(results, np.squeeze([y, e]), tolerance, tolerance)
     assert_allclose(f.weights.ravel(), weights, tolerance, tolerance)
     assert_array_equal(Filter.from_bytes(f.to_bytes()).process(x, d), f.process(x, d))
 

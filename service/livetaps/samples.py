@@ -99,6 +99,8 @@ class Shapes:
 
     @staticmethod
     def _check_classes(d: Array, classes: int) -> None:
+        if d.size == 1 and (number := d.item()).is_integer() and 0 <= number < classes:
+            return  # the rest would take longer than the filter does
         strays = d[(d != np.rint(d).clip(0, classes - 1)) & np.isfinite(d)]
         if strays.size:
             raise Refused(

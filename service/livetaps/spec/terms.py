@@ -9,6 +9,7 @@ import numpy as np
 
 from livetaps.errors import Refused, TooLarge
 from livetaps.spec.keys import MOST_COLUMNS, MOST_TONES, TERMS, Algorithm, Spec, limit_weights
+from livetaps.spec.optimisers import is_optimised
 
 NOTCH_SHARE = 0.1  # of the lowest tone: a line that is 0.1% off its frequency still falls by 34 dB
 GENTLE = 0.15  # the tones' steps in all. The rest of the spectrum gains half of that, and this is −22 dB
@@ -141,7 +142,7 @@ def _settle_notch(spec: Spec, given: Mapping[str, Any], algorithm: Algorithm) ->
         return
     pace = next((key for key in ("mu", "forget") if key in spec), None)
     own = [pace] if pace else [key for key in algorithm.takes if key != "bias"]
-    paced = any(given.get(key) is not None for key in own)
+    paced = is_optimised(spec) or any(given.get(key) is not None for key in own)
     if spec["notch"] is None and not paced:
         spec["notch"] = _default_notch(spec)
     if not spec["notch"]:

@@ -6,7 +6,9 @@ from livetaps.spec.kinds import Key, Number
 
 KEYS = {
     "forget": Key(
-        Number(1e-3, 1.0), None, "the forgetting factor; by default 0.999, or more for over 50 weights"
+        Number(1e-3, 1.0),
+        None,
+        "the forgetting factor, where 1 forgets nothing; each algorithm has a default",
     ),
     "delta": Key(Number(above=True), None, "P starts as I / delta; by default it follows the signal"),
     "drift": Key(
