@@ -14,10 +14,22 @@ _PARAMETERS = [
     click.argument("d_file", type=FILE, required=False),
     click.option("--x", multiple=True, metavar="COLUMN", help="The input: a name, a number from 1, or 2-13."),
     click.option("--d", multiple=True, metavar="COLUMN", help="The desired signal. Both may be repeated."),
+    click.option("--resample", is_flag=True, help="Bring x to d's rate, if the two files differ."),
     # From here on, each is a field of Hints.
     click.option("--missing", multiple=True, metavar="VALUE", help="A value that marks a missing sample."),
     click.option(
         "--header/--no-header", default=None, help="Whether a table's first row is names, if unclear."
+    ),
+    click.option("--separator", metavar="CHARACTER", help="Between cells, if unclear; also tab or space."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if unclear."),
+    click.option("--skip", type=click.IntRange(0), metavar="N", help="Lines above the table, if unclear."),
+    click.option("--day-first/--month-first", default=None, help="How to read 01/02/2024, if unclear."),
+    click.option("--encoding", default=Hints.encoding, metavar="NAME", help="Of text that is not UTF-8."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook, by name or number."),
+    click.option("--raw", metavar="TYPE", help="Read bare binary samples of this type, such as int16."),
+    click.option("--channels", type=click.IntRange(1), metavar="N", help="How many --raw interleaves."),
+    click.option(
+        "--channels-in", type=click.Choice(["rows", "columns"]), help="Where a matrix has them, if unclear."
     ),
 ]
 
@@ -28,6 +40,7 @@ class Source:
     x: tuple[str, ...]
     d: tuple[str, ...]
     hints: Hints
+    resample: bool = False
 
     def open(self, has_x: bool, is_complex: bool) -> Signals:
         recordings = [open_recording(path, self.hints) for path in self.paths]
@@ -36,7 +49,7 @@ class Source:
     @property
     def options(self) -> dict[str, Any]:
         """The values of the flags that made it, by name."""
-        return {"x": self.x, "d": self.d} | asdict(self.hints)
+        return {"x": self.x, "d": self.d, "resample": self.resample} | asdict(self.hints)
 
 
 def source_options(command: Command, required: bool = True) -> Command:
@@ -44,10 +57,15 @@ def source_options(command: Command, required: bool = True) -> Command:
 
     @wraps(command)
     def gather(
-        file: Path | None, d_file: Path | None, x: tuple[str, ...], d: tuple[str, ...], **options: Any
+        file: Path | None,
+        d_file: Path | None,
+        x: tuple[str, ...],
+        d: tuple[str, ...],
+        resample: bool,
+        **options: Any,
     ) -> None:
         hints = Hints(**{field.name: options.pop(field.name) for field in fields(Hints)})
-        command(Source([path for path in (file, d_file) if path], x, d, hints), **options)
+        command(Source([path for path in (file, d_file) if path], x, d, hints, resample), **options)
 
     for parameter in reversed([click.argument("file", type=FILE, required=required), *_PARAMETERS]):
         parameter(gather)

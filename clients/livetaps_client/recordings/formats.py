@@ -13,7 +13,7 @@ _AUDIO = (".wav", ".flac", ".aiff", ".caf", ".w64")
 READERS = {
     **dict.fromkeys((".csv", ".txt", ".dat", ".tsv"), "delimited:DelimitedText"),
     ".npz": "arrays:NpzArrays",
-    ".parquet": "tables:ParquetTable",
+    ".parquet": "parquet:ParquetTable",
     **dict.fromkeys(_AUDIO, "audio:Audio"),
 }
 EXACT_WRITERS = {".npz": "arrays:Npz", ".csv": "tables:Csv", ".parquet": "tables:Parquet"}

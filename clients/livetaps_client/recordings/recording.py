@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,6 +27,15 @@ class Hints:
 
     missing: tuple[str, ...] = ()  # values that stand for "no measurement"
     header: bool | None = None  # whether a table's first row holds names; None leaves it to the reader
+    separator: str | None = None  # between the cells of text; " " is any run of blanks
+    decimal: str | None = None  # the mark in a number, "." or ","; the other may then group thousands
+    skip: int | None = None  # lines above a table's names, or above its samples if it has no names
+    day_first: bool | None = None  # whether 01/02/2024 is in February
+    encoding: str = "utf-8-sig"
+    sheet: str | None = None  # of a workbook: a name, or a number from 1
+    raw: str | None = None  # the type of the samples in a file that has no header
+    channels: int | None = None  # how many are interleaved in such a file
+    channels_in: str | None = None  # "rows" or "columns" of a matrix
 
     @property
     def missing_texts(self) -> list[str]:
@@ -59,6 +68,12 @@ class Recording(ABC):
         self.notes: list[str] = []
         self.texts: list[int] = []  # the columns that begin with text and no numbers
         self.labels: dict[int, list[str]] = {}  # for a column, names whose places are read instead of them
+        self.rows: int | None = None  # the exact length, where it is known without reading the samples
+        self.units: list[str] = []  # one for each column, or none at all
+        self.complex_columns: list[int] = []  # a block that has any of these is complex
+        self.time_columns: list[int] = []
+        # Called with the cells of the time columns, as they were typed, just before each block is yielded.
+        self.on_times: Callable[[pl.DataFrame], None] | None = None
 
     @abstractmethod
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
