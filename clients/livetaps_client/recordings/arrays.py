@@ -13,7 +13,6 @@ from numpy.lib import format as npy
 from livetaps.errors import Refused, shown
 from livetaps.spec.keys import MOST_COLUMNS
 from livetaps_client.recordings.recording import BLOCK_VALUES, Hints, Recording, Samples
-from livetaps_client.recordings.results import Results, Writer
 
 
 class _Rows(NamedTuple):
@@ -89,16 +88,3 @@ class NpzArrays(Recording):
                 blocks = {rows: rows.read(file, count) for rows, file in files.items()}
                 chosen = [blocks[rows][:, column] for rows, column in places]
                 yield np.stack(chosen, axis=1, dtype=np.float64), (at + count) / length
-
-
-class Npz(Writer):
-    def write(self, draft: Path, results: Results) -> list[str]:
-        with ZipFile(draft, "w") as archive:
-            for signal, width in results.widths.items():
-                shape = (results.count, width) if width > 1 else (results.count,)
-                with archive.open(f"{signal}.npy", "w", force_zip64=True) as member:
-                    header = {"descr": results.dtype.str, "fortran_order": False, "shape": shape}
-                    npy.write_array_header_1_0(member, header)
-                    for block in results.blocks(signal):
-                        member.write(block.tobytes())
-        return []

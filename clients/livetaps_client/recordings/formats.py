@@ -16,8 +16,8 @@ READERS = {
     ".parquet": "parquet:ParquetTable",
     **dict.fromkeys(_AUDIO, "audio:Audio"),
 }
-EXACT_WRITERS = {".npz": "arrays:Npz", ".csv": "tables:Csv", ".parquet": "tables:Parquet"}
-WRITERS = EXACT_WRITERS | dict.fromkeys(_AUDIO, "audio:AudioWriter")
+EXACT_WRITERS = {".npz": "writers:Npz", ".csv": "tables:Csv", ".parquet": "tables:Parquet"}
+WRITERS = EXACT_WRITERS | dict.fromkeys(_AUDIO, "writers:AudioWriter")
 
 
 def handler(path: Path, formats: Mapping[str, str], verb: str) -> Any:
