@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from livetaps_client.link import NoAnswer
     from livetaps_client.messages import Message
     from livetaps_client.monitor import Monitor
+    from livetaps_client.recordings.weights import Weights
 
 __all__ = [
     "AsyncClient",
@@ -21,6 +22,7 @@ __all__ = [
     "Monitor",
     "NoAnswer",
     "Stream",
+    "Weights",
 ]
 _MODULES = {
     "Client": "client",
@@ -29,6 +31,7 @@ _MODULES = {
     "History": "history",
     "Message": "messages",
     "Monitor": "monitor",
+    "Weights": "recordings.weights",
 }
 
 

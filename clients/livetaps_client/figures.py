@@ -54,14 +54,20 @@ def styled() -> Iterator[None]:
         yield
 
 
-def new_axes(across: str, up: str) -> Axes:
-    return Figure().add_subplot(xlabel=across, ylabel=up)
+def new_axes(across: str, up: str, panel: Axes | None = None) -> Axes:
+    """A figure of its own, unless it is given a titled panel of a larger one."""
+    axes = panel or Figure().add_subplot()
+    axes.set(xlabel=across, ylabel=up)
+    return axes
 
 
 def add_legend(axes: Axes, columns: int = 3) -> None:
     """Above the plot, where it hides nothing."""
     lines = [line for line in axes.lines if line.get_gid() == "named"]
-    legend = axes.figure.legend(handles=lines, loc="outside upper center", ncols=columns)
+    if axes.get_title("left"):  # a panel, whose title has made room for it
+        legend = axes.legend(handles=lines, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0)
+    else:
+        legend = axes.figure.legend(handles=lines, loc="outside upper center", ncols=columns)
     for text in legend.get_texts():
         text.set_parse_math(False)
 
@@ -93,10 +99,12 @@ def in_db(power: ArrayLike, span: float = 200) -> NDArray[np.float64]:
     return np.asarray(10 * np.log10(np.maximum(values, least or 1e-30)))
 
 
-def impulse_responses(taps: NDArray[Any], names: Sequence[str], delay: int) -> Axes:
+def impulse_responses(
+    taps: NDArray[Any], names: Sequence[str], delay: int, panel: Axes | None = None
+) -> Axes:
     """`taps` has a row for each name, newest tap first."""
     is_complex = np.iscomplexobj(taps)
-    axes = new_axes("lag of d behind x (samples)", "size of the weight" if is_complex else "weight")
+    axes = new_axes("lag of d behind x (samples)", "size of the weight" if is_complex else "weight", panel)
     lags = delay + np.arange(taps.shape[1])
     few = len(lags) <= _MOST_STEMS
     for row, name, colour in zip(abs(taps) if is_complex else taps, names, COLOURS, strict=False):
@@ -111,8 +119,10 @@ def impulse_responses(taps: NDArray[Any], names: Sequence[str], delay: int) -> A
     return axes
 
 
-def frequency_responses(taps: NDArray[Any], names: Sequence[str], rate: float | None) -> Axes:
-    axes = new_axes(f"frequency ({'Hz' if rate else 'cycles a sample'})", "gain (dB)")
+def frequency_responses(
+    taps: NDArray[Any], names: Sequence[str], rate: float | None, panel: Axes | None = None
+) -> Axes:
+    axes = new_axes(f"frequency ({'Hz' if rate else 'cycles a sample'})", "gain (dB)", panel)
     points = max(1024, 2 * taps.shape[1])
     frequencies = np.fft.fftshift(np.fft.fftfreq(points, 1 / (rate or 1)))
     gains = in_db(abs(np.fft.fftshift(np.fft.fft(taps, points), axes=1)) ** 2, span=100)

@@ -20,9 +20,15 @@ from livetaps_client.cli.options import (
     service_options,
     settings_options,
 )
-from livetaps_client.cli.reporting import print_json
+from livetaps_client.cli.reporting import note, print_json
 from livetaps_client.recordings import check_destination
+from livetaps_client.recordings.weights import Weights
 from livetaps_client.terminal.text import decibels, describe, labelled, number, printable, setting
+
+weights_option = click.option("--weights", type=FILE, help="Take the weights from .csv, .npy, .npz or .wav.")
+weights_out_option = click.option(
+    "--weights-out", type=FILE, help="Write the weights to .csv, .npy, .npz, .wav or a C header, .h."
+)
 
 _LISTED: dict[str, Callable[[dict[str, Any]], str]] = {
     "STREAM": lambda row: printable(row["stream"]),
@@ -70,13 +76,17 @@ def _table(rows: list[list[str]]) -> str:
 @service_options
 @json_option
 @click.option("--save", type=FILE, help="Also save the whole filter, for `replay --load` or `Filter.load`.")
-def get(stream: str, service: Service, as_json: bool, save: Path | None) -> None:
+@weights_out_option
+def get(stream: str, service: Service, as_json: bool, save: Path | None, weights_out: Path | None) -> None:
     """Show a stream's spec, statistics and weights."""
+    if save:
+        check_destination(save, filter(None, [weights_out]))
     with service.client() as client:
         remote = client.stream(stream)
         state = remote.get()
+        for text in Weights.of(state).write(weights_out) if weights_out else ():
+            note(text)
         if save:
-            check_destination(save)
             remote.save(save)
     if as_json:
         print_json({"stream": stream, **state})
@@ -104,20 +114,29 @@ def get(stream: str, service: Service, as_json: bool, save: Path | None) -> None
 @key_option("mu")
 @frozen_option
 @click.option("--reset", is_flag=True, help="Forget all that was learned.")
+@weights_option
 @settings_options
 @service_options
 @json_option
-def change(stream: str, reset: bool, service: Service, as_json: bool, **options: Any) -> None:
-    """Change a running stream's step or settings, freeze it or reset it."""
+def change(
+    stream: str, reset: bool, weights: Path | None, service: Service, as_json: bool, **options: Any
+) -> None:
+    """Change a running stream's step, weights or settings, freeze it or reset it."""
     settings = given(**{name: options.pop(name) for name in SETTINGS})
     changes = given(**options)
-    if not changes and not settings and not reset:
+    if reset and weights:
+        raise Refused("--reset would forget the new --weights; give one of them, or reset first")
+    if not (changes or settings or reset or weights):
         raise Refused(
-            "there is nothing to set: give --mu, --frozen, --no-frozen, --reset, or a setting such as --keep"
+            "there is nothing to set: give --mu, --frozen, --no-frozen, --weights, --reset, "
+            "or a setting such as --keep"
         )
     with service.client() as client:
         remote = client.stream(stream)
-        if changes or settings:  # first, so that a refusal leaves the weights as they were
+        if weights:
+            for text in Weights.read(weights).apply(remote, **changes, settings=settings or None):
+                note(text)
+        elif changes or settings:  # first, so that a refusal leaves the weights as they were
             remote.set(**changes, settings=settings or None)
         if reset:
             remote.reset()
@@ -128,6 +147,7 @@ def change(stream: str, reset: bool, service: Service, as_json: bool, **options:
         done = [f"{name} {setting(value)}" for name, value in (changes | settings).items()] + [
             "reset"
         ] * reset
+        done += [printable(f"weights from {weights}")] if weights else []
         click.echo(f"{printable(stream)}: {', '.join(done)}, at sample {count:,}")
 
 

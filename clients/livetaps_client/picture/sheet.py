@@ -1,0 +1,111 @@
+"""The sheet: signals and the learning curve over time, and below them two views of the final filter."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from livetaps.files import replacing
+from livetaps.samples import Array
+from livetaps_client import figures
+from livetaps_client.figures import BLUE, COLOURS, GREEN, GREY, ORANGE, short
+from livetaps_client.picture.outcome import among, final_views, titled
+from livetaps_client.picture.trace import MOST_SHOWN, Envelope, Trace
+from livetaps_client.terminal.text import describe, printable
+
+_CURVE_POINTS = 300
+_LONGEST_HEADING = 110
+
+
+def draw_sheet(trace: Trace, weights: Array, path: Path) -> None:
+    # Names are text, even with $ in them. PDF's default fonts cannot be searched or edited.
+    settings = matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42})
+    with figures.styled(), settings, np.errstate(all="ignore"), replacing(path) as draft:
+        sheet(trace, weights).savefig(draft, format=path.suffix[1:].lower(), dpi=110)
+
+
+def sheet(trace: Trace, weights: Array) -> Figure:
+    strips: list[Callable[[Axes], None]] = [partial(_inputs, trace)] if trace.x_names else []
+    if trace.shapes.classes:
+        strips.append(partial(_accuracy, trace))
+    else:
+        strips += [partial(_output, trace, n) for n in range(min(len(trace.d_names), MOST_SHOWN))]
+        strips.append(partial(_learning, trace))
+    heights = [1.7] * (len(strips) - 1) + [2.0, 2.6]
+    figure = Figure(figsize=(11, sum(heights) + 0.55 * len(heights) + 0.8))
+    grid = figure.add_gridspec(len(heights), 2, height_ratios=heights)
+    for row, strip in enumerate(strips):
+        strip(axes := figure.add_subplot(grid[row, :]))
+        axes.set_xlim(0, max(trace.scores.count - 1, 1) / (trace.rate or 1))
+    axes.set_xlabel("time (s)" if trace.rate else "sample")
+    weights = np.nan_to_num(weights, posinf=0, neginf=0)
+    for column, view in enumerate(final_views(trace, weights)):
+        view(figure.add_subplot(grid[-1, column]))
+    spec = {key: value for key, value in trace.spec.items() if key != "labels"}
+    heading = printable(f"{trace.title}: {describe(spec)}")
+    figure.suptitle(heading if len(heading) <= _LONGEST_HEADING else f"{heading[:_LONGEST_HEADING]}…")
+    return figure
+
+
+def _band(axes: Axes, trace: Trace, envelope: Envelope, column: int, name: str, **style: Any) -> None:
+    """A line through every span's least and greatest value, which looks as the whole signal would."""
+    middles, least, greatest = envelope.extremes()
+    times, low, high = middles / (trace.rate or 1), least[column], greatest[column]
+    if envelope.span > 1:
+        axes.fill_between(times, low, high, linewidth=0.6, **style)
+        times = low = np.empty(0)  # the line is then for the legend alone
+    figures.draw(axes, name, times, low, linewidth=1 if len(times) else 3, **style)
+
+
+def _measure(trace: Trace) -> str:
+    return "magnitude" if trace.shapes.dtype.kind == "c" else "value"
+
+
+def _inputs(trace: Trace, axes: Axes) -> None:
+    names = trace.x_names[:MOST_SHOWN]
+    titled(axes, "Input x" + among(len(names), len(trace.x_names))).set_ylabel(_measure(trace))
+    for column, (name, colour) in enumerate(zip(names, (GREY, *COLOURS[3:]), strict=False)):
+        _band(axes, trace, trace.x, column, short(name), color=colour, alpha=0.8)
+    figures.add_legend(axes)
+
+
+def _output(trace: Trace, column: int, axes: Axes) -> None:
+    name, count = trace.d_names[column], len(trace.d_names)
+    title = "Signals" + (f" of {short(name)}" if name != "d" else "")
+    titled(axes, title + (f" ({column + 1} of {count:,})" if count > 1 else "")).set_ylabel(_measure(trace))
+    target = "x" if trace.shapes.reconstructs else "d"
+    _band(axes, trace, trace.d, column, f"{target}, the target", color=BLUE)
+    _band(axes, trace, trace.y, column, "y, the output", color=GREEN, alpha=0.6)
+    _band(axes, trace, trace.e, column, "e, the error", color=ORANGE, alpha=0.9)
+    figures.add_legend(axes)
+
+
+def _curves(trace: Trace, least_span: int) -> tuple[Array, Array]:
+    count = trace.scores.count
+    middles, means = trace.scores.means(max(count / _CURVE_POINTS, min(least_span, count / 20)))
+    return middles / (trace.rate or 1), means
+
+
+def _learning(trace: Trace, axes: Axes) -> None:
+    count = len(trace.d_names)
+    titled(axes, "Learning curve" + (f" (the mean of all {count:,} outputs)" if count > 1 else ""))
+    times, powers = _curves(trace, 8)
+    target, error = figures.in_db(powers, span=320)
+    figures.draw(axes, "x" if trace.shapes.reconstructs else "d", times, target, color=BLUE, linewidth=1)
+    figures.draw(axes, "e", times, error, color=ORANGE, linewidth=1.5)
+    axes.set_ylabel("mean square (dB)")
+    figures.at_least(axes, 6)
+    figures.add_legend(axes)
+
+
+def _accuracy(trace: Trace, axes: Axes) -> None:
+    titled(axes, "Learning curve").set(ylabel="share (%)", ylim=(-3, 103))
+    times, (right, belief) = _curves(trace, 50)
+    figures.draw(axes, "right answers", times, 100 * right, color=BLUE)
+    figures.draw(axes, "probability given to the true class", times, 100 * belief, color=ORANGE, linewidth=1)
+    figures.add_legend(axes)
