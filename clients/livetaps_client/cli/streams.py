@@ -23,7 +23,7 @@ from livetaps_client.cli.options import (
 from livetaps_client.cli.reporting import note, print_json
 from livetaps_client.recordings import check_destination
 from livetaps_client.recordings.weights import Weights
-from livetaps_client.terminal.text import decibels, describe, labelled, number, printable, setting
+from livetaps_client.terminal.text import decibels, describe, labelled, number, printable, setting, table
 
 weights_option = click.option("--weights", type=FILE, help="Take the weights from .csv, .npy, .npz or .wav.")
 weights_out_option = click.option(
@@ -53,22 +53,12 @@ def list_streams(service: Service, as_json: bool) -> None:
         print_json({"streams": streams})
     elif streams:
         if sound := [[cell(row) for cell in _LISTED.values()] for row in streams if not row["damaged"]]:
-            click.echo(_table([list(_LISTED), *sound]))
+            click.echo(table([list(_LISTED), *sound]))
         for row in streams:
             if row["damaged"]:
                 click.echo(printable(f"{row['stream']}  DAMAGED: {row['damaged']} (see `livetaps repair`)"))
     else:
         click.echo(f"There are no streams at {printable(client.endpoint)}.")
-
-
-def _table(rows: list[list[str]]) -> str:
-    """Names to the left and the rest to the right, with each row on one line, for grep."""
-    from rich.cells import cell_len, set_cell_size
-
-    first, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(
-        "  ".join([set_cell_size(name, first), *map(str.rjust, cells, widths)]) for name, *cells in rows
-    )
 
 
 @click.command()

@@ -108,7 +108,7 @@ class Weights:
         return notes
 
     def apply(self, target: Any, **others: Any) -> list[str]:
-        """Give them to a `Filter` or a stream, in one `set` with any others. Returns notes on what it left."""
+        """Give them to a `Filter` or a stream, in one `set` with any others. Returns notes."""
         changes, notes = self.changes(target.spec, target.weights.shape, target.offset is not None)
         target.set(**changes, **others)
         return notes
@@ -217,4 +217,4 @@ def _parsed(key: str, text: str) -> Any:
     if key not in (*_LAYOUT, "rate"):
         raise Refused(f"{shown(f'{key}={text}')} is not known")
     kind = KEYS[key].kind
-    return text == "true" if key == "normalize" else kind.check(key, kind.parse(text.replace("/", ",")))
+    return kind.check(key, kind.parse(text.replace("/", ",")))
