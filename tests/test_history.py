@@ -18,7 +18,7 @@ from livetaps.errors import Conflict, Expired, Gap, Storage
 from livetaps.server import operations
 from livetaps_client import AsyncClient, AsyncMonitor, Client, Monitor, gaps
 from livetaps_client.cli import main
-from livetaps_client.recordings import Output, open_recording
+from livetaps_client.recordings import Contents, Output, open_recording
 from test_client import SPECS, eventually, signals
 
 PLAIN = SPECS["plain"]
@@ -144,7 +144,7 @@ def test_export_takes_a_range_and_names_mistakes(client):
 def test_narrow_and_complex_values_are_written_exactly(tmp_path, dtype):
     e = np.float32([[0.1, 0.7], [1 / 3, 1e-9]]).view(dtype)
     for name in ("o.csv", "o.npz"):
-        with Output(tmp_path / name, {"e": "ab"[: e.shape[1]]}, None, dtype) as output:
+        with Output(tmp_path / name, Contents({"e": "ab"[: e.shape[1]]}, None, dtype)) as output:
             output.results.append(e)
             output.write()
     assert_array_equal(pl.read_csv("o.csv").to_numpy(), e.view(np.float32).astype(float))

@@ -11,7 +11,7 @@ import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
 
 from livetaps import Refused
-from livetaps_client.recordings import Hints, Output, Signals, check_destination, open_recording
+from livetaps_client.recordings import Contents, Hints, Output, Signals, check_destination, open_recording
 from livetaps_client.recordings.score import Score
 
 NAN = np.nan
@@ -154,7 +154,7 @@ def test_a_file_that_is_not_audio_is_refused(saved):
 
 
 def written(path, y, e, names=("d",), rate=8000):
-    with Output(path, {"y": names, "e": names}, rate) as output:
+    with Output(path, Contents({"y": names, "e": names}, rate)) as output:
         for part in np.array_split(np.arange(len(e)), 3):
             output.results.append(y.reshape(len(y), -1)[part], e.reshape(len(e), -1)[part])
         return output.write()
@@ -192,7 +192,7 @@ def test_loud_audio_is_not_clipped(tmp_path, name, gain, said):
 
 def test_an_unfinished_output_leaves_the_old_file_alone(saved, tmp_path):
     path = saved("old", "o.csv")
-    with Output(path, {"y": ["d"], "e": ["d"]}, None) as output:
+    with Output(path, Contents({"y": ["d"], "e": ["d"]}, None)) as output:
         output.results.append(np.ones((5, 1)), np.ones((5, 1)))
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "old"
@@ -210,7 +210,7 @@ def test_memory_does_not_grow_with_the_recording(tmp_path):
     soundfile.write(tmp_path / "long.wav", np.zeros((2_000_000, 2), np.int16), 8000)
     signals = opened(tmp_path / "long.wav")
     tracemalloc.start()
-    with Output(tmp_path / "o.npz", {"y": ["d"], "e": ["d"]}, None) as output:
+    with Output(tmp_path / "o.npz", Contents({"y": ["d"], "e": ["d"]}, None)) as output:
         for x, d in signals.blocks():
             output.results.append(x, d)
         output.write()

@@ -16,6 +16,7 @@ from livetaps.errors import Refused
 from livetaps.files import replacing
 from livetaps.spec import ALGORITHMS, Spec
 from livetaps.spec.keys import TERMS
+from livetaps_client.cli.auto_delay import with_found_delay
 from livetaps_client.cli.export import write_recording
 from livetaps_client.cli.filter_choice import check_columns, new_spec, open_signals
 from livetaps_client.cli.options import (
@@ -88,6 +89,7 @@ def analyze(
             commands.append(command_line("export", [stream], remote | taken))
         chosen = _linear(chosen)
         signals = open_signals(source, chosen)
+        chosen = with_found_delay(chosen, signals)
         spec = new_spec(chosen, signals)
         check_columns(spec, signals)
         keys = {key: spec[key] for key in ("inputs", "outputs", *_REGRESSOR_KEYS)}
@@ -216,8 +218,7 @@ def _facts(analysis: "Analysis", signals: Signals) -> list[tuple[str, str]]:
 
 
 def _input_names(signals: Signals) -> list[str]:
-    names = [signals.x_file.label(column) for column in signals.x_columns[:: 1 + signals.is_complex]]
-    return [name.removesuffix("_re") for name in names] or signals.d_names
+    return signals.x_names or signals.d_names
 
 
 def _listed(names: list[str]) -> str:

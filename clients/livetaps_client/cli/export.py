@@ -11,7 +11,7 @@ from livetaps.spec import Spec
 from livetaps_client.cli.options import FILE, Service, index_option, json_option, service_options
 from livetaps_client.cli.reporting import note, print_json, progress_bar
 from livetaps_client.history import require_same_shape
-from livetaps_client.recordings import Output, check_destination
+from livetaps_client.recordings import Contents, Output, check_destination
 from livetaps_client.recordings.formats import EXACT_WRITERS, handler
 from livetaps_client.terminal.text import describe, labelled
 
@@ -55,11 +55,12 @@ def write_recording(
         widths = {signal: math.prod(row) for signal, row in Shapes(spec).rows().items()}
         columns = {signal: [str(n + 1) for n in range(width)] for signal, width in widths.items()}
         step = max(1, PIECE_VALUES // max(widths.values()))
-        with Output(out, columns, spec["rate"], spec["dtype"]) as output, progress_bar(out.name) as advance:
+        contents = Contents(columns, spec["rate"], spec["dtype"])
+        with Output(out, contents) as output, progress_bar(out.name) as advance:
             for at in span[::step]:
                 piece = remote.history(at, min(at + step, span.stop))
                 require_same_shape(spec, piece.spec, at)
-                output.results.append(*(getattr(piece, signal) for signal in columns))
+                output.append(*(getattr(piece, signal) for signal in columns))
                 advance(output.results.count / len(span))
             output.write()
     return span, spec

@@ -4,29 +4,65 @@ import math
 from dataclasses import replace
 
 from livetaps.errors import Refused
+from livetaps.samples import Shapes
 from livetaps.spec import ALGORITHMS, Spec, resolve
 from livetaps_client.cli import classes
-from livetaps_client.cli.options import flag_of
+from livetaps_client.cli.options import flag_of, given
 from livetaps_client.cli.source import Source
 from livetaps_client.recordings import Signals, open_recording
-from livetaps_client.recordings.signals import all_signals, exported_columns
+from livetaps_client.recordings.complex_pairs import by_place
+from livetaps_client.recordings.signals import all_signals, exported_columns, find_columns
 from livetaps_client.terminal.text import describe
 
 DEFAULTS = {"algorithm": "auto", "taps": 32}
 
 
-def open_signals(source: Source, keys: Spec) -> Signals:
+def open_signals(source: Source, keys: Spec, has_d: bool = True) -> Signals:
     """With tones and no --taps, there is an x only if a second file or --x gives one."""
     tones_alone = keys.get("tones") and not (keys.get("taps") or source.x or len(source.paths) > 1)
     has_x = not (keys.get("predict") or tones_alone)
-    algorithm = ALGORITHMS.get(keys.get("algorithm", ""))
+    algorithm, is_complex = ALGORITHMS.get(keys.get("algorithm", "")), _is_complex(keys)
     if algorithm and algorithm.reconstructs:
-        source = _with_x_as_d(source, keys["algorithm"])
+        source, has_d = _with_x_as_d(source, keys["algorithm"]), True
+    elif not has_d:
+        if source.d or len(source.paths) > 1 or not has_x:
+            raise Refused("--no-d takes x alone: give one file, and no --d, --predict or tones without taps")
     elif has_x and len(source.paths) == 1 and not (source.x and source.d):
-        source = classes.with_table_columns(source, keys)
-    signals = source.open(has_x, keys.get("dtype", "").startswith("complex"))
-    classes.number_labels(signals, keys)
+        labelled = classes.with_table_columns(source, keys)
+        source, is_complex = labelled, is_complex if labelled is source else False
+    signals = source.open(has_x, is_complex, has_d)
+    if has_d:
+        classes.number_labels(signals, keys)
     return signals
+
+
+def _is_complex(keys: Spec) -> bool | None:
+    """None leaves it to the columns. A filter that is only ever real takes I and Q as two signals."""
+
+    def refusal(dtype: str) -> str | None:
+        try:
+            resolve(DEFAULTS | given(algorithm=keys.get("algorithm"), dtype=dtype))
+        except Refused as refused:
+            return str(refused)
+        return None
+
+    if "dtype" in keys:
+        return bool(keys["dtype"].startswith("complex"))
+    only_real = keys.get("classes") or keys.get("labels") or refusal("complex128") != refusal("float64")
+    return False if only_real else None
+
+
+def holds_only_x(source: Source, saved: Spec) -> bool:
+    """Whether one file has just the signals that a saved filter takes as x, and no labels."""
+    if source.d or len(source.paths) > 1 or Shapes(saved).predicts:
+        return False
+    if classes.with_table_columns(source, saved).d:
+        return False
+    file = open_recording(source.paths[0], source.hints)
+    if source.x:
+        return set(file.signals) <= set(find_columns(file, source.x)) and not exported_columns(file)
+    signals = by_place(file, file.signals) if saved["dtype"].startswith("complex") else file.signals
+    return len(signals) == Shapes(saved).inputs
 
 
 def _with_x_as_d(source: Source, algorithm: str) -> Source:
@@ -49,13 +85,14 @@ def new_spec(chosen: Spec, signals: Signals) -> Spec:
     members = chosen.get("bank", 1)
     from_file: Spec = {
         "inputs": math.ceil(signals.x_signals / members) or None,
-        "outputs": math.ceil(len(signals.d_names) / members),
+        "outputs": math.ceil(len(signals.d_names) / members) or 1,
         "dtype": "complex128" if signals.is_complex else None,
         "rate": signals.rate,
     }
     if not (signals.x_signals or chosen.get("predict")):
         from_file["taps"] = None
-    from_file |= classes.keys_for(signals, chosen)
+    if signals.d_names:
+        from_file |= classes.keys_for(signals, chosen)
     algorithm = ALGORITHMS.get(chosen.get("algorithm", ""))
     if algorithm and algorithm.keys["taps"].default:
         from_file["taps"] = None

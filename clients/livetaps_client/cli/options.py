@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from livetaps.errors import Refused
 from livetaps.spec import ALGORITHMS, KEYS
 from livetaps.spec.files import over_file
 from livetaps.spec.kinds import Flag, Key, Number
@@ -92,6 +93,20 @@ def key_option(name: str) -> Callable[[Command], Command]:
     return checked_option(name, key, f"{meaning}: {key.kind.allowed}.{only}", metavar="VALUE")
 
 
+def _delay_option() -> Callable[[Command], Command]:
+    """Beside what the spec takes, a recording allows `auto`."""
+    key = KEYS["delay"]
+
+    def read(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
+        try:
+            return text if text in (None, "auto") else key.kind.check("--delay", key.kind.parse(str(text)))
+        except Refused as refusal:
+            raise Refused(f"{refusal}; or give --delay auto") from None
+
+    help = f"{key.meaning.capitalize()}: {key.kind.allowed}, or auto to find it in the recording."
+    return click.option("--delay", callback=read, help=help, metavar="VALUE")
+
+
 def settings_options(command: Command) -> Command:
     for name in reversed(SETTINGS):
         command = key_option(name)(command)
@@ -107,7 +122,7 @@ def spec_options(command: Command) -> Command:
         command(*first, **options | over_file(spec, flags))
 
     for name in reversed(KEYS):
-        key_option(name)(gather)
+        (_delay_option() if name == "delay" else key_option(name))(gather)
     choices = "; ".join(f"{name}, {algorithm.summary}" for name, algorithm in ALGORITHMS.items())
     click.option("--algorithm", metavar="NAME", help=f"One of: {choices}.")(gather)
     return click.option("--spec", type=FILE, help="A spec file, as `tune` writes. Flags override it.")(gather)

@@ -42,9 +42,9 @@ class Source:
     hints: Hints
     resample: bool = False
 
-    def open(self, has_x: bool, is_complex: bool) -> Signals:
+    def open(self, has_x: bool, is_complex: bool | None, has_d: bool = True) -> Signals:
         recordings = [open_recording(path, self.hints) for path in self.paths]
-        return Signals(recordings, self.x, self.d, has_x, is_complex)
+        return Signals(recordings, self.x, self.d, has_x, is_complex, self.resample, has_d)
 
     @property
     def options(self) -> dict[str, Any]:

@@ -14,8 +14,9 @@ from livetaps.spec.training import TRAINING, training_for
 from livetaps_client.cli.options import Command, checked_option, given
 from livetaps_client.cli.reporting import note, progress_bar
 from livetaps_client.recordings import Samples, Signals
-from livetaps_client.recordings.playback import Blocks, shaped
+from livetaps_client.recordings.playback import shaped
 from livetaps_client.recordings.recording import BLOCK_VALUES
+from livetaps_client.recordings.signals import Blocks
 from livetaps_client.terminal.text import number
 
 if TYPE_CHECKING:

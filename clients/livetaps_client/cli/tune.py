@@ -14,6 +14,7 @@ from livetaps.errors import Refused, unknown
 from livetaps.spec import ALGORITHMS, KEYS, Spec
 from livetaps.spec.files import spec_text, write_spec
 from livetaps.spec.kinds import Integer, Key
+from livetaps_client.cli.auto_delay import with_found_delay
 from livetaps_client.cli.filter_choice import check_columns, new_spec, open_signals
 from livetaps_client.cli.options import (
     FILE,
@@ -95,6 +96,7 @@ def tune(
     named = [name.strip() for name in held.pop("algorithm").split(",")] if "algorithm" in held else []
     seed = held.pop("seed", 0)
     signals = open_signals(source, held | given(algorithm=next(iter(named), None)))
+    held = with_found_delay(held, signals)
     specs = _rivals(named, held, signals)
     default = next(iter(specs.values()))
     check_columns(default, signals)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 import livetaps
 from livetaps.samples import Shapes
 from livetaps.spec import Spec
-from livetaps_client.recordings.playback import Blocks
+from livetaps_client.recordings.signals import Blocks
 
 MOST_SAMPLES = 1 << 22
 MOST_WORK = 1 << 33  # samples × weights

@@ -3,12 +3,16 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from livetaps.errors import Refused
 from livetaps.files import replacing
+from livetaps.samples import Array
 from livetaps_client.recordings.formats import WRITERS, handler
-from livetaps_client.recordings.results import Columns, Results, Writer
+from livetaps_client.recordings.results import Contents, Results, Writer
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 def check_destination(path: Path, taken: Iterable[Path] = ()) -> None:
@@ -28,11 +32,21 @@ def check_destination(path: Path, taken: Iterable[Path] = ()) -> None:
 class Output:
     """Gathers `results` on disk. Nothing is at `path`, and what was there stays, until `write` succeeds."""
 
-    def __init__(self, path: Path, columns: Columns, rate: float | None, dtype: str = "float64") -> None:
+    def __init__(self, path: Path, contents: Contents) -> None:
         writer: type[Writer] = handler(path, WRITERS, "write")
-        self._writer = writer(path, columns, rate, dtype)
-        widths = {signal: len(names) for signal, names in columns.items()}
-        self.results = Results(path.resolve().parent, widths, dtype)
+        self._writer, self._folder = writer(path, contents), path.resolve().parent
+        widths = {signal: len(names) for signal, names in contents.columns.items()}
+        self.results = Results(self._folder, widths, contents.dtype)
+
+    def append(self, *signals: Array) -> None:
+        self.results.append(*signals)
+
+    def append_times(self, times: "pl.DataFrame") -> None:
+        """The cells of the next rows' time columns. They may run ahead of the signals, in another thread."""
+        from livetaps_client.recordings.times import KeptTimes
+
+        self.results.times = self.results.times or KeptTimes(self._folder)
+        self.results.times.append(times)
 
     def write(self) -> list[str]:
         """Put the file in place. Returns notes on what its format could not hold as it was."""

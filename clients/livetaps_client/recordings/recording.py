@@ -60,9 +60,11 @@ class Recording(ABC):
     names: list[str]  # of all the columns; empty text where the file gives none
     signals: list[int]  # the columns that hold measurements, unlike times and labels
     rate: float | None
+    live = False  # whether it can be read only once, as it arrives
 
     def __init__(self, path: Path, hints: Hints) -> None:
         self.path = path
+        self.files = [path]  # all that it is made of
         self.hints = hints
         self.length = math.inf  # in rows; judged from what `blocks` has read so far
         self.notes: list[str] = []
@@ -78,6 +80,9 @@ class Recording(ABC):
     @abstractmethod
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
         """Blocks of bounded size, each with the part of the file that has been read by its end."""
+
+    def choose(self, columns: Sequence[int]) -> None:  # noqa: B027
+        """Where columns differ in rate or length, take those of these."""
 
     def cells(self, column: int) -> Iterator["pl.Series"]:
         """A table's column as text, a block at a time."""

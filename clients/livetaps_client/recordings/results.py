@@ -2,15 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from livetaps.samples import Array
 from livetaps_client.recordings.recording import BLOCK_VALUES
 
+if TYPE_CHECKING:
+    from livetaps_client.recordings.times import KeptTimes
+
 Columns = Mapping[str, Sequence[str]]  # for each signal, the names of its columns
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What an output is going to hold."""
+
+    columns: Columns
+    rate: float | None
+    dtype: str = "float64"
+    heard: str = "e"  # the signal that audio holds
+    labels: Sequence[str] = ()  # of classes, if a table is to name the one that y favours
+
+    @property
+    def is_complex(self) -> bool:
+        return np.dtype(self.dtype).kind == "c"
 
 
 class Results:
@@ -20,6 +40,7 @@ class Results:
         self._files = {signal: TemporaryFile(dir=folder) for signal in widths}  # noqa: SIM115
         self.widths, self.dtype = widths, np.dtype(dtype)
         self.count = 0
+        self.times: KeptTimes | None = None
 
     def append(self, *signals: Array) -> None:
         """The next rows of each, in the order of `widths`."""
@@ -30,7 +51,7 @@ class Results:
     def blocks(self, signal: str) -> Iterator[Array]:
         """All of one signal. Each is cut alike."""
         file, width = self._files[signal], self.widths[signal]
-        rows = BLOCK_VALUES // max(self.widths.values())
+        rows = BLOCK_VALUES // max(self.widths.values()) or 1
         file.seek(0)
         while block := file.read(self.dtype.itemsize * rows * width):
             yield np.frombuffer(block, self.dtype).reshape(-1, width)
@@ -38,16 +59,15 @@ class Results:
     def close(self) -> None:
         for file in self._files.values():
             file.close()
+        if self.times:
+            self.times.close()
 
 
 class Writer(ABC):
     """A format for results. Its constructor runs before the work, and refuses what it could not write."""
 
-    def __init__(self, path: Path, columns: Columns, rate: float | None, dtype: str) -> None:
-        self.path = path
-        self.columns = columns
-        self.is_complex = np.dtype(dtype).kind == "c"
-        self.rate = rate
+    def __init__(self, path: Path, contents: Contents) -> None:
+        self.path, self.contents = path, contents
 
     @abstractmethod
     def write(self, draft: Path, results: Results) -> list[str]:

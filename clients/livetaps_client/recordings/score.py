@@ -6,6 +6,8 @@ import numpy as np
 
 from livetaps_client.recordings.recording import Samples
 
+_LEAST_SHARE = 1e-3  # of the energy: deviations below that would lose digits if found by subtraction
+
 
 class _Moments:
     """Each column's mean and squared deviations, merged block by block so that an offset costs no digits."""
@@ -14,14 +16,26 @@ class _Moments:
         self.count = 0
         self.mean, self.deviations = np.zeros((2, columns))
 
-    def add(self, block: Samples) -> None:
-        share = len(block) / (self.count + len(block))
-        mean = block.mean(axis=0, dtype=np.result_type(block, float))
-        self.deviations += (
-            np.square(abs(block - mean)).sum(axis=0) + abs(mean - self.mean) ** 2 * self.count * share
-        )
+    def add(self, count: int, mean: Samples, deviations: Samples) -> None:
+        share = count / (self.count + count)
+        self.deviations += deviations + abs(mean - self.mean) ** 2 * self.count * share
         self.mean = self.mean + (mean - self.mean) * share
-        self.count += len(block)
+        self.count += count
+
+
+def _energy(block: Samples) -> Samples:
+    energy: Samples = np.einsum("ij,ij->j", block.conj(), block).real
+    return energy
+
+
+def _measured(block: Samples) -> tuple[int, Samples, Samples]:
+    """What `_Moments.add` takes."""
+    block = block.astype(np.result_type(block, float), copy=False)
+    mean, energy = np.einsum("ij->j", block) / len(block), _energy(block)
+    deviations = energy - len(block) * abs(mean) ** 2
+    if (deviations < energy * _LEAST_SHARE).any():
+        deviations = _energy(block - mean)
+    return len(block), mean, deviations
 
 
 class Score:
@@ -33,11 +47,15 @@ class Score:
 
     def add(self, d: Samples, e: Samples) -> None:
         self.samples += len(e)
-        known = ~np.isnan(e).any(axis=1)
-        if known.any():
-            with np.errstate(all="ignore"):
-                self._d.add(d if known.all() else d[known])
-                self._e.add(e if known.all() else e[known])
+        with np.errstate(all="ignore"):
+            of_e = _measured(e)
+            if np.isnan(of_e[1]).any():  # so a block with nothing missing is never searched
+                known = ~np.isnan(e).any(axis=1)
+                if not known.any():
+                    return
+                d, of_e = d[known], _measured(e[known])
+            self._d.add(*_measured(d))
+            self._e.add(*of_e)
 
     def add_answers(self, d: Samples, y: Samples, e: Samples, classes: int) -> None:
         """A classifier's, where d is 1 for the true class."""

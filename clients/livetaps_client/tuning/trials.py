@@ -10,8 +10,9 @@ from livetaps import Filter
 from livetaps.errors import Diverged
 from livetaps.samples import Shapes
 from livetaps.spec import Spec
-from livetaps_client.recordings.playback import Blocks, play
+from livetaps_client.recordings.playback import play
 from livetaps_client.recordings.recording import Samples
+from livetaps_client.recordings.signals import Blocks
 from livetaps_client.tuning.excerpt import LEARNING, TEST, UNSCORED, VALIDATION, Excerpt, wanted
 
 _BLOCK_VALUES = 1 << 14
