@@ -104,6 +104,13 @@ def test_a_paced_replay_gives_the_same_results(pair):
         ("replay pair.csv --predict 1 --x 1", "no --x"),
         ("replay pair.csv --speed nan", "--speed must be a finite number above 0"),
         ("replay pair.csv --speed 1", "add --rate"),
+        ("replay pair.csv --loop 0", "--loop takes a whole number from 1"),
+        ("replay pair.csv --loop 2 --epochs 2", "cannot go with training"),
+        ("replay pair.csv --delay soon", "--delay auto"),
+        ("replay pair.csv --delay auto --predict 1 --d 1", "needs both"),
+        ("replay pair.csv pair.csv --resample", "needs both rates"),
+        ("replay pair.csv --again", "--stream or --to"),
+        ("replay pair.csv --out - --json", "share standard output"),
         ("replay pair.csv --out o.wav", "give --rate"),
         ("replay pair.csv --out o.doc", ".npz, .csv, .parquet"),
         ("replay pair.csv --out ./pair.csv", "would replace"),
@@ -125,7 +132,7 @@ def test_a_mistake_gets_one_plain_message_and_writes_nothing(pair, tmp_path, wor
 
 def test_a_stream_is_resumed_or_replaced(pair, endpoint):
     report("replay pair.csv --to", endpoint)
-    assert "from sample 2,000" in run("replay pair.csv --to", endpoint).stderr
+    assert "from sample 2,000" in run("replay pair.csv --again --to", endpoint).stderr
     assert "--replace" in run("replay pair.csv --taps 4 --to", endpoint).stderr
     assert len(report("replay pair.csv --taps 4 --replace --to", endpoint)["weights"]) == 4
 
@@ -172,7 +179,7 @@ def started(words, *more, **streams):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_replay_leaves_nothing_behind(pair, endpoint, tmp_path, number):
     report("replay pair.csv --rate 100 --to", endpoint)
-    with started("replay pair.csv --rate 100 --speed 1 --out o.wav --to", endpoint) as replay:
+    with started("replay pair.csv --rate 100 --again --speed 1 --out o.wav --to", endpoint) as replay:
         assert "carries on" in replay.stderr.readline()
         replay.send_signal(number)
         assert (replay.communicate(timeout=30), replay.returncode) == (("", ""), 128 + number)

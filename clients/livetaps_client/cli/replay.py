@@ -12,7 +12,8 @@ from livetaps.errors import Refused, shown
 from livetaps.spec import Spec
 from livetaps_client.cli import classes
 from livetaps_client.cli.auto_delay import with_found_delay
-from livetaps_client.cli.filter_choice import check_columns, holds_only_x, loaded_spec, new_spec, open_signals
+from livetaps_client.cli.filter_choice import check_columns, holds_only_x, loaded_spec, open_signals
+from livetaps_client.cli.handover import Handover, handover_options
 from livetaps_client.cli.options import (
     FILE,
     Service,
@@ -24,7 +25,7 @@ from livetaps_client.cli.options import (
     service_options,
     spec_options,
 )
-from livetaps_client.cli.replay_run import Run, Taker
+from livetaps_client.cli.replay_run import Run
 from livetaps_client.cli.replay_stream import Place
 from livetaps_client.cli.replay_summary import summary
 from livetaps_client.cli.reporting import filter_notes, note, print_json
@@ -64,7 +65,7 @@ def _passes(ctx: click.Context, param: click.Parameter, text: str | None) -> flo
 )
 @click.option("--replace", is_flag=True, help="Replace the stream's filter if it has another spec.")
 @click.option(
-    "--again", is_flag=True, help="Send the whole recording, even if the stream has had some of it."
+    "--again", is_flag=True, help="Send it all, if this replay has finished before or cannot resume."
 )
 @positive_option("speed", "Play at this multiple of the recorded pace. By default, as fast as possible.")
 @click.option(
@@ -77,6 +78,7 @@ def _passes(ctx: click.Context, param: click.Parameter, text: str | None) -> flo
 )
 @click.option("--load", type=FILE, help="Carry on from a saved filter.")
 @click.option("--save", type=FILE, help="Save the filter at the end.")
+@handover_options
 @training_options
 @frozen_option
 @spec_options
@@ -93,6 +95,7 @@ def replay(
     loop: float | None,
     load: Path | None,
     save: Path | None,
+    handover: Handover,
     training: dict[str, Any],
     frozen: bool | None,
     **flags: Any,
@@ -128,23 +131,24 @@ def replay(
         loaded = livetaps.Filter.load(load) if load else None
         if training:
             training |= take_seed(chosen, loaded is not None)
+        chosen = chosen if loaded else handover.keys(chosen)
         has_d = not (no_d or (loaded and holds_only_x(source, loaded.spec)))
         signals = open_signals(source, loaded.spec if loaded else chosen, has_d)
         if loop and signals.live:
             raise Refused("standard input can be read only once, so --loop needs a file")
-        _check_destinations([*signals.files, *_spec_file()], load, save, [None if prints else out])
+        _check_destinations(signals, load, save, None if prints else out, handover)
         chosen = with_found_delay(chosen, signals)
-        spec = loaded_spec(loaded.spec, chosen) if loaded else new_spec(chosen, signals)
+        spec = loaded_spec(loaded.spec, chosen) if loaded else handover.new_spec(chosen, signals)
         check_columns(spec, signals)
+        changes = given(frozen=frozen, mu=chosen.get("mu") if loaded else None) | handover.changes(spec)
         rate = _rate(chosen, spec, signals, needed=bool(speed))
         output = _output(out, _contents(spec, signals, rate), stack) if out else None
-        takers: list[Taker] = [lambda d, y, e: output.append(y, e)] if output else []
+        handover.begin(spec, signals, rate)
+        run = Run(signals, loop or 1, speed * rate if speed and rate else None, output, handover)
 
-        stream = source.paths[-1].stem if remote and stream is None else stream
+        if remote and stream is None:
+            stream = "stdin" if signals.d_file.live else source.paths[-1].stem
         place = None if stream is None else Place(stack.enter_context(service.client()), stream, replace)
-        changes = given(frozen=frozen, mu=chosen.get("mu") if loaded else None)
-        run = Run(signals, loop or 1, speed * rate if speed and rate else None)
-
         target: Target
         trained = resumption = None
         if place and not training:
@@ -160,43 +164,37 @@ def replay(
             if place:
                 place.check_vacant()
             trained = train(here, signals, training, changes)
-            report, seconds = run.through(trained.frozen, trained.blocks(), takers)
+            report, seconds = run.through(trained.frozen, trained.blocks())
             report, seconds = report | trained.report, seconds + trained.seconds
         else:
             if changes and not (resumption and resumption.played):
                 target.set(**changes)
-            report, seconds = run.through(target, run.blocks(), takers, resumption)
+            report, seconds = run.through(target, run.blocks(), resumption)
         if save:
             target.save(save)
         if trained and place:
             place.receive(target)
         for text in signals.notes + (output.write() if output else []):
             note(text)
+        places = given(stream=stream, wrote=None if prints else out, saved=save) | handover.write(target)
         if as_json:
             print_json(report)
         else:
-            places = given(stream=stream, wrote=None if prints else out, saved=save)
             click.echo(summary(report, signals, seconds, target.stats["frozen"], trained, places), err=prints)
-    if run.ending.fault:
-        raise Refused(f"{run.ending.fault}. The results of the first {report['samples']:,} samples were kept")
-    if run.ending.signal:
-        raise click.exceptions.Exit(128 + run.ending.signal)
-
-
-def _spec_file() -> list[Path]:
-    return [*filter(None, [click.get_current_context().params["spec"]])]
+    run.ending.finish()
 
 
 def _check_destinations(
-    inputs: list[Path], load: Path | None, save: Path | None, results: list[Path | None]
+    signals: Signals, load: Path | None, save: Path | None, out: Path | None, handover: Handover
 ) -> None:
     """Only --save may replace an input, and only the filter that it carries on from."""
+    spec_file = click.get_current_context().params["spec"]
+    inputs = [*signals.files, *filter(None, (spec_file, handover.weights))]
     if save:
         check_destination(save, inputs)
-    taken = [*inputs, *filter(None, (load, save))]
-    for path in filter(None, results):
-        check_destination(path, taken)
-        taken.append(path)
+    if out:
+        check_destination(out, [*inputs, *filter(None, (load, save))])
+    handover.check([*inputs, load, save, out])
 
 
 def _rate(chosen: Spec, spec: Spec, signals: Signals, needed: bool) -> float | None:

@@ -2,22 +2,23 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import count, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from livetaps.samples import Shapes
+from livetaps_client.cli.handover import Handover
 from livetaps_client.cli.reporting import progress_bar
 from livetaps_client.cli.resuming import Resumption
-from livetaps_client.recordings import Samples, Signals
+from livetaps_client.recordings import Output, Signals
 from livetaps_client.recordings.pacing import Ending, paced, read_ahead
 from livetaps_client.recordings.playback import Target, play
 from livetaps_client.recordings.score import Score
 from livetaps_client.recordings.signals import Blocks
 
-Taker = Callable[[Samples, Samples, Samples], None]  # of d, y and e
+if TYPE_CHECKING:
+    from livetaps_client.recordings.tables import Printed
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Run:
     signals: Signals
     passes: float  # may be infinite
     pace: float | None  # in samples a second
+    output: "Output | Printed | None"
+    handover: Handover
     ending: Ending = field(default_factory=Ending)
 
     def blocks(self) -> Blocks:
@@ -32,7 +35,7 @@ class Run:
             yield from self.signals.blocks()
 
     def through(
-        self, target: Target, blocks: Blocks, takers: Sequence[Taker], resumption: Resumption | None = None
+        self, target: Target, blocks: Blocks, resumption: Resumption | None = None
     ) -> tuple[dict[str, Any], float]:
         """Play them all. Returns what --json prints, and the seconds that it took."""
         signals, ending, shapes = self.signals, self.ending, Shapes(target.spec)
@@ -46,7 +49,9 @@ class Run:
             blocks = stack.enter_context(read_ahead(blocks, ending, signals.live))
             if self.pace:
                 blocks = paced(blocks, self.pace, ending, resumption.played if resumption else 0)
-            for d, y, e in play(target, blocks, resumption.process if resumption else None):
+            for d, y, e in play(
+                target, self.handover.watching(blocks), resumption.process if resumption else None
+            ):
                 if not signals.d_columns:
                     score.samples += len(y)
                 elif shapes.classes:
@@ -55,10 +60,13 @@ class Run:
                     )
                 else:
                     score.add(d, e)
-                for take in takers:
-                    take(d, y, e)
+                if self.output:
+                    self.output.append(y, e)
+                self.handover.add(d, y, e)
                 done = score.samples / signals.d_file.length
                 advance(done % 1 if self.passes == math.inf else done / self.passes)
+        if not score.samples:
+            ending.finish()  # an empty result must not replace an older one
         if resumption:
             resumption.end(finished=not (ending.signal or ending.fault))
         report = {

@@ -59,9 +59,9 @@ class Place:
             return Resumption(stream, BookmarkFile(stream.get()["epoch"], command), files)
 
         # This comes before opening, which with --replace would put a loaded filter back to its start.
-        if not (again or signals.live) and (stream := self._existing(spec)):
+        if not signals.live and (stream := self._existing(spec)):
             found = resumption(stream)
-            found.find(blocks, may_be_unmarked=not (load or changes) and stream.spec == spec)
+            found.find(blocks, again, may_be_unmarked=not (again or load or changes) and stream.spec == spec)
             if found.played:
                 return stream, found
         stream = self.open(spec, load)

@@ -11,6 +11,7 @@ from livetaps_client.cli.bookmarks import Bookmark, BookmarkFile
 from livetaps_client.cli.reporting import note
 from livetaps_client.client import Stream
 from livetaps_client.history import History
+from livetaps_client.link import NoAnswer
 from livetaps_client.recordings.signals import Blocks
 
 
@@ -34,17 +35,17 @@ class Resumption:
         """The samples of the recording that the stream had before this run."""
         return self._count - self.bookmark.start
 
-    def find(self, blocks: Callable[[], Blocks], may_be_unmarked: bool) -> None:
-        """Without this, the replay begins where the stream stands."""
+    def find(self, blocks: Callable[[], Blocks], again: bool, may_be_unmarked: bool) -> None:
+        """If nothing is found, the replay begins where the stream stands."""
         found = self._file.read()
         if found is None:
             # Another machine or program may have begun it.
             known = self._file.stream_is_known
             if may_be_unmarked and not (known or self._first) and self._agrees(blocks(), 0):
                 self._take_up(Bookmark(0, 0, self.bookmark.files))
-        elif self._bears_out(found, blocks):
+        elif not (again and found.finished) and self._bears_out(found, blocks):
             self._take_up(found)
-        elif not found.finished:
+        elif not (again or found.finished or found.reach == found.start):
             raise Refused(
                 f"this replay was interrupted, but what the stream {shown(self._stream.name)} has had since "
                 f"sample {found.start:,} is not the start of this recording, so it cannot resume; "
@@ -104,7 +105,11 @@ class Resumption:
             return y, e
         self.bookmark.reach, self.bookmark.finished = self._at, False
         self._file.write(self.bookmark)
-        new_y, new_e = self._stream.process(*(None if each is None else each[old:] for each in (x, d)))
+        try:
+            new_y, new_e = self._stream.process(*(None if each is None else each[old:] for each in (x, d)))
+        except NoAnswer:
+            note("once the service is back, the same command carries on from where the stream stands")
+            raise
         return np.concatenate([y, new_y]), np.concatenate([e, new_e])
 
     def end(self, finished: bool) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import signal
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -22,7 +23,7 @@ class Ending:
 
     def __init__(self) -> None:
         self.signal: int | None = None
-        self.fault: Refused | None = None  # in the source, to be raised once the results are safe
+        self.fault: Refused | None = None  # in the source
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:
@@ -50,6 +51,13 @@ class Ending:
             yield from blocks
         except Refused as fault:
             self.fault = fault
+
+    def finish(self) -> None:
+        """Once the results are safe, end as the signal or the fault would have."""
+        if self.signal:
+            sys.exit(128 + self.signal)
+        if self.fault:
+            raise Refused(f"{self.fault} (the results up to there were kept)")
 
 
 def cut(blocks: Iterable[tuple[Samples, Samples]], size: int) -> Blocks:

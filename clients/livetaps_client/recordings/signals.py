@@ -79,7 +79,9 @@ class Signals:
 
         self._x, self._d = self._group(x_file, x_columns), self._group(d_file, d_columns)
         self.is_complex = has_complex(x_file, self._x) or has_complex(d_file, self._d)
-        if is_complex and not self.is_complex:
+        roles = (x_file, x_columns), (d_file, d_columns)
+        declared = any(has_complex(file, complex_pairs.by_name(file, columns)) for file, columns in roles)
+        if is_complex and not declared and (len(x_columns) % 2 or len(d_columns) % 2):
             raise Refused(
                 "a complex signal takes two columns, the real part first, "
                 f"but x has {len(x_columns)} and d has {len(d_columns)}; choose them with --x and --d"
