@@ -13,6 +13,7 @@ from livetaps_client.cli.analyze import analyze
 from livetaps_client.cli.backup import backup
 from livetaps_client.cli.demo import demo
 from livetaps_client.cli.export import export
+from livetaps_client.cli.inspect import inspect
 from livetaps_client.cli.keygen import keygen
 from livetaps_client.cli.replay import replay
 from livetaps_client.cli.serve import serve
@@ -23,6 +24,7 @@ from livetaps_client.terminal.text import printable
 
 COMMANDS = [
     demo,
+    inspect,
     replay,
     analyze,
     tune,

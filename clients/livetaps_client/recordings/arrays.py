@@ -1,90 +1,145 @@
-"""NumPy's .npz archives, a block at a time: numpy.load and numpy.savez need each array whole in memory."""
+"""NumPy's .npy and .npz files, a block at a time: numpy.load needs each array whole in memory.
 
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+NumPy parses the headers. The rest is only ever taken as numbers, so nothing is unpickled.
+"""
+
+import math
+import shutil
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipExtFile, ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
 
-from livetaps.errors import Refused, shown
-from livetaps.spec.keys import MOST_COLUMNS
-from livetaps_client.recordings.recording import BLOCK_VALUES, Hints, Recording, Samples
+from livetaps_client.recordings.channels import check_size, damage_named
+from livetaps_client.recordings.recording import Hints, Samples
+from livetaps_client.recordings.variables import Variable, Variables, is_matrix
+
+_Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+_KIND = "NumPy arrays"
 
 
-class _Rows(NamedTuple):
-    """Rows that lie one after another in a member of the archive."""
+class _Stored(NamedTuple):
+    """An array in a file or in a member of an archive."""
 
-    member: str
-    offset: int
+    path: Path
+    open: _Opener
+    start: int
+    shape: tuple[int, ...]
+    by_column: bool
     dtype: np.dtype[Any]
-    length: int
-    width: int
-
-    def read(self, file: IO[bytes], count: int) -> Samples:
-        data = file.read(count * self.width * self.dtype.itemsize)
-        return np.frombuffer(data, self.dtype).reshape(count, self.width)
-
-
-class NpzArrays(Recording):
-    """Each array of numbers is a column, or NAME_1, NAME_2 and so on if it has several.
-
-    A complex column is two, NAME_re and NAME_im.
-    """
-
-    def __init__(self, path: Path, hints: Hints) -> None:
-        super().__init__(path, hints)
-        self.names, self.rate = [], None
-        self._places: list[tuple[_Rows, int]] = []
-        with self._archive() as archive:
-            for member in archive.namelist():
-                if member.endswith(".npy"):
-                    with archive.open(member) as file:
-                        self._add(member, file)
-        self.signals = list(range(len(self.names)))
-        if not self.names:
-            raise Refused(f"{path} holds no array of numbers with one or two axes")
-
-    def _add(self, member: str, file: IO[bytes]) -> None:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
-        shape, by_column, dtype = read_header(file)
-        if dtype.kind not in "biufc" or len(shape) not in (1, 2):
-            return
-        name, (length, width) = member.removesuffix(".npy"), (*shape, 1)[:2]
-        if width > MOST_COLUMNS:
-            raise Refused(f"{shown(name)} has {width:,} columns; time must be its first axis")
-        parts = ("_re", "_im") if dtype.kind == "c" else ("",)
-        part_type = np.empty(0, dtype).real.dtype
-        rows = _Rows(member, file.tell(), part_type, length, width * len(parts))
-        for column in range(width):
-            alone = rows._replace(offset=rows.offset + column * length * dtype.itemsize, width=len(parts))
-            for index, part in enumerate(parts):
-                self._places.append((alone, index) if by_column else (rows, column * len(parts) + index))
-                self.names.append((f"{name}_{column + 1}" if width > 1 else name) + part)
 
     @contextmanager
-    def _archive(self) -> Iterator[ZipFile]:
-        try:
-            with ZipFile(self.path) as archive:
-                yield archive
-        except (BadZipFile, zlib.error, EOFError, ValueError) as error:
-            raise Refused(f"cannot read {self.path} as NumPy arrays: {error}") from None
+    def samples(self) -> Iterator[IO[bytes]]:
+        with damage_named(self.path, _KIND), self.open() as file:
+            file.read(self.start)  # seeking would turn an archive's checksum off
+            yield file
 
-    def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
-        places = [self._places[column] for column in columns]
-        length = places[0][0].length
-        with self._archive() as archive, ExitStack() as stack:
-            files = {rows: stack.enter_context(archive.open(rows.member)) for rows in dict(places)}
-            for rows, file in files.items():
-                if rows.length != length:
-                    raise Refused(f"the chosen arrays differ in length: {length:,} and {rows.length:,}")
-                file.seek(rows.offset)
-            step = BLOCK_VALUES // sum(rows.width for rows in files) + 1
-            for at in range(0, length, step):
-                count = min(step, length - at)
-                blocks = {rows: rows.read(file, count) for rows, file in files.items()}
-                chosen = [blocks[rows][:, column] for rows, column in places]
-                yield np.stack(chosen, axis=1, dtype=np.float64), (at + count) / length
+    def take(self, file: IO[bytes], count: int) -> Samples:
+        return np.frombuffer(file.read(count * self.dtype.itemsize), self.dtype, count)
+
+
+class _Matrix(Variable):
+    def __init__(self, name: str, stored: _Stored) -> None:
+        super().__init__(name, stored.shape, stored.dtype.kind == "c")
+        self._stored = stored
+
+    def blocks(self, channels: Sequence[int], step: int) -> Generator[list[Samples], None, None]:
+        stored = self._stored
+        spans = ((at, min(step, self.length - at)) for at in range(0, self.length, step))
+        if self.width == 1 or stored.by_column == self.in_rows:
+            with stored.samples() as file:
+                for _, count in spans:
+                    rows = stored.take(file, count * self.width).reshape(count, self.width)
+                    yield [rows[:, channel] for channel in channels]
+            return
+        with stored.samples() as packed, _seekable(packed) as file:
+            start = file.tell()
+            for at, count in spans:
+                parts = []
+                for channel in channels:
+                    file.seek(start + (channel * self.length + at) * stored.dtype.itemsize)
+                    parts.append(stored.take(file, count))
+                yield parts
+
+
+@contextmanager
+def _seekable(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Each step back in an archive would unpack the member from its start again."""
+    if not isinstance(file, ZipExtFile):
+        yield file
+        return
+    with TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield copy
+
+
+class _Field(Variable):
+    """One field of a structured array, whose records are instants."""
+
+    def __init__(self, name: str, stored: _Stored, keys: tuple[str, ...], dtype: np.dtype[Any]) -> None:
+        super().__init__(name, (), dtype.base.kind == "c")
+        self.shape, self.has_time_first = (math.prod(stored.shape), math.prod(dtype.shape)), True
+        self._stored, self._keys = stored, keys
+
+    def blocks(self, channels: Sequence[int], step: int) -> Generator[list[Samples], None, None]:
+        with self._stored.samples() as file:
+            for at in range(0, self.length, step):
+                rows = self._stored.take(file, min(step, self.length - at))
+                for key in self._keys:
+                    rows = rows[key]
+                yield [rows.reshape(len(rows), -1)[:, channel] for channel in channels]
+
+
+def _fields(
+    dtype: np.dtype[Any], keys: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], np.dtype[Any]]]:
+    if not dtype.names:
+        yield keys, dtype
+    for key in dtype.names or ():
+        yield from _fields(dtype[key], (*keys, key))
+
+
+class NumpyArrays(Variables):
+    def __init__(self, path: Path, hints: Hints) -> None:
+        super().__init__(path, hints)
+        self._found: list[Variable] = []
+        self._unusable: list[str] = []
+        with damage_named(path, _KIND):
+            if path.suffix.lower() == ".npy":
+                self._add("", partial(path.open, "rb"), path.stat().st_size)
+            else:
+                with ZipFile(path) as archive:
+                    members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+                for member in members:
+                    self._add(member.filename[:-4], partial(self._member, member.filename), member.file_size)
+        self._adopt(self._found, self._unusable)
+
+    @contextmanager
+    def _member(self, name: str) -> Iterator[IO[bytes]]:
+        with ZipFile(self.path) as archive, archive.open(name) as file:
+            yield file
+
+    def _add(self, name: str, opener: _Opener, size: int) -> None:
+        with opener() as file:
+            version, _ = npy.read_magic(file)
+            header = (npy.read_array_header_1_0 if version == 1 else npy.read_array_header_2_0)(file)
+            stored = _Stored(self.path, opener, file.tell(), *header)
+        if stored.dtype.hasobject:
+            self._unusable.append(f"{name} (pickled objects, which are never loaded)".strip())
+            return
+        check_size(self.path, size, stored.start + math.prod(stored.shape) * stored.dtype.itemsize)
+        for keys, dtype in _fields(stored.dtype):
+            # Version 3 is version 2 with its field names in UTF-8.
+            fields = [key.encode("latin-1").decode() if version == 3 else key for key in keys]
+            full_name = ".".join(filter(None, [name, *fields]))
+            if dtype.base.kind in "biufc" and is_matrix((*stored.shape, 2) if keys else stored.shape):
+                self._found.append(_Field(full_name, stored, keys, dtype) if keys else _Matrix(name, stored))
+            elif stored.shape:
+                self._unusable.append(full_name or f"{dtype} of shape {stored.shape}")

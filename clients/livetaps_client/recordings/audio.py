@@ -1,5 +1,6 @@
 """Audio files, through libsndfile. Each channel is a column, scaled to ±1."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,13 @@ import soundfile
 
 from livetaps.errors import Refused
 from livetaps_client.recordings.recording import BLOCK_VALUES, Hints, Recording, Samples
+
+# libsndfile reads what there is of a short file, and says so only in its log.
+_CHUNK_SIZE = re.compile(
+    r"^ *(?:data|SSND|riff|Riff size|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE
+)
+_UNFINISHED = "lacks an end-of-stream"
+_UNKNOWN_LENGTH = 2**63 - 1
 
 
 @contextmanager
@@ -25,19 +33,32 @@ class Audio(Recording):
             self.names = [""] * sound.channels
             self.signals = list(range(sound.channels))
             self.rate = float(sound.samplerate)
+            if sound.frames != _UNKNOWN_LENGTH and sound.format != "MP3":  # whose length is an estimate
+                self.rows = sound.frames
+            log = sound.extra_info
+        if _UNFINISHED in log or any(int(said) > int(held) for said, held in _CHUNK_SIZE.findall(log)):
+            self._note_truncation()
+
+    def _note_truncation(self) -> None:
+        note = f"{self.path} is truncated, or was never closed; the samples that it holds were read"
+        self.notes += [note] * (note not in self.notes)
 
     @contextmanager
     def _sound(self) -> Iterator[soundfile.SoundFile]:
         with (
             self.path.open("rb") as file,  # Python names the cause when this fails, and libsndfile does not
-            explained(f"cannot read {self.path} as audio"),
+            explained(f"cannot read {self.path} as audio, so it is truncated, damaged or of another format"),
             soundfile.SoundFile(file.fileno(), closefd=False) as sound,
         ):
             yield sound
 
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
+        run = range(columns[0], columns[-1] + 1)
+        chosen = slice(run.start, run.stop) if list(run) == list(columns) else columns  # a slice is no copy
         count = 0
         with self._sound() as sound:
             while len(block := sound.read(BLOCK_VALUES // sound.channels, always_2d=True)):
                 count += len(block)
-                yield block[:, columns], count / sound.frames
+                yield block[:, chosen], count / sound.frames
+            if count < (self.rows or 0):
+                self._note_truncation()

@@ -22,7 +22,7 @@ _NEVER_IN_TEXT = frozenset(range(9))
 
 READERS = {
     **dict.fromkeys((".csv", ".txt", ".tsv"), _TEXT),
-    ".xlsx": "workbook:Workbook",
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook:Workbook"),
     ".parquet": "parquet:ParquetTable",
     **dict.fromkeys((".npy", ".npz"), "arrays:NumpyArrays"),
     ".mat": "matlab:MatlabFile",
@@ -57,7 +57,7 @@ def _reader_for(path: Path, hints: Hints) -> str:
     if str(path) == "-":
         if hints.raw:
             raise Refused("standard input is read as text; --raw needs a file")
-        return _TEXT
+        return "piped:StandardInput"
     if not path.is_file():
         cause = "it is not a regular file" if path.exists() else "there is no such file"
         raise Refused(f"cannot read {path}: {cause}")
@@ -72,7 +72,9 @@ def _reader_for(path: Path, hints: Hints) -> str:
         return READERS[extension]
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    is_wide_text = hints.encoding != Hints.encoding or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_wide_text = hints.encoding != Hints.encoding or head.startswith(
+        (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    )
     if is_wide_text or _NEVER_IN_TEXT.isdisjoint(head):
         return _TEXT
     common = ", ".join(each for each in READERS if each not in _AUDIO_READ_ONLY.split())

@@ -52,3 +52,13 @@ def describe(spec: Mapping[str, Any]) -> str:
 def labelled(rows: Iterable[tuple[str, str]]) -> str:
     """A short report: one fact a line."""
     return "\n".join(f"{label:<10} {printable(fact)}" for label, fact in rows)
+
+
+def table(rows: list[list[str]]) -> str:
+    """Names to the left and the rest to the right, with each row on one line, for grep."""
+    from rich.cells import cell_len, set_cell_size
+
+    first, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([set_cell_size(name, first), *map(str.rjust, cells, widths)]) for name, *cells in rows
+    )
