@@ -86,8 +86,7 @@ class Handover:
         if self._plot:
             from livetaps_client.picture.trace import Trace
 
-            x_names = [signals.x_file.names[column] for column in signals.x_columns]
-            self._trace = Trace(spec, signals.d_file.path.name, x_names, signals.d_names, rate)
+            self._trace = Trace(spec, signals.d_file.path.name, signals.x_names, signals.d_names, rate)
 
     def watching(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """The same blocks, each of which starts with x."""

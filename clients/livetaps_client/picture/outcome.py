@@ -1,4 +1,4 @@
-"""Views of the filter as it ended: for each kind, the two that say most about it."""
+"""Views of the filter as it ended: for each kind, those that say most about it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,7 +30,7 @@ def among(shown: int, count: int) -> str:
     return f" (the first {shown:,} of {count:,})" if shown < count else ""
 
 
-def final_views(trace: Trace, weights: Array) -> tuple[View, View]:
+def final_views(trace: Trace, weights: Array) -> tuple[View, ...]:
     spec, is_complex = trace.spec, trace.shapes.dtype.kind == "c"
     check = partial(_answers if trace.shapes.classes else _constellation if is_complex else _agreement, trace)
     first = weights[0] if spec["bank"] else weights
@@ -59,9 +59,7 @@ def final_views(trace: Trace, weights: Array) -> tuple[View, View]:
     # With other terms beside them, the taps are not the whole response.
     of = "Final" if len(groups) == 1 else "The taps'"
     response = partial(_gains, trace, taps, f"{of} frequency response")
-    if spec["algorithm"] in ("cma", "mma", "dd") and is_complex:
-        response = check
-    return partial(_impulses, trace, taps, f"{of} impulse response"), response
+    return partial(_impulses, trace, taps, f"{of} impulse response"), response, *[check] * is_complex
 
 
 def _paths(trace: Trace, count: int) -> list[str]:
@@ -85,7 +83,7 @@ def _impulses(trace: Trace, taps: Array, title: str, axes: Axes) -> None:
 
 def _gains(trace: Trace, taps: Array, title: str, axes: Axes) -> None:
     names = _paths(trace, len(taps))
-    titled(axes, title + among(len(names), len(taps)))
+    titled(axes, title + (f" ({len(names)} of {len(taps):,})" if len(names) < len(taps) else ""))
     figures.frequency_responses(taps[: len(names)], names, trace.rate, axes)
 
 
@@ -156,7 +154,7 @@ def _agreement(trace: Trace, axes: Axes) -> None:
 
 
 def _constellation(trace: Trace, axes: Axes) -> None:
-    _, y = _recent(trace, "Constellation of y", axes)
+    _, y = _recent(trace, "y", axes)
     figures.new_axes("real part", "imaginary part", axes).set_aspect("equal", adjustable="datalim")
     axes.plot(y.real, y.imag, ".", color=BLUE, markersize=3, alpha=0.5)
 

@@ -1,4 +1,4 @@
-"""The sheet: signals and the learning curve over time, and below them two views of the final filter."""
+"""The sheet: signals and the learning curve over time, and below them views of the final filter."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,11 +13,12 @@ from matplotlib.figure import Figure
 from livetaps.files import replacing
 from livetaps.samples import Array
 from livetaps_client import figures
-from livetaps_client.figures import BLUE, COLOURS, GREEN, GREY, ORANGE, short
+from livetaps_client.figures import BLUE, COLOURS, GREY, ORANGE, short
 from livetaps_client.picture.outcome import among, final_views, titled
 from livetaps_client.picture.trace import MOST_SHOWN, Envelope, Trace
 from livetaps_client.terminal.text import describe, printable
 
+_PALE_BLUE, _DARK_GREEN = "#8dbdee", "#0d7358"
 _CURVE_POINTS = 300
 _LONGEST_HEADING = 110
 
@@ -38,13 +39,13 @@ def sheet(trace: Trace, weights: Array) -> Figure:
         strips.append(partial(_learning, trace))
     heights = [1.7] * (len(strips) - 1) + [2.0, 2.6]
     figure = Figure(figsize=(11, sum(heights) + 0.55 * len(heights) + 0.8))
-    grid = figure.add_gridspec(len(heights), 2, height_ratios=heights)
+    views = final_views(trace, np.nan_to_num(weights, posinf=0, neginf=0))
+    grid = figure.add_gridspec(len(heights), len(views), height_ratios=heights)
     for row, strip in enumerate(strips):
         strip(axes := figure.add_subplot(grid[row, :]))
         axes.set_xlim(0, max(trace.scores.count - 1, 1) / (trace.rate or 1))
     axes.set_xlabel("time (s)" if trace.rate else "sample")
-    weights = np.nan_to_num(weights, posinf=0, neginf=0)
-    for column, view in enumerate(final_views(trace, weights)):
+    for column, view in enumerate(views):
         view(figure.add_subplot(grid[-1, column]))
     spec = {key: value for key, value in trace.spec.items() if key != "labels"}
     heading = printable(f"{trace.title}: {describe(spec)}")
@@ -52,14 +53,16 @@ def sheet(trace: Trace, weights: Array) -> Figure:
     return figure
 
 
-def _band(axes: Axes, trace: Trace, envelope: Envelope, column: int, name: str, **style: Any) -> None:
-    """A line through every span's least and greatest value, which looks as the whole signal would."""
+def _band(
+    axes: Axes, trace: Trace, envelope: Envelope, column: int, name: str, width: float = 0.8, **style: Any
+) -> None:
+    """From each span's least value to its greatest, which looks as the whole signal would."""
     middles, least, greatest = envelope.extremes()
     times, low, high = middles / (trace.rate or 1), least[column], greatest[column]
     if envelope.span > 1:
-        axes.fill_between(times, low, high, linewidth=0.6, **style)
+        axes.fill_between(times, low, high, linewidth=width, **style)
         times = low = np.empty(0)  # the line is then for the legend alone
-    figures.draw(axes, name, times, low, linewidth=1 if len(times) else 3, **style)
+    figures.draw(axes, name, times, low, linewidth=width if len(times) else 3, **style)
 
 
 def _measure(trace: Trace) -> str:
@@ -79,8 +82,10 @@ def _output(trace: Trace, column: int, axes: Axes) -> None:
     title = "Signals" + (f" of {short(name)}" if name != "d" else "")
     titled(axes, title + (f" ({column + 1} of {count:,})" if count > 1 else "")).set_ylabel(_measure(trace))
     target = "x" if trace.shapes.reconstructs else "d"
-    _band(axes, trace, trace.d, column, f"{target}, the target", color=BLUE)
-    _band(axes, trace, trace.y, column, "y, the output", color=GREEN, alpha=0.6)
+    _band(
+        axes, trace, trace.d, column, f"{target}, the target", 2.4, color=_PALE_BLUE
+    )  # shows around a y that fits
+    _band(axes, trace, trace.y, column, "y, the output", color=_DARK_GREEN)
     _band(axes, trace, trace.e, column, "e, the error", color=ORANGE, alpha=0.9)
     figures.add_legend(axes)
 
@@ -93,7 +98,7 @@ def _curves(trace: Trace, least_span: int) -> tuple[Array, Array]:
 
 def _learning(trace: Trace, axes: Axes) -> None:
     count = len(trace.d_names)
-    titled(axes, "Learning curve" + (f" (the mean of all {count:,} outputs)" if count > 1 else ""))
+    titled(axes, "Learning curve" + (f" (the mean of {count:,} outputs)" if count > 1 else ""))
     times, powers = _curves(trace, 8)
     target, error = figures.in_db(powers, span=320)
     figures.draw(axes, "x" if trace.shapes.reconstructs else "d", times, target, color=BLUE, linewidth=1)

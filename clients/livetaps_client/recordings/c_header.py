@@ -19,6 +19,21 @@ _CMSIS = """\
 CMSIS-DSP wants the reverse order, oldest tap first. Give {name}_cmsis to its
 arm_fir_init_f32 (for arm_lms_init_f32, a copy that it can change). It adds no delay or offset."""
 
+# Compiled on its own, a header uses none of its arrays.
+_QUIET = """
+#ifdef __GNUC__
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-const-variable"
+#endif
+"""
+_END = """
+#ifdef __GNUC__
+#pragma GCC diagnostic pop
+#endif
+
+#endif
+"""
+
 
 def write_header(weights: Weights, draft: Path, path: Path) -> list[str]:
     name, layout, values = _identifier(path.stem), weights.layout, weights.values
@@ -27,6 +42,10 @@ def write_header(weights: Weights, draft: Path, path: Path) -> list[str]:
     comments = [weights.caption(with_offset=False)]
     if "algorithm" in layout or has_terms(layout):
         comments.append(f"{name}_weights is laid out as this filter's weights are. It is not an FIR filter.")
+        if "hidden" in layout:
+            comments.append(
+                "Each layer's matrix follows the last, row by row. Row 0 holds its units' biases."
+            )
     else:
         offset = "offset + " * (weights.offset is not None)
         source, lag = ("d", f"{macro}_PREDICT") if "predict" in layout else ("x", f"{macro}_DELAY")
@@ -49,9 +68,10 @@ def write_header(weights: Weights, draft: Path, path: Path) -> list[str]:
         file.write(f"/*\n{comment}\n */\n#ifndef LIVETAPS_{macro}_H\n#define LIVETAPS_{macro}_H\n\n")
         for key, value in (counts | ({"rate": weights.rate} if weights.rate else {})).items():
             file.write(f"#define {macro}_{key.upper()} {f'({value})' if value < 0 else value}\n")
+        file.write(_QUIET)
         for part, array in arrays.items():
             file.writelines(_definition(f"{name}_{part}", array))
-        file.write("\n#endif\n")
+        file.write(_END)
     return []
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -15,7 +16,8 @@ from livetaps_client.recordings.formats import open_recording
 from livetaps_client.recordings.recording import Hints, Recording
 from livetaps_client.recordings.weights import TITLE, Weights, paired
 
-_MOST_COLUMNS = 1 << 10  # libsndfile's limit on channels. It also keeps a table's caption to one cell
+_MOST_COLUMNS = 1 << 10  # libsndfile's limit on channels, and plenty for a table
+_LONGEST_CAPTION = 1 << 17
 _LONGEST_COMMENT = 2000  # libsndfile drops a longer one when it reads
 _NOMINAL_RATE = 48_000
 _INDEX = re.compile(r"|taps?|lag|delay|index|[kn#]", re.IGNORECASE)
@@ -51,20 +53,18 @@ def write_csv(weights: Weights, draft: Path, path: Path) -> list[str]:
 
 def read_csv(path: Path, hints: Hints) -> Weights:
     file = open_recording(path, hints)
-    with path.open("rb") as raw:
-        caption = re.search(rf"{TITLE}:[ -~]*".encode(), raw.read(1 << 18).replace(b"\0", b""))
-    if caption:  # a spreadsheet may have added quotation marks and separators
-        columns = list(range(len(file.names)))
-        return Weights.captioned(
-            _whole(file, columns), re.split('[",;|]', caption[0].decode())[0], path, True
-        )
-
     columns = [column for column in range(len(file.names)) if column not in file.texts]
-    table, names = _whole(file, columns), [file.names[column] for column in columns]
-    kept = ~np.isnan(table).all(axis=0) | np.array(names, bool)  # a trailing separator makes an empty column
-    if kept.sum() > 1 and _numbers_the_taps(table[:, 0], names[0], columns[0] in file.signals):
-        kept[0] = False
-    table, names = table[:, kept], [name for name, keep in zip(names, kept, strict=True) if keep]
+    table = _whole(file, columns)
+    filled = ~np.isnan(table).all(axis=0)  # a trailing separator makes an empty column
+    table, columns = table[:, filled], [*compress(columns, filled)]
+    with path.open(encoding=hints.encoding, errors="replace") as text:
+        # It ends where a spreadsheet has added a quotation mark or a separator.
+        if caption := re.search(rf"{TITLE}:[\w =/.+()-]*", text.read(_LONGEST_CAPTION)):
+            return Weights.captioned(table, caption[0], path, tabular=True)
+
+    names = [file.names[column] for column in columns]
+    if len(columns) > 1 and _numbers_the_taps(table[:, 0], names[0], columns[0] in file.signals):
+        table, names = table[:, 1:], names[1:]
     if len(names) % 2 == 0 and all(map(_IMAGINARY.fullmatch, names[1::2])):
         table = paired(table)
     return Weights(table, tabular=True, origin=str(path))
