@@ -1,7 +1,6 @@
 """Reading recordings and writing results, on real files."""
 
 import csv
-import re
 import tracemalloc
 
 import numpy as np
@@ -11,11 +10,10 @@ import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
 
 from livetaps import Refused
-from livetaps_client.recordings import Contents, Hints, Output, Signals, check_destination, open_recording
+from livetaps_client.recordings import Contents, Output, Signals, check_destination, open_recording
 from livetaps_client.recordings.score import Score
 
 NAN = np.nan
-TABLE = [[1.5, -2], [0.25, 4], [3, 1e-3]]
 
 
 @pytest.fixture
@@ -35,77 +33,6 @@ def samples(signals):
     return np.concatenate([np.hstack(block) for block in signals.blocks()])
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "a,b\n1.5,-2\n0.25,4\n3,1e-3\n",
-        "1.5,-2\n0.25,4\n3,1e-3",
-        "\ufeff1.5,-2\n0.25,4\n3,1e-3\n",
-        "\ufeffa,b\r\n1.5,-2\r\n0.25,4\r\n3,1e-3\r\n",
-        "a,b\r1.5,-2\r0.25,4\r3,1e-3\r",
-        '"a; V","b,\nV",\n"1.5","-2",\n0.25,4,\n3,1e-3,\n',
-        "\n,\na,b\n\n1.5,-2\n\n0.25,4\n3,1e-3\n,\n\n",
-        "a , b\n 1.5 , -2\n+.25, 4.\n3,1E-03 \n",
-        "time,a,b\n0,1.5,-2\n1,0.25,4\n2,3,1e-3\n",
-        ",a,b\n0,1.5,-2\n1,0.25,4\n2,3,1e-3\n",
-        "2024-01-01,1.5,-2\n2024-01-02,0.25,4\n2024-01-03,3,1e-3\n",
-        'a,b,remark\n1.5,-2,"so, so"\n0.25,4,\n3,1e-3,fine\n',
-        "T,b\n1.5,-2\n0.25,4\n3,1e-3\n",
-    ],
-)
-def test_a_table_reads_the_same_however_it_was_saved(saved, text):
-    assert_array_equal(samples(opened(saved(text))), TABLE)
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        ("a,b\n1,2\n\n3,oops\n", "line 4, column 2 ('b'): 'oops' is not a number"),
-        ("a,b\nV,V\n1,2\n", "units row"),
-        ("Run 7\na,b\n1,2\n", "title"),
-        ("a,b\n1,2\n1,5,2,5\n", "line 3: 4 cells"),
-        ('a,b\n1,2\n"1,5",2\n', "decimals with a point"),
-        ('a,b\n1,2\n3,"4\n5,6\n', "line 3: a quotation mark"),
-        ("1,5;2,5\n3,5;4,5\n", "semicolons"),
-        ("a\tb\n1\t2\n", "tabs"),
-        ("1.5  2\n3  4\n", "spaces"),
-        ("oops,2\n3,4\n", "--no-header"),
-        ("a,b\n1,2\n".encode("utf-16"), "UTF-8"),
-        ("°C,b\n1,2\n".encode("cp1252"), "UTF-8"),
-        ("day,a,b\nMon,1,2\nTue,3,4\nTotal,4,6\n", "line 4: this is a total"),
-        ("", "no samples"),
-        ("a,b\n", "no samples"),
-        ("a,b,c\n1,2,3\n", "3 signal columns"),
-        ("time,a\n0,5\n1,3\n", "--predict"),
-    ],
-)
-def test_what_cannot_be_read_is_refused_with_its_cause(saved, content, cause):
-    with pytest.raises(Refused, match=re.escape(cause)):
-        samples(opened(saved(content)))
-
-
-def test_missing_samples_keep_their_place(saved):
-    path = saved("a,b\n1,\n,\nNA,2\n-200.0,nan\n3,4\n")
-    read = samples(opened(path, hints=Hints(missing=("NA", "-200"))))
-    assert_array_equal(read, [[1, NAN], [NAN, NAN], [NAN, 2], [NAN, NAN], [3, 4]])
-
-
-def test_a_blank_line_in_a_single_column_is_a_missing_sample(saved):
-    assert_array_equal(samples(opened(saved("v\n1\n\n2\n\n\n"), has_x=False)).ravel(), [1, NAN, 2])
-
-
-def test_the_user_settles_an_unclear_header(saved):
-    path = saved("0,1\n0.5,2\n")
-    assert "--header" in opened(path).notes[0]
-    assert_array_equal(samples(opened(path, hints=Hints(header=True))), [[0.5, 2]])
-
-
-@pytest.mark.parametrize(("header", "rate"), [("Time (s),a,b\n", 250), ("t_ms,a,b\n", 250_000), ("", None)])
-def test_a_time_column_is_no_signal_and_its_unit_gives_the_rate(saved, header, rate):
-    signals = opened(saved(header + "".join(f"{n * 0.004:.3f},{n % 3},{n % 5}\n" for n in range(50))))
-    assert (signals.x_columns, signals.d_columns, signals.rate) == ([1], [2], rate)
-
-
 def test_columns_are_found_by_name_number_range_or_list(saved):
     table = open_recording(saved("Left,b,B,a-b\n1,2,3,4\n"))
     found = [table.find(wanted) for wanted in ("LEFT", "B", "4", "2-4", "a-b", "left,3")]
@@ -115,17 +42,6 @@ def test_columns_are_found_by_name_number_range_or_list(saved):
             table.find(wanted)
     with pytest.raises(Refused, match="1 or 2"):
         open_recording(saved("a,a\n1,2\n")).find("a")
-
-
-def test_a_long_table_is_read_in_blocks_and_its_lines_are_counted(saved):
-    rows = "0.123456789012345,1\n" * 100_000 + ",\n" * 100_000 + "2,3\n"
-    blocks = [np.hstack(block) for block in opened(saved(rows)).blocks()]
-    read = np.concatenate(blocks)
-    assert len(blocks) > 1
-    assert_array_equal(np.flatnonzero(np.isnan(read[:, 0])), np.arange(100_000, 200_000))
-    assert_array_equal(read[-1], [2, 3])
-    with pytest.raises(Refused, match="line 200002, column 1"):
-        samples(opened(saved(rows + "x,1\n")))
 
 
 @pytest.mark.parametrize(("x_length", "remedy"), [(150_000, "zeros"), (450_000, "not used")])

@@ -23,6 +23,7 @@ _PARAMETERS = [
     click.option("--separator", metavar="CHARACTER", help="Between cells, if unclear; also tab or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if unclear."),
     click.option("--skip", type=click.IntRange(0), metavar="N", help="Lines above the table, if unclear."),
+    click.option("--keep-empty/--skip-empty", default=None, help="Whether empty rows are missing samples."),
     click.option("--day-first/--month-first", default=None, help="How to read 01/02/2024, if unclear."),
     click.option("--encoding", default=Hints.encoding, metavar="NAME", help="Of text that is not UTF-8."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook, by name or number."),

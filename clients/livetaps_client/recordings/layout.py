@@ -1,136 +1,192 @@
-"""What the first rows of a table say about it: its header, its signals, and its time column."""
+"""Where a table begins among the rows that people put above it, and what its columns are called."""
 
-import csv
 import re
+from collections import Counter
 from dataclasses import dataclass, field
-from itertools import dropwhile, islice, zip_longest
+from itertools import takewhile, zip_longest
 from pathlib import Path
-from typing import TextIO
-
-import numpy as np
+from typing import NamedTuple
 
 from livetaps.errors import Refused, shown
-from livetaps_client.recordings.recording import Hints, is_number
+from livetaps_client.recordings.clock import UNITS, is_stamp
+from livetaps_client.recordings.notation import is_numeral
+from livetaps_client.recordings.recording import Hints
 
-_HEAD_CHARACTERS = 1 << 18
 HEAD_ROWS = 1000
-_LEAST_RAMP = 10  # fewer values can rise evenly by chance
 
-_SECONDS = {
-    "s": 1.0,
-    "sec": 1.0,
-    "seconds": 1.0,
-    "ms": 1e-3,
-    "us": 1e-6,
-    "ns": 1e-9,
-    "min": 60.0,
-    "h": 3600.0,
-}
-_TIME = re.compile(r"(?:t|time|timestamp|elapsed|seconds)(?:[\W_]+(?P<unit>\w+)\W*)?", re.IGNORECASE)
-_COUNTER = re.compile(r"|#|n|k|ts|id|index|row|sample|date|datetime|year|unnamed: 0", re.IGNORECASE)
+_COMMENT = re.compile(r"(?:#+(?![#A-Z/0-9]+[!?]?$)|%|//)\s*")  # but #N/A and #DIV/0! are cells
+_NO_READING = re.compile(r"n/?a|null|none|err(or)?|missing|over(load|flow)?|[-?*]+|#.+", re.IGNORECASE)
+_UNIT = re.compile(
+    r"[\[(].*[\])]|.*[°%/²].*|-|[pnuµμmckMGh]?(?:V|A|W|g|m|Pa|Hz|N|Nm|bar|K|C|F|T|J|l|L|Ω)|(?i:"
+    r"(?:milli)?(?:volt|amp|ampere|watt)s?|deg ?\w*|celsius|kelvin|dB\w*|rpm|pp[mb]|psi|ohms?|rad|mmHg|lux|"
+    rf"counts?|units?|a\.?u\.?|sequence|avg|smp|ts|rn|hh:mm.*|yyyy.*|{'|'.join(UNITS)})"
+)
+
+
+class Row(NamedTuple):
+    line: int  # on which it ends, from 1
+    cells: list[str]
+
+    @property
+    def width(self) -> int:
+        """Up to its last cell that is not empty."""
+        return max((n for n, cell in enumerate(self.cells, 1) if cell), default=0)
+
+    @property
+    def is_comment(self) -> bool:
+        first = self.cells[0] if self.cells else ""
+        return bool(_COMMENT.match(first))
 
 
 @dataclass
 class Layout:
     names: list[str]
+    units: list[str]
     skip: int  # lines above the first sample
-    signals: list[int] = field(default_factory=list)
-    texts: list[int] = field(default_factory=list)
-    rate: float | None = None
+    width: int  # the cells in a usual row of samples, which may be fewer than the names
     notes: list[str] = field(default_factory=list)
 
 
-def read_layout(path: Path, text: TextIO, hints: Hints) -> Layout:
-    lines = text.readlines(_HEAD_CHARACTERS)
-    if any("\0" in line for line in lines):
-        raise Refused(f"{path} is not UTF-8 text; save it as CSV in UTF-8")
-    reader = csv.reader(lines, skipinitialspace=True)
-    rows = dropwhile(lambda row: not any(row), ([cell.strip() for cell in row] for row in reader))
-    top = next(rows, None)
-    if top is None:
-        raise Refused(f"{path} holds no samples")
-    line = reader.line_num
-    body = [row for row in islice(rows, HEAD_ROWS) if any(row)]
-    _check_separator(path, lines[line - 1], top, body)
-    if not body and any(_is_text(cell, hints) for cell in top) and hints.header is not False:
-        raise Refused(f"{path} holds no samples")
-    if not any(map(is_number, top)) and sum(any(row[len(top) :]) for row in body) > len(body) / 2:
-        raise Refused(
-            f"{path}, line {line}: this row has fewer cells than those below it. "
-            "Remove any title rows above the names, and write decimals with a point"
-        )
-    columns = [[*cells[1:]] for cells in islice(zip_longest(top, *body, fillvalue=""), len(top))]
+def is_figure(cell: str) -> bool:
+    return is_numeral(cell) or is_stamp(cell)
 
-    if _is_header(path, line, top, columns, hints):
-        layout = Layout(top, line)
-    else:
-        layout = Layout([""] * len(top), line - 1)
-        columns = [[cell, *cells] for cell, cells in zip(top, columns, strict=True)]
-        counting = [cell for cell in top if cell]
-        if hints.header is None and len(counting) > 1 and counting == [str(n) for n in range(len(counting))]:
-            layout.notes.append(f"line {line} of {path} was read as samples; if it is names, give --header")
-    sort_columns(path, layout, columns, hints)
+
+class _Shape:
+    """What a row of samples looks like, judged low enough down to be clear of any title."""
+
+    def __init__(self, rows: list[Row], hints: Hints) -> None:
+        self._missing = hints.missing
+        rows = [row for row in rows if not row.is_comment and any(map(is_numeral, row.cells))]
+        rows = rows[len(rows) // 2 :][:50] if len(rows) > 4 else rows[-3:]
+        widths = Counter(row.width for row in rows)
+        self.width = max(widths, key=lambda width: (widths[width], width), default=0)
+        self.figures = [
+            column
+            for column, cells in enumerate(zip_longest(*(row.cells for row in rows), fillvalue=""))
+            if sum(map(is_figure, cells)) >= max(sum(map(self._is_word, cells)), 1)
+        ]
+
+    def _is_word(self, cell: str) -> bool:
+        return bool(cell) and not (is_figure(cell) or cell in self._missing or _NO_READING.fullmatch(cell))
+
+    def _where_figures_go(self, row: Row) -> list[str]:
+        return [row.cells[column] for column in self.figures if column < len(row.cells)]
+
+    def words(self, row: Row) -> list[str]:
+        return list(filter(self._is_word, self._where_figures_go(row)))
+
+    def has_numbers(self, row: Row) -> bool:
+        return any(map(is_numeral, self._where_figures_go(row)))
+
+    def spans(self, row: Row) -> bool:
+        """Unlike a title, which a spreadsheet may have padded with empty cells."""
+        return row.width >= self.width or sum(map(bool, row.cells)) > max(self.width / 2, 1)
+
+    def is_sample(self, row: Row) -> bool:
+        whole = len(row.cells) >= self.width
+        return whole and not row.is_comment and self.has_numbers(row) and not self.words(row)
+
+    def is_heading(self, row: Row) -> bool:
+        return bool(self.words(row)) and not self.has_numbers(row)
+
+
+def find_layout(path: Path, rows: list[Row], hints: Hints) -> Layout:
+    rows = [row for row in rows if row.line > (hints.skip or 0)]
+    filled = [row for row in rows if row.width]
+    shape = _Shape(filled, hints)
+    if not shape.width:
+        raise Refused(f"{path} holds no samples: there is no number in its first rows")
+    above = list(takewhile(lambda row: not shape.is_sample(row), filled))
+    if len(above) == len(filled):
+        above = list(takewhile(lambda row: not shape.has_numbers(row), filled))
+    headings = _headings(path, above, filled[len(above)], shape, hints)
+    body = [row for row in filled if not row.is_comment and row.line > (headings[-1].line if headings else 0)]
+    if not headings and hints.skip is None:
+        body = [row for row in body if row not in above or (hints.header is False and _is_odd(row, shape))]
+    if not body:
+        raise Refused(f"{path} holds no samples")
+
+    names, units = [*(_uncommented(row) for row in headings), [], []][:2]
+    width = max(Row(0, names).width, shape.width) if names else max(row.width for row in body[:HEAD_ROWS])
+    if names and len(names) < shape.width:
+        raise Refused(
+            f"{path}, line {headings[0].line}: {len(names)} names, but the rows below have {shape.width} cells. "
+            f"If it is a title, give --skip {headings[-1].line}; if commas are also decimal marks, quote the numbers"
+        )
+    skip = headings[-1].line if headings else _line_before(body[0], rows, hints)
+    layout = Layout((names + [""] * width)[:width], (units + [""] * width)[:width], skip, shape.width)
+    counting = [cell for cell in body[0].cells if cell]
+    if not names and hints.header is None and counting[1:] and counting == [*map(str, range(len(counting)))]:
+        layout.notes.append(
+            f"line {body[0].line} of {path} was read as samples; if it is names, give --header"
+        )
+    rivals = [row for row in above if headings and row.line == headings[0].line - 1 and not row.is_comment]
+    if rivals and rivals[0].width == headings[0].width and shape.is_heading(rivals[0]):
+        layout.notes.append(f"line {headings[0].line} of {path} was taken as the names; if not, give --skip")
     return layout
 
 
-def _check_separator(path: Path, line: str, top: list[str], body: list[list[str]]) -> None:
-    first_samples = ",".join(body[0] if body else top)
-    for separator, name in (("\t", "tabs"), (";", "semicolons"), ("|", "bars")):
-        if separator in re.sub(r'"[^"]*"', "", line).strip() and separator in first_samples:
-            raise Refused(f"{path} has {name} between its cells; save it with commas and decimal points")
-    words = first_samples.replace(",", ".").split()
-    if len(words) > 1 and all(map(is_number, words)):
-        raise Refused(f"{path} has spaces between its cells; save it with commas and decimal points")
+def _line_before(first: Row, rows: list[Row], hints: Hints) -> int:
+    """Empty rows at the very top may be missing samples, but below a title they are spacing."""
+    earlier = [row for row in rows if row.line < first.line]
+    return earlier[-1].line if any(row.width for row in earlier) else hints.skip or 0
 
 
-def _is_text(cell: str, hints: Hints) -> bool:
-    return bool(cell) and cell not in hints.missing and not is_number(cell)
+def _is_odd(row: Row, shape: _Shape) -> bool:
+    """As wide as a row of samples, and neither that nor plainly names."""
+    return len(row.cells) >= shape.width and not row.is_comment and not shape.is_heading(row)
 
 
-def _is_header(path: Path, line: int, top: list[str], columns: list[list[str]], hints: Hints) -> bool:
-    if hints.header is not None:
-        return hints.header
-    # Text at the top of a column of text, such as dates or labels, says nothing either way.
-    over_numbers = [cell for cell, below in zip(top, columns, strict=True) if any(map(is_number, below))]
-    names = [cell for cell in over_numbers if _is_text(cell, hints)]
-    if names and any(map(is_number, top)):
+def _lists_names(comment: Row, shape: _Shape) -> bool:
+    return comment.width == shape.width and not re.search("[:=]", "".join(comment.cells))
+
+
+def _uncommented(row: Row) -> list[str]:
+    if row.is_comment and (first := _COMMENT.sub("", row.cells[0], count=1)):
+        return [first, *row.cells[1:]]
+    return row.cells
+
+
+def _are_units(row: Row) -> bool:
+    cells = [cell for cell in row.cells if cell and not is_numeral(cell)]
+    return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells) - (len(cells) > 2)
+
+
+def _headings(path: Path, above: list[Row], first: Row, shape: _Shape, hints: Hints) -> list[Row]:
+    """The row of names and the rows of units below it, out of those above the first clear sample."""
+    if hints.header is False:
+        return []
+    if hints.skip is not None and (hints.header or (above and shape.is_heading(above[0]))):
+        top, *rest = above or [first]
+        return [top, *takewhile(_are_units, rest)]
+    fitting = [
+        row
+        for row in above
+        if shape.is_heading(row)
+        and shape.spans(row)
+        and (not row.is_comment or row.cells[0] == "#" or _lists_names(row, shape))
+    ]
+    while len(fitting) > 1 and _are_units(fitting[-1]) and fitting[-2].line >= fitting[-1].line - 2:
+        fitting.pop()
+    odd = above[-1] if above and above[-1].line == first.line - 1 and _is_odd(above[-1], shape) else None
+    if fitting:
+        below = above[above.index(fitting[-1]) + 1 :]
+        if not (odd and len(below) > 1 and hints.header):
+            units = takewhile(lambda row: _are_units(row) and shape.is_heading(row), below)
+            return [fitting[-1], *units]
+    if hints.header:
+        return [odd or first]
+    if (
+        above
+        and shape.is_heading(last := above[-1])
+        and not last.is_comment
+        and 1 < len(last.cells) < shape.width
+    ):
+        return [last]  # too few names, which is reported
+    if odd and (words := shape.words(odd)):
         raise Refused(
-            f"{path}, line {line}, column {top.index(names[0]) + 1}: {shown(names[0])} is not a number, but "
-            "other cells of that row are. Give --header if the row is names, or --no-header if it is samples"
+            f"{path}, line {odd.line}, column {odd.cells.index(words[0]) + 1}: {shown(words[0])} is not a "
+            "number, but other cells of that row are. Give --header if the row is names, --no-header if it "
+            f"is samples, or --skip {odd.line} if it is neither"
         )
-    return bool(names) or all(_is_text(cell, hints) for cell in top if cell)
-
-
-def sort_columns(path: Path, layout: Layout, columns: list[list[str]], hints: Hints) -> None:
-    """Tell signals from labels and times, and take the rate from a time column that steps evenly."""
-    for column, (name, cells) in enumerate(zip(layout.names, columns, strict=True)):
-        numbers = np.array([float(cell) for cell in cells if is_number(cell)])
-        if not len(numbers) and (not name or any(_is_text(cell, hints) for cell in cells)):
-            layout.texts += [column] * any(_is_text(cell, hints) for cell in cells)
-            continue
-        time = _TIME.fullmatch(name)
-        unit = _SECONDS.get((time["unit"] or "s").lower()) if time else None
-        step = _even_step(numbers)
-        if unit or name.lower().startswith("time") or (any(layout.names) and _COUNTER.fullmatch(name)):
-            is_time = _is_monotonic(numbers[np.isfinite(numbers)])  # else T may be a temperature
-        else:
-            is_time = column == 0 and name.lower() != "x" and step is not None and len(numbers) >= _LEAST_RAMP
-        if not is_time or len(columns) == 1:
-            layout.signals.append(column)
-        elif numbers[-1] < numbers[0]:
-            layout.notes.append(f"time runs backwards in {path}; its rows were taken from the top down")
-        elif unit and step and not layout.rate:
-            layout.rate = float(f"{1 / (step * unit):.6g}")
-
-
-def _is_monotonic(values: np.ndarray) -> bool:
-    rising, falling = values[1:] >= values[:-1], values[1:] <= values[:-1]
-    return bool(rising.all() != falling.all())
-
-
-def _even_step(values: np.ndarray) -> float | None:
-    """The step of values that rise evenly, but for rounding."""
-    if len(values) < 2 or not np.isfinite(values).all():
-        return None
-    ramp, step = np.linspace(values[0], values[-1], len(values), retstep=True)
-    return float(step) if np.abs(values - ramp).max() < 0.3 * step else None
+    return []

@@ -4,30 +4,43 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+import polars.selectors as cs
 
-from livetaps.errors import Refused, shown
-from livetaps_client.recordings.layout import HEAD_ROWS, Layout, sort_columns
-from livetaps_client.recordings.recording import BLOCK_VALUES, Hints, Recording, Samples
+from livetaps.errors import Refused
+from livetaps_client.recordings.layout import HEAD_ROWS
+from livetaps_client.recordings.notation import decimal_mark
+from livetaps_client.recordings.recording import BLOCK_VALUES, Hints
+from livetaps_client.recordings.table import Cells, Table
 
 
-class ParquetTable(Recording):
+class ParquetTable(Table):
+    _line = "row"
+
     def __init__(self, path: Path, hints: Hints) -> None:
         super().__init__(path, hints)
-        self._table = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
         with self._explained():
-            head = self._table.head(min(HEAD_ROWS, BLOCK_VALUES // len(self._table.collect_schema()) + 1))
-            columns = head.collect().get_columns()
-            self._rows: int = self._table.select(pl.len()).collect().item()
-        self._numeric = [column.dtype.is_numeric() or column.dtype == pl.Boolean for column in columns]
-        cells = [
-            list(map(str, column.cast(pl.Float64).drop_nulls())) if numeric else ["text"]
-            for column, numeric in zip(columns, self._numeric, strict=True)
-        ]
-        layout = Layout([column.name for column in columns], 0)
-        sort_columns(path, layout, cells, hints)
-        self.names, self.signals, self.texts = layout.names, layout.signals, layout.texts
-        self.rate, self.notes = layout.rate, layout.notes
+            table = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
+            schema = table.collect_schema()
+            self._table = table.with_columns(
+                cs.duration().dt.total_nanoseconds() / 1e9,
+                cs.boolean().cast(pl.UInt8),
+                cs.time().dt.to_string("%T%.f"),
+                (cs.string(include_categorical=True) | cs.enum())
+                .cast(str)
+                .str.strip_chars()
+                .replace("", None),
+                (cs.nested() | cs.binary()).is_null().replace_strict({False: "(no number)", True: None}),
+            )
+            self._height = BLOCK_VALUES // max(len(schema), 1) + 1
+            head = self._table.head(min(HEAD_ROWS, self._height)).collect()
+            self.rows = table.select(pl.len()).collect().item()
+        typed = [cell for column in head.select(cs.string()) for cell in column]
+        self._mark = hints.decimal or decimal_mark(path, typed, ".")
+        numerals = cs.numeric().cast(str).str.replace(".", self._mark or ".", literal=True)
+        units = ["s" if dtype == pl.Duration else "" for dtype in schema.dtypes()]
+        self._describe(schema.names(), units, head.with_columns(numerals).cast(pl.String))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -36,29 +49,11 @@ class ParquetTable(Recording):
         except pl.exceptions.PolarsError as error:
             raise Refused(f"cannot read {self.path} as Parquet: {str(error).splitlines()[0]}") from None
 
-    def cells(self, column: int) -> Iterator[pl.Series]:
+    def _cells(self, as_text: Sequence[int]) -> Iterator[Cells]:
+        count = 0
         with self._explained():
-            for frame in self._table.select(pl.nth(column).cast(str)).collect_batches(
-                chunk_size=BLOCK_VALUES
-            ):
-                yield frame.to_series().drop_nulls()
-
-    def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
-        for column in columns:
-            if not (self._numeric[column] or column in self.labels):
-                raise Refused(f"{self.path}: the column {shown(self.names[column])} does not hold numbers")
-        chosen = (
-            pl.nth(column).cast(str if column in self.labels else float).alias(str(place))
-            for place, column in enumerate(columns)
-        )
-        rows, count = BLOCK_VALUES // len(columns) + 1, 0
-        with self._explained():
-            for frame in self._table.select(chosen).collect_batches(chunk_size=rows):
+            for frame in self._table.collect_batches(chunk_size=self._height):
                 if len(frame):
+                    lines = np.arange(len(frame)) + count + 1
                     count += len(frame)
-                    frame = frame.with_columns(
-                        self._numbered(column, cells)
-                        for column, cells in zip(columns, frame, strict=True)
-                        if column in self.labels
-                    )
-                    yield frame.to_numpy(order="c", writable=True), count / self._rows
+                    yield Cells(frame, lines, count / (self.rows or count))

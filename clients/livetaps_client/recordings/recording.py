@@ -30,6 +30,7 @@ class Hints:
     separator: str | None = None  # between the cells of text; " " is any run of blanks
     decimal: str | None = None  # the mark in a number, "." or ","; the other may then group thousands
     skip: int | None = None  # lines above a table's names, or above its samples if it has no names
+    keep_empty: bool | None = None  # whether a table's empty rows are missing samples, or nothing
     day_first: bool | None = None  # whether 01/02/2024 is in February
     encoding: str = "utf-8-sig"
     sheet: str | None = None  # of a workbook: a name, or a number from 1
