@@ -146,10 +146,8 @@ def test_the_same_samples_come_from_every_format(name, small_blocks):
     assert {each.name for each in file.files} == {each.name for each in Path().iterdir()}
 
 
-@pytest.mark.parametrize("name", SAVERS)
+@pytest.mark.parametrize("name", [name for name in SAVERS if name != "R.nist"])  # whose length goes unchecked
 def test_a_truncated_file_is_named_as_such(name):
-    if name == "R.nist":
-        pytest.skip("libsndfile takes this format's length from the file's size")
     save(name)
     largest = max(Path().iterdir(), key=lambda path: path.stat().st_size)
     cut(largest, largest.stat().st_size * 3 // 4 | 1)
@@ -164,6 +162,12 @@ def test_a_truncated_file_is_named_as_such(name):
 def test_another_format_under_its_extension_is_refused(kind):
     Path(f"r.{kind}").write_bytes(np.random.default_rng(1).bytes(3000))
     assert f"r.{kind}" in refusal(f"r.{kind}")
+
+
+@pytest.mark.parametrize("name", ["r.mp3", "r.ogg"])
+def test_lossy_audio_has_no_seams_between_blocks(name):
+    soundfile.write(name, np.sin(np.arange(140_000) / 20) / 2, 8000)
+    np.testing.assert_allclose(read(name)[1][:, 0], soundfile.read(name)[0], atol=1e-6)
 
 
 def test_damage_that_a_checksum_shows_is_named():

@@ -26,6 +26,12 @@ def explained(problem: str) -> Iterator[None]:
         raise Refused(f"{problem}: {error.error_string}") from None
 
 
+class _Forwards(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """Otherwise soundfile seeks after every read, which garbles the next frames of an MP3."""
+        return False
+
+
 class Audio(Recording):
     def __init__(self, path: Path, hints: Hints) -> None:
         super().__init__(path, hints)
@@ -48,7 +54,7 @@ class Audio(Recording):
         with (
             self.path.open("rb") as file,  # Python names the cause when this fails, and libsndfile does not
             explained(f"cannot read {self.path} as audio, so it is truncated, damaged or of another format"),
-            soundfile.SoundFile(file.fileno(), closefd=False) as sound,
+            _Forwards(file.fileno(), closefd=False) as sound,
         ):
             yield sound
 

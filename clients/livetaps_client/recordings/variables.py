@@ -110,8 +110,8 @@ class Variables(Channels):
         elif columns >= rows:
             variable.in_rows = rows not in lengths
             self.notes.append(
-                f"{name} in {self.path} was read as {variable.width:,} channels of {variable.length:,} samples; "
-                f"if that is wrong, give --channels-in {'columns' if variable.in_rows else 'rows'}"
+                f"{name} in {self.path} was read as {variable.width:,} channels of {variable.length:,} "
+                f"samples; if that is wrong, give --channels-in {'columns' if variable.in_rows else 'rows'}"
             )
         if variable.width > MOST_COLUMNS:
             raise Refused(

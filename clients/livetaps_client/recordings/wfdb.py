@@ -72,8 +72,10 @@ class WfdbRecord(Channels):
         for at in range(0, self._frames, step):
             with damage_named(self.path, _KIND):
                 end = min(at + step, self._frames)
-                record = self._wfdb.rdrecord(self._record, at, end, channels, smooth_frames=False)
-            signals = dict(zip(channels, record.e_p_signal, strict=True))
+                record = self._wfdb.read_record(
+                    self._record, layout="expanded", start=at, stop=end, channels=channels
+                )
+            signals = dict(zip(channels, record.signals.values, strict=True))
             sums += [signal.sum() for signal in signals.values()]
             yield [signals[column] for column in columns]
         if not isinstance(self._header, self._wfdb.MultiRecord):
@@ -94,6 +96,8 @@ def header_of(path: Path) -> Path | None:
     """The header beside a file that names it as a signal file, if there is one."""
     own, name = path.with_suffix(".hea"), os.fsencode(path.name)
     for header in chain([own], path.parent.glob("*.hea") if path.suffix != ".mat" else ()):
-        if header.is_file() and any(line.split()[:1] == [name] for line in header.read_bytes().splitlines()):
+        lines = header.read_bytes().splitlines() if header.is_file() else []
+        first_words = [line.split()[0] for line in lines if line.partition(b"#")[0].strip()]
+        if name in first_words[1:]:  # the first line is the record's own
             return header
     return None
