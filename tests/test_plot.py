@@ -77,6 +77,18 @@ def test_replay_draws_names_as_text():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "text"),
+    [("--bias", "Error"), ("--epochs 3", "epoch"), ("--x x --no-d", "y, the output")],
+)
+def test_the_strips_suit_the_run(flags, text):
+    x = np.random.default_rng(0).standard_normal(200)
+    np.savez("r.npz", x=x, d=x + 100)
+    assert run(f"replay r.npz --algorithm nlms --plot p.svg {flags}").exit_code == 0
+    assert text in texts_of("p.svg")
+
+
+@pytest.mark.slow
 def test_png_and_pdf():
     np.savez("r.npz", x=np.sin(np.arange(99)), d=np.cos(np.arange(99)))
     for name in ("p.PNG", "p.pdf"):

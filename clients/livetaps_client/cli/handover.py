@@ -60,7 +60,7 @@ class Handover:
             keys["bias"] = True
         if start.values.dtype.kind == "c":
             keys["dtype"] = "complex128"
-        algorithm = ALGORITHMS.get((DEFAULTS | keys | chosen)["algorithm"])
+        algorithm = ALGORITHMS.get((keys | chosen).get("algorithm", DEFAULTS["algorithm"]))
         taken = ("algorithm", *algorithm.keys) if algorithm else ()
         return {key: value for key, value in keys.items() if key in taken} | chosen
 
@@ -99,12 +99,12 @@ class Handover:
         if self._trace:
             self._trace.add(d, y, e)
 
-    def write(self, target: Target) -> dict[str, Path]:
-        """Gives the files that were written, by a label for each."""
+    def write(self, target: Target, history: dict[str, list[float]] | None = None) -> dict[str, Path]:
+        """Gives the files that were written, by a label for each. `history` has a training's curves."""
         if self._plot and self._trace:
             from livetaps_client.picture.sheet import draw_sheet
 
-            draw_sheet(self._trace, target.weights, self._plot)
+            draw_sheet(self._trace, target.weights, self._plot, history)
         if self._weights_out:
             for text in Weights.of(target).write(self._weights_out):
                 note(text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -167,7 +168,8 @@ def _answers(trace: Trace, axes: Axes) -> None:
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
     labels, few = trace.spec["labels"], len(counts) <= _MOST_TICKS
     names, size = [short(labels[n]) if labels else str(n) for n in places], 9 if few else 7
-    slant = {"rotation": 30, "horizontalalignment": "right"} if labels else {}
+    crowded = max(map(len, names)) * len(names) > 48
+    slant: dict[str, Any] = {"rotation": 30, "horizontalalignment": "right"} if crowded else {}
     axes.set_xticks(places, names, fontsize=size, **slant)
     axes.set_yticks(places, names, fontsize=size)
     for row, column in np.argwhere(counts) if few else ():

@@ -1,6 +1,5 @@
 """The sheet: signals and the learning curve over time, and below them views of the final filter."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,37 +13,40 @@ from livetaps.files import replacing
 from livetaps.samples import Array
 from livetaps_client import figures
 from livetaps_client.figures import BLUE, COLOURS, GREY, ORANGE, short
-from livetaps_client.picture.outcome import among, final_views, titled
+from livetaps_client.picture.outcome import View, among, final_views, titled
 from livetaps_client.picture.trace import MOST_SHOWN, Envelope, Trace
 from livetaps_client.terminal.text import describe, printable
+
+History = dict[str, list[float]]  # a training's curves, with a value for each epoch
 
 _PALE_BLUE, _DARK_GREEN = "#8dbdee", "#0d7358"
 _CURVE_POINTS = 300
 _LONGEST_HEADING = 110
 
 
-def draw_sheet(trace: Trace, weights: Array, path: Path) -> None:
+def draw_sheet(trace: Trace, weights: Array, path: Path, history: History | None = None) -> None:
     # Names are text, even with $ in them. PDF's default fonts cannot be searched or edited.
     settings = matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42})
     with figures.styled(), settings, np.errstate(all="ignore"), replacing(path) as draft:
-        sheet(trace, weights).savefig(draft, format=path.suffix[1:].lower(), dpi=110)
+        _sheet(trace, weights, history).savefig(draft, format=path.suffix[1:].lower(), dpi=110)
 
 
-def sheet(trace: Trace, weights: Array) -> Figure:
-    strips: list[Callable[[Axes], None]] = [partial(_inputs, trace)] if trace.x_names else []
-    if trace.shapes.classes:
-        strips.append(partial(_accuracy, trace))
-    else:
-        strips += [partial(_output, trace, n) for n in range(min(len(trace.d_names), MOST_SHOWN))]
-        strips.append(partial(_learning, trace))
-    heights = [1.7] * (len(strips) - 1) + [2.0, 2.6]
-    figure = Figure(figsize=(11, sum(heights) + 0.55 * len(heights) + 0.8))
+def _sheet(trace: Trace, weights: Array, history: History | None) -> Figure:
+    strips: list[View] = [partial(_inputs, trace)] if trace.x_names and not trace.shapes.reconstructs else []
+    if not trace.shapes.classes:
+        strips += [strip for n in range(min(len(trace.d_names), MOST_SHOWN)) for strip in _signals(trace, n)]
+    if not history:
+        strips.append(partial(_accuracy if trace.shapes.classes else _learning, trace))
     views = final_views(trace, np.nan_to_num(weights, posinf=0, neginf=0))
+    heights = [1.8] * (len(strips) + bool(history)) + [2.7]
+    figure = Figure(figsize=(11, sum(heights) + 0.55 * len(heights) + 0.8))
     grid = figure.add_gridspec(len(heights), len(views), height_ratios=heights)
     for row, strip in enumerate(strips):
         strip(axes := figure.add_subplot(grid[row, :]))
         axes.set_xlim(0, max(trace.scores.count - 1, 1) / (trace.rate or 1))
-    axes.set_xlabel("time (s)" if trace.rate else "sample")
+        axes.set_xlabel("time (s)" if trace.rate else "sample", loc="right", labelpad=1)
+    if history:
+        _epochs(history, figure.add_subplot(grid[-2, :]))
     for column, view in enumerate(views):
         view(figure.add_subplot(grid[-1, column]))
     spec = {key: value for key, value in trace.spec.items() if key != "labels"}
@@ -77,17 +79,34 @@ def _inputs(trace: Trace, axes: Axes) -> None:
     figures.add_legend(axes)
 
 
-def _output(trace: Trace, column: int, axes: Axes) -> None:
+def _signals(trace: Trace, column: int) -> list[View]:
+    """Beside a d that is far from zero, such as a temperature, e needs a scale of its own."""
+    low, high = trace.d.bounds(column)
+    if np.isnan(low):
+        return [partial(_strip, trace, column, "y")]
+    if min(abs(low), abs(high)) > high - low > 0:
+        return [partial(_strip, trace, column, signals) for signals in ("dy", "e")]
+    return [partial(_strip, trace, column, "dye")]
+
+
+def _strip(trace: Trace, column: int, signals: str, axes: Axes) -> None:
     name, count = trace.d_names[column], len(trace.d_names)
-    title = "Signals" + (f" of {short(name)}" if name != "d" else "")
+    title = ("Error" if signals == "e" else "Signals") + (f" of {short(name)}" if name != "d" else "")
     titled(axes, title + (f" ({column + 1} of {count:,})" if count > 1 else "")).set_ylabel(_measure(trace))
-    target = "x" if trace.shapes.reconstructs else "d"
-    _band(
-        axes, trace, trace.d, column, f"{target}, the target", 2.4, color=_PALE_BLUE
-    )  # shows around a y that fits
-    _band(axes, trace, trace.y, column, "y, the output", color=_DARK_GREEN)
-    _band(axes, trace, trace.e, column, "e, the error", color=ORANGE, alpha=0.9)
+    if "d" in signals:  # broad and pale, so that it shows around a y that fits
+        _band(axes, trace, trace.d, column, f"{_target(trace)}, the target", 2.4, color=_PALE_BLUE)
+    if "y" in signals:
+        _band(axes, trace, trace.y, column, "y, the output", color=_DARK_GREEN)
+    if "e" in signals:
+        _band(axes, trace, trace.e, column, "e, the error", color=ORANGE, alpha=0.9)
+    if signals == "dy":  # y's climb from zero would flatten the rest
+        low, high = trace.d.bounds(column)
+        axes.set_ylim(low - (high - low) / 5, high + (high - low) / 5)
     figures.add_legend(axes)
+
+
+def _target(trace: Trace) -> str:
+    return "x" if trace.shapes.reconstructs else "d"
 
 
 def _curves(trace: Trace, least_span: int) -> tuple[Array, Array]:
@@ -101,9 +120,12 @@ def _learning(trace: Trace, axes: Axes) -> None:
     titled(axes, "Learning curve" + (f" (the mean of {count:,} outputs)" if count > 1 else ""))
     times, powers = _curves(trace, 8)
     target, error = figures.in_db(powers, span=320)
-    figures.draw(axes, "x" if trace.shapes.reconstructs else "d", times, target, color=BLUE, linewidth=1)
+    if np.isfinite(target).any():
+        figures.draw(axes, _target(trace), times, target, color=BLUE, linewidth=1)
     figures.draw(axes, "e", times, error, color=ORANGE, linewidth=1.5)
     axes.set_ylabel("mean square (dB)")
+    if len(known := error[np.isfinite(error)]):  # a short spell with no error at all would flatten the rest
+        axes.set_ylim(bottom=max(axes.get_ylim()[0], np.percentile(known, 10) - 25))
     figures.at_least(axes, 6)
     figures.add_legend(axes)
 
@@ -113,4 +135,16 @@ def _accuracy(trace: Trace, axes: Axes) -> None:
     times, (right, belief) = _curves(trace, 50)
     figures.draw(axes, "right answers", times, 100 * right, color=BLUE)
     figures.draw(axes, "probability given to the true class", times, 100 * belief, color=ORANGE, linewidth=1)
+    figures.add_legend(axes)
+
+
+def _epochs(history: History, axes: Axes) -> None:
+    measure = "accuracy" if "accuracy" in history else "mse"
+    up = "right answers (%)" if measure == "accuracy" else "mean square of e (dB)"
+    figures.new_axes("epoch", up, titled(axes, "Learning curve")).locator_params("x", integer=True)
+    for name, curve, colour in (("training", measure, BLUE), ("held out", f"validation_{measure}", ORANGE)):
+        if values := history.get(curve):
+            shown = np.multiply(values, 100) if measure == "accuracy" else figures.in_db(values)
+            marker = "o" if len(values) <= 40 else ""
+            figures.draw(axes, name, np.arange(len(values)) + 1, shown, color=colour, marker=marker, ms=3.5)
     figures.add_legend(axes)

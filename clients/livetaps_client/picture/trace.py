@@ -50,6 +50,10 @@ class Envelope:
         middles = self._middles(self.span)
         return middles, self._figures[0, :, : len(middles)], self._figures[1, :, : len(middles)]
 
+    def bounds(self, column: int) -> tuple[float, float]:
+        """The least and greatest value of all, or NaN if there is none."""
+        return np.fmin.reduce(self._figures[0, column]), np.fmax.reduce(self._figures[1, column])
+
     def means(self, least_span: float) -> tuple[Array, Array]:
         """The middles of spans of at least that many samples, and a row of means for each column."""
         merged = max(int(np.ceil(least_span / self.span)), 1)
@@ -71,7 +75,7 @@ class Trace:
         self.spec, self.shapes, self.title, self.rate = spec, Shapes(spec), title, rate
         shapes = self.shapes
         self.x_names = _names("x", x_names, 0 if shapes.predicts else shapes.inputs)
-        self.d_names = _names("d", d_names, shapes.targets or shapes.outputs)
+        self.d_names = self.x_names if shapes.reconstructs else _names("d", d_names, shapes.targets)
         self.x = Envelope(min(len(self.x_names), MOST_SHOWN))
         self.d, self.y, self.e = (Envelope(min(len(self.d_names), MOST_SHOWN)) for _ in "dye")
         self.scores = Envelope(
@@ -85,6 +89,8 @@ class Trace:
             self.x.add(_traced(x))
 
     def add(self, d: Array, y: Array, e: Array) -> None:
+        if not d.shape[1]:  # the recording has none
+            d = np.full((len(y), len(self.d_names)), np.nan, self.shapes.dtype)
         with np.errstate(all="ignore"):  # a filter may diverge
             if self.shapes.classes:
                 self._add_answers(d, y.reshape(*d.shape, self.shapes.classes))

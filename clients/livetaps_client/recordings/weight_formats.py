@@ -55,7 +55,7 @@ def read_csv(path: Path, hints: Hints) -> Weights:
     file = open_recording(path, hints)
     columns = [column for column in range(len(file.names)) if column not in file.texts]
     table = _whole(file, columns)
-    filled = ~np.isnan(table).all(axis=0)  # a trailing separator makes an empty column
+    filled = np.isfinite(table).sum(axis=0) > 0  # a trailing separator makes an empty column
     table, columns = table[:, filled], [*compress(columns, filled)]
     with path.open(encoding=hints.encoding, errors="replace") as text:
         # It ends where a spreadsheet has added a quotation mark or a separator.
