@@ -106,6 +106,7 @@ SAVERS = {
     "fortran.npy": lambda path: np.save(path, np.asfortranarray(PAIR, ">f4")),
     "wide.npy": lambda path: np.save(path, PAIR.T.copy()),
     "wide_fortran.npy": lambda path: np.save(path, PAIR.T),
+    "timed.npy": lambda path: np.save(path, np.column_stack([np.arange(N) / 250, PAIR])),
     "extra_axis.npy": lambda path: np.save(path, PAIR[:, None, :]),
     "records.npy": lambda path: np.save(path, RECORDS),
     "nested.npy": lambda path: np.save(path, PAIR.view([("a", [("b", "f8", 2)])])),
@@ -227,6 +228,12 @@ def test_a_nearly_square_matrix_says_how_it_was_read():
     same(read("r.npy", channels_in="columns")[1], matrix)
     np.savez("r.npz", features=matrix, label=X[:20])
     same(read("r.npz", "features")[1], matrix)
+
+
+def test_a_time_vector_reaches_the_output():
+    save("timed.npz")
+    report("replay timed.npz --algorithm nlms --out o.csv")
+    same(np.genfromtxt("o.csv", delimiter=",", names=True)["t"], np.arange(N) / 250)
 
 
 def test_a_missing_value_is_matched_as_it_was_stored():

@@ -27,6 +27,18 @@ def test_it_counts_and_ranges_each_signal():
     assert ["3", "d", "signal", "2", "4", "6"] in lines
 
 
+def test_a_late_word_in_one_column_does_not_hide_the_others():
+    Path("r.csv").write_text("event,a,b\n" + ",1,5\n,3,2\n" * 1500 + "Stopped,2,9\n")
+    found = report("inspect r.csv")
+    assert [(c["role"], c["max"]) for c in found["columns"]] == [
+        ("mixed", None),
+        ("signal", 3),
+        ("signal", 9),
+    ]
+    assert "line 3002" in found["notes"][0]
+    assert found["replay"] == "livetaps replay r.csv --x a --d b"
+
+
 def test_columns_have_lengths_of_their_own():
     np.savez("r.npz", z=np.array([3 + 4j, 1j, np.inf] * 4), h=np.arange(3), fs=10)
     z, h = report("inspect r.npz")["columns"]

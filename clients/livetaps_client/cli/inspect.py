@@ -58,7 +58,7 @@ def _described(report: dict[str, Any]) -> str:
     lengths_differ = len({column.samples for column in columns} - {None}) > 1
     length = "differs by column" if lengths_differ else "no signals"
     if samples is not None:
-        length = f"{samples:,} samples" + (f", {seconds:,.6g} s" if seconds else "")
+        length = f"{samples:,} samples" + (f", {seconds:,.9g} s" if seconds else "")
     no_rate = "differs by column" if rates_differ else "not in the file; --rate gives it to replay"
     facts = [("file", report["file"]), ("rate", f"{rate:,.10g} samples a second" if rate else no_rate)]
     cells = {

@@ -113,7 +113,7 @@ class NumpyArrays(Variables):
         self._unusable: list[str] = []
         with damage_named(path, _KIND):
             if path.suffix.lower() == ".npy":
-                self._add("", partial(path.open, "rb"), path.stat().st_size)
+                self._add("", lambda: path.open("rb"), path.stat().st_size)
             else:
                 with ZipFile(path) as archive:
                     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from livetaps.errors import Refused
 from livetaps_client.recordings.channels import Channels
 from livetaps_client.recordings.recording import Recording
 
@@ -14,7 +15,7 @@ class Column:
     number: int
     name: str
     unit: str
-    role: str  # signal, time, text or other
+    role: str  # signal, time, text, mixed or other
     complex: bool
     rate: float | None
     samples: int | None = None
@@ -51,9 +52,28 @@ def summarise(file: Recording, on_progress: Callable[[float], None]) -> list[Col
     elif file.signals:
         together[None] = [columns[n] for n in file.signals]
     for done, group in enumerate(together.values()):
-        for part in _measure(file, group):
+        for part in (_measure if file.live or isinstance(file, Channels) else _measure_readable)(file, group):
             on_progress((done + part) / len(together))
     return columns
+
+
+def _measure_readable(file: Recording, columns: list[Column]) -> Iterator[float]:
+    """A word far down one column of a table must not hide what the others hold."""
+    problems: set[str] = set()
+    waiting = [columns]
+    while waiting:
+        group = waiting.pop()
+        try:
+            yield from _measure(file, group)
+        except Refused as refusal:
+            if len(group) > 1:
+                waiting += [group[len(group) // 2 :], group[: len(group) // 2]]
+            elif str(refusal) in problems or len(problems) + 1 == len(columns):  # the fault is the file's
+                raise
+            else:
+                problems.add(str(refusal))
+                file.notes.append(str(refusal))
+                group[0].role = "mixed"
 
 
 def _measure(file: Recording, columns: list[Column]) -> Iterator[float]:

@@ -11,13 +11,16 @@ import numpy as np
 from livetaps.errors import Refused, shown
 from livetaps.spec.keys import MOST_COLUMNS
 from livetaps_client.recordings.channels import Channel, Channels
+from livetaps_client.recordings.clock import even_rate
 from livetaps_client.recordings.recording import BLOCK_VALUES, Samples
 
 _RATE = re.compile(r"f_?s|sr|s?rate|sfreq|sampl(e|ing)_?(rate|freq(uency)?)", re.IGNORECASE)
 _PERIOD = re.compile(r"dt|ts", re.IGNORECASE)
 _TIME = re.compile(r"t|tout|times?|time_?s|seconds", re.IGNORECASE)
+_INPUT = re.compile("x", re.IGNORECASE)
 _CLEARLY_WIDE = 10  # times as many columns as rows
 _HEAD_ROWS = 1000
+_LEAST_RAMP = 10  # fewer values can rise evenly by chance
 _MOST_NAMED = 5
 
 
@@ -42,12 +45,14 @@ class Variable(ABC):
     def blocks(self, channels: Sequence[int], step: int) -> Generator[list[Samples], None, None]:
         """A vector for each of those channels, `step` samples at a time."""
 
-    def head(self) -> Samples:
-        with closing(self.blocks([0], min(_HEAD_ROWS, self.length))) as blocks:
-            return next(blocks)[0].astype(float)
+    def head(self, channel: int = 0) -> Samples:
+        with closing(self.blocks([channel], min(_HEAD_ROWS, self.length))) as blocks:
+            values = next(blocks)[0]
+        with np.errstate(invalid="ignore"):  # widening a signalling NaN
+            return values.real.astype(float)
 
     def is_named(self, pattern: re.Pattern[str]) -> bool:
-        return not self.is_complex and bool(pattern.fullmatch(self.name.rpartition(".")[2]))
+        return bool(pattern.fullmatch(self.name.rpartition(".")[2]))
 
 
 def is_matrix(shape: Sequence[int]) -> bool:
@@ -59,9 +64,7 @@ class Variables(Channels):
 
     def _adopt(self, found: list[Variable], unusable: list[str]) -> None:
         # Files list their variables in no order that means anything: MATLAB's is alphabetical, d before x.
-        arrays = sorted(
-            (v for v in found if v.shape[0] > 1), key=lambda v: v.name.lower().split(".")[-1] != "x"
-        )
+        arrays = sorted((v for v in found if v.shape[0] > 1), key=lambda v: not v.is_named(_INPUT))
         left_out = ", ".join([*map(shown, unusable[:_MOST_NAMED]), *["..."] * (len(unusable) > _MOST_NAMED)])
         if not arrays:
             others = f", only {left_out}. Save plain numeric arrays" if any(unusable) else ""
@@ -72,9 +75,9 @@ class Variables(Channels):
         for variable in arrays:
             self._orient(variable, lengths)
 
-        clocks = {v: head for v in arrays if v.width == 1 and v.is_named(_TIME) and _rises(head := v.head())}
+        clocks = {v: v.head() for v in arrays if _is_clock(v)}
         clocks = clocks if len(clocks) < len(arrays) else {}
-        rates = {_scope(v.name): rate for v, head in clocks.items() if (rate := _even_rate(head))}
+        rates = {_scope(v.name): even[0] for v, head in clocks.items() if (even := even_rate(head))}
         for pattern, power in ((_PERIOD, -1), (_RATE, 1)):  # the later outranks the earlier
             stated = {v.name: float(v.head()[0]) for v in found if v.shape == (1, 1) and v.is_named(pattern)}
             rates |= {_scope(name): value**power for name, value in stated.items() if 1e-30 < value < 1e30}
@@ -91,10 +94,14 @@ class Variables(Channels):
                 for v, channel in self._places
             ]
         )
-        self.time_columns = [column for column, (v, _) in enumerate(self._places) if v in clocks][:1]
+        timed = {*clocks, *filter(_leads_with_time, arrays)}
+        times = [column for column, (v, channel) in enumerate(self._places) if v in timed and channel == 0]
         longest = max(variable.length for variable in arrays if variable not in clocks)
+        self.time_columns = times[:1]
         self.signals = [  # much shorter arrays are coefficients and the like
-            column for column, (v, _) in enumerate(self._places) if v not in clocks and 2 * v.length > longest
+            column
+            for column, (v, _) in enumerate(self._places)
+            if column not in times and 2 * v.length > longest
         ]
 
     def _orient(self, variable: Variable, lengths: set[int]) -> None:
@@ -146,7 +153,9 @@ class Variables(Channels):
                 import polars as pl
 
                 self.on_times(
-                    pl.DataFrame({self.names[c]: parts[self._places[c]].astype(float) for c in clocks})
+                    pl.DataFrame(
+                        {self.names[c] or "time": parts[self._places[c]].astype(float) for c in clocks}
+                    )
                 )
             yield [parts[self._places[column]] for column in columns]
 
@@ -163,12 +172,20 @@ def _nearest_rate(name: str, rates: dict[str, float]) -> float | None:
     return next(iter(rates.values())) if len(set(rates.values())) == 1 else None
 
 
-def _rises(times: Samples) -> bool:
+def _is_clock(variable: Variable) -> bool:
+    if variable.is_complex or variable.width > 1 or not variable.is_named(_TIME):
+        return False
+    times = variable.head()
     return bool(np.isfinite(times).all() and (np.diff(times) > 0).all())
 
 
-def _even_rate(times: Samples) -> float | None:
-    steps = np.arange(len(times))
-    step, start = np.polyfit(steps, times - times[0], 1)
-    is_even = np.abs(times - times[0] - start - step * steps).max() < 0.3 * step  # but for rounding
-    return float(f"{1 / step:.6g}") if is_even else None
+def _leads_with_time(variable: Variable) -> bool:
+    """As a table does whose first column, unlike its second, steps evenly."""
+    if (
+        variable.is_complex
+        or variable.width < 2
+        or variable.length < _LEAST_RAMP
+        or variable.is_named(_INPUT)
+    ):
+        return False
+    return bool(even_rate(variable.head(0)) and not even_rate(variable.head(1)))
