@@ -147,6 +147,13 @@ def test_a_saved_filter_is_applied_to_a_file_with_no_d(route):
     assert_allclose(saved_results()[0], through([0.5, -0.3, 0.2], x), atol=1e-12)
 
 
+def test_weights_are_applied_and_drawn_with_no_d():
+    np.save("w.npy", [0.5, -0.3, 0.2])
+    table("t.csv", x=noise(500))
+    report("replay t.csv --algorithm nlms --weights w.npy --out o.npz --plot p.png")
+    assert_allclose(saved_results()[0], through([0.5, -0.3, 0.2], noise(500)), atol=1e-12)
+
+
 def test_a_saved_classifier_labels_new_rows():
     a, b = noise(400), noise(400, 1)
     table("known.csv", a=a, b=b, kind=np.where(a > 0, "=up", "down"))

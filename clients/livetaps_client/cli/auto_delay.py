@@ -1,5 +1,7 @@
 """`--delay auto`: the delay that puts the response's peak a little way into the taps."""
 
+from typing import Any
+
 import numpy as np
 
 from livetaps.errors import Refused
@@ -21,7 +23,7 @@ def with_found_delay(chosen: Spec, signals: Signals) -> Spec:
         note("no lag between x and d stands out, so the delay is 0")
         return chosen | {"delay": 0}
     algorithm = ALGORITHMS.get(chosen.get("algorithm", ""))
-    taps = chosen.get("taps") or (algorithm and algorithm.keys["taps"].default) or DEFAULTS["taps"]
+    taps: Any = chosen.get("taps") or (algorithm and algorithm.keys["taps"].default) or DEFAULTS["taps"]
     delay = lag - min((taps + 2) // _LEAD_SHARE, _MOST_LEAD)
     if lag >= 0:
         delay = max(delay, 0)  # holding d back would make every answer late, for taps that no cause needs

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from livetaps.errors import Refused
-from livetaps.samples import Shapes
 from livetaps.spec import ALGORITHMS, Spec, resolve
 from livetaps_client.cli import classes
 from livetaps_client.cli.options import flag_of, given
@@ -17,10 +16,14 @@ from livetaps_client.terminal.text import describe
 DEFAULTS = {"algorithm": "auto", "taps": 32}
 
 
-def open_signals(source: Source, keys: Spec, has_d: bool = True) -> Signals:
+def _has_x(source: Source, keys: Spec) -> bool:
     """With tones and no --taps, there is an x only if a second file or --x gives one."""
     tones_alone = keys.get("tones") and not (keys.get("taps") or source.x or len(source.paths) > 1)
-    has_x = not (keys.get("predict") or tones_alone)
+    return not (keys.get("predict") or tones_alone)
+
+
+def open_signals(source: Source, keys: Spec, has_d: bool = True) -> Signals:
+    has_x = _has_x(source, keys)
     algorithm, is_complex = ALGORITHMS.get(keys.get("algorithm", "")), _is_complex(keys)
     if algorithm and algorithm.reconstructs:
         source, has_d = _with_x_as_d(source, keys["algorithm"]), True
@@ -52,17 +55,18 @@ def _is_complex(keys: Spec) -> bool | None:
     return False if only_real else None
 
 
-def holds_only_x(source: Source, saved: Spec) -> bool:
-    """Whether one file has just the signals that a saved filter takes as x, and no labels."""
-    if source.d or len(source.paths) > 1 or Shapes(saved).predicts:
+def holds_only_x(source: Source, keys: Spec) -> bool:
+    """Whether one file has just the signals that a filter takes as x, and no labels."""
+    if source.d or len(source.paths) > 1 or not _has_x(source, keys):
         return False
-    if classes.with_table_columns(source, saved).d:
+    if classes.with_table_columns(source, keys).d:
         return False
     file = open_recording(source.paths[0], source.hints)
     if source.x:
         return set(file.signals) <= set(find_columns(file, source.x)) and not exported_columns(file)
-    signals = by_place(file, file.signals) if saved["dtype"].startswith("complex") else file.signals
-    return len(signals) == Shapes(saved).inputs
+    signals = by_place(file, file.signals) if _is_complex(keys) else file.signals
+    inputs: int = (keys.get("bank") or 1) * keys.get("inputs", 1)
+    return len(signals) == inputs
 
 
 def _with_x_as_d(source: Source, algorithm: str) -> Source:

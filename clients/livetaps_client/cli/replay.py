@@ -132,8 +132,9 @@ def replay(
         if training:
             training |= take_seed(chosen, loaded is not None)
         chosen = chosen if loaded else handover.keys(chosen)
-        has_d = not (no_d or (loaded and holds_only_x(source, loaded.spec)))
-        signals = open_signals(source, loaded.spec if loaded else chosen, has_d)
+        known = loaded.spec if loaded else chosen
+        only_x = no_d or ((loaded or handover.weights) and holds_only_x(source, known))
+        signals = open_signals(source, known, has_d=not only_x)
         if loop and signals.live:
             raise Refused("standard input can be read only once, so --loop needs a file")
         _check_destinations(signals, load, save, None if prints else out, handover)
@@ -176,7 +177,8 @@ def replay(
             place.receive(target)
         for text in signals.notes + (output.write() if output else []):
             note(text)
-        places = given(stream=stream, wrote=None if prints else out, saved=save) | handover.write(target)
+        places = given(stream=stream, wrote=None if prints else out, saved=save)
+        places |= handover.write(target, report.get("history"))
         if as_json:
             print_json(report)
         else:

@@ -25,7 +25,9 @@ class Resumption:
     def __init__(self, stream: Stream, file: BookmarkFile, files: str) -> None:
         self._stream, self._file = stream, file
         state = stream.get()
-        self._shapes, self._count, self._first = Shapes(state["spec"]), state["count"], state["first"]
+        self._shapes = Shapes(state["spec"])
+        self._count: int = state["count"]
+        self._first: int = state["first"]
         self.bookmark = Bookmark(self._count, state["stats"]["skipped"], files, reach=self._count)
         self._at = self._count  # the index of the next sample to be answered for
         self._unknown = 0  # samples whose results are no longer kept

@@ -156,7 +156,8 @@ class Signals:
 
     def blocks(self) -> Blocks:
         """(x, d), for d's whole length. The one that is absent has no columns."""
-        return self._begun or self._read()
+        begun, self._begun = self._begun, None
+        return begun or self._read()
 
     def _read(self) -> Blocks:
         count = 0
