@@ -119,3 +119,13 @@ def test_ctrl_c_keeps_the_results_of_a_source_with_no_end(timed, client, source)
         replay.send_signal(signal.SIGINT)
         assert replay.wait(30) == 130
     assert_array_equal(saved_results()[1], stream.history().e)
+
+
+@pytest.mark.slow
+def test_a_bad_line_on_standard_input_keeps_the_results_before_it(timed):
+    with started(f"replay - {NLMS} --out - --save f.taps") as replay:
+        feed(replay, timed, True)
+        for _ in range(501):
+            replay.stdout.readline()
+        assert "line 502" in replay.communicate("62.5,oops,1\n", timeout=30)[1]
+    assert (replay.returncode, Filter.load("f.taps").count) == (1, 500)

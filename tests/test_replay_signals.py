@@ -147,6 +147,7 @@ def test_a_saved_filter_is_applied_to_a_file_with_no_d(route):
     assert_allclose(saved_results()[0], through([0.5, -0.3, 0.2], x), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_weights_are_applied_and_drawn_with_no_d():
     np.save("w.npy", [0.5, -0.3, 0.2])
     table("t.csv", x=noise(500))
