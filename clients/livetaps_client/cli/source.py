@@ -50,7 +50,7 @@ class Source:
     @property
     def options(self) -> dict[str, Any]:
         """The values of the flags that made it, by name."""
-        return {"x": self.x, "d": self.d, "resample": self.resample} | asdict(self.hints)
+        return {"x": self.x, "d": self.d, "resample": self.resample or None} | asdict(self.hints)
 
 
 def source_options(command: Command, required: bool = True) -> Command:
