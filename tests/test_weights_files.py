@@ -81,6 +81,8 @@ def test_other_tools_read_the_files_as_they_are():
         "0.5,-0.25,2,1\n",
         "weight\n0.5\n-0.25\n2\n1\n",
         "tap,weight\n0,0.5\n1,-0.25\n2,2\n3,1\n",
+        "taps,Lag (samples)\n0.5,0\n-0.25,1\n2,2\n1,3\n",
+        "name,value\nw0,0.5\nw1,-0.25\nw2,2\nw3,1\n",
         "1,0.5,\n2,-0.25,\n3,2,\n4,1,\n",
         "\ufeffLag;Weight\r\n0;0,5\r\n1;-0,25\r\n2;2\r\n3;1\r\n",
         '"# livetaps weights: taps=4",\n0.5,\n-0.25,\n2,\n1,\n',
@@ -121,6 +123,9 @@ def test_a_mismatch_is_named(kind, change, message):
     [
         ("w.csv", "1\nnan\n2\n3\n", "tap 2 of column 1 is missing"),
         ("w.csv", "# livetaps weights: taps=x\n1\n", "taps must be"),
+        ("w.csv", "tap,weight\n0,(1)\n1,(2)\n", "is not a number"),
+        ("w.csv", "tap,weight\n0,\n1,\n", "missing"),
+        ("w.csv", "tap\n0\n1\n", "no array of numbers"),
         ("w.npy", "1\n2\n", "as a NumPy array"),
         ("w.npz", "1\n2\n", "as NumPy arrays"),
         ("w.h", "", "extension must be one of"),

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -20,7 +19,7 @@ _MOST_COLUMNS = 1 << 10  # libsndfile's limit on channels, and plenty for a tabl
 _LONGEST_CAPTION = 1 << 17
 _LONGEST_COMMENT = 2000  # libsndfile drops a longer one when it reads
 _NOMINAL_RATE = 48_000
-_INDEX = re.compile(r"|taps?|lag|delay|index|[kn#]", re.IGNORECASE)
+_INDEX = re.compile(r"(tap|lag|delay|time|index|sample|[knt#])( *[(\[].*)?", re.IGNORECASE)
 _IMAGINARY = re.compile(r"(.*[\W_])?(im|imag|imaginary|q)", re.IGNORECASE)
 
 
@@ -53,26 +52,25 @@ def write_csv(weights: Weights, draft: Path, path: Path) -> list[str]:
 
 def read_csv(path: Path, hints: Hints) -> Weights:
     file = open_recording(path, hints)
-    columns = [column for column in range(len(file.names)) if column not in file.texts]
-    table = _whole(file, columns)
-    filled = np.isfinite(table).sum(axis=0) > 0  # a trailing separator makes an empty column
-    table, columns = table[:, filled], [*compress(columns, filled)]
+    columns = [column for column, name in enumerate(file.names) if not _INDEX.fullmatch(name)]
+    if len(columns) > 1 and columns[0] == 0 and 0 in file.texts:  # a name for each row
+        columns = columns[1:]
+    table, names = _whole(file, columns), [file.names[column] for column in columns]
+    while names and not names[-1] and np.isnan(table[:, -1]).all():  # from a trailing separator
+        table, names = table[:, :-1], names[:-1]
     with path.open(encoding=hints.encoding, errors="replace") as text:
         # It ends where a spreadsheet has added a quotation mark or a separator.
         if caption := re.search(rf"{TITLE}:[\w =/.+()-]*", text.read(_LONGEST_CAPTION)):
             return Weights.captioned(table, caption[0], path, tabular=True)
 
-    names = [file.names[column] for column in columns]
-    if len(columns) > 1 and _numbers_the_taps(table[:, 0], names[0], columns[0] in file.signals):
+    if len(names) > 1 and not names[0] and _counts(table[:, 0]):
         table, names = table[:, 1:], names[1:]
-    if len(names) % 2 == 0 and all(map(_IMAGINARY.fullmatch, names[1::2])):
+    if names and len(names) % 2 == 0 and all(map(_IMAGINARY.fullmatch, names[1::2])):
         table = paired(table)
     return Weights(table, tabular=True, origin=str(path))
 
 
-def _numbers_the_taps(column: Array, name: str, is_signal: bool) -> bool:
-    if name:
-        return bool(_INDEX.fullmatch(name)) or not is_signal
+def _counts(column: Array) -> bool:
     return len(column) > 2 and column[0] in (0, 1) and bool((np.diff(column) == 1).all())
 
 
