@@ -94,7 +94,7 @@ def test_complex_signals_with_several_inputs_and_outputs():
     x = np.c_[X + 1j * noise(N, 2), noise(N, 3) + 1j * noise(N, 4)]
     d = np.roll(x @ [[1j, 0.5], [2, -1]], 50, axis=0) + HISS[:, None]
     np.savez("r.npz", x=x, d=d)
-    result = report("analyze r.npz --taps 1 --x 1-4 --d 5-8")
+    result = report("analyze r.npz --taps 1 --x 1-2 --d 3-4")
     assert (np.shape(result["wiener"]), result["delay"], kinds(result)) == ((2, 2, 1, 2), 50, ["delay"])
     assert "--taps 1 --delay 50" in result["command"]
 
