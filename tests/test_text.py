@@ -185,7 +185,7 @@ def test_a_time_column_is_no_signal_and_sets_the_rate(table, header, times, rate
     kept = []
     file.on_times = kept.append
     assert_array_equal(samples(file), np.arange(200)[:, None] % [3, 5])
-    assert file.rate == pytest.approx(rate, rel=1e-9)
+    assert file.rate == (rate and pytest.approx(rate, rel=1e-9))
     assert [",".join(row) for row in pl.concat(kept).rows()] == list(map(str, times))
     assert header == "" or not file.notes
 
@@ -285,4 +285,4 @@ def test_standard_input_is_answered_line_by_line():
 def test_real_exports(recordings, name, columns, count, rate, first):
     file = open_recording(recordings / name)
     read = samples(file, *columns)
-    assert (len(read), list(read[0]), file.rate) == (count, first, pytest.approx(rate))
+    assert (len(read), list(read[0]), file.rate) == (count, first, rate and pytest.approx(rate))

@@ -27,13 +27,14 @@ UNITS = {
     for name in names.split()
 }
 
+_EPOCH = datetime(2000, 1, 1)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _STAMP = re.compile(
     rf"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ )?
     (?P<date> \d{{1,4}}(?P<mark>[-/.])\d\d?(?P=mark)\d{{1,4}} | \d{{4}}[-/]\d\d | \d\d?/\d{{4}}
         | (?:\d\d?\.?[-\ /]?)?{_MONTH}[-\ /]?(?:\d\d?,?\ )?\d{{2,4}} )?
-    (?:(?:^|[T_,\ ]+) (?P<clock>\d+[:.]\d\d(?:[:.]\d\d)?) (?P<fraction>[.,:]\d+)? \s*(?:(?P<half>[ap])\.?m\.?)?
-        \s*(?:Z|UTC|GMT)? (?:(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?)? )?""",
+    (?:(?:^|[T_,\ ]+) (?P<clock>\d+[:.]\d\d(?:[:.]\d\d)?) (?P<fraction>[.,:]\d+)?
+        \s*(?:(?P<half>[ap])\.?m\.?)? \s*(?:Z|UTC|GMT)? (?:(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?)? )?""",
     re.IGNORECASE | re.VERBOSE,
 )
 
@@ -52,10 +53,10 @@ def orders(day_first: bool | None) -> list[Order]:
 def _midnight(date: str, order: Order) -> float:
     day_first = order[0] and not date[:4].isdigit()
     try:
-        day = parser.parse(date, default=datetime(2000, 1, 1), dayfirst=day_first, yearfirst=order[1])
+        day = parser.parse(date, default=_EPOCH, dayfirst=day_first, yearfirst=order[1])
     except (ValueError, OverflowError):
         return np.nan
-    return (day - datetime(2000, 1, 1)).days * DAY
+    return float((day - _EPOCH).total_seconds())
 
 
 def _time_of_day(stamp: re.Match[str]) -> float:
@@ -95,7 +96,7 @@ def even_rate(times: Seconds) -> tuple[float, float] | None:
     scatter = np.abs(elapsed - places * step).max()
     if not scatter < 0.3 * step:
         return None
-    doubt = float(2 * scatter / elapsed[-1] + 1e-9)
+    doubt = float(2 * (scatter + np.spacing(np.nanmax(np.abs(times)))) / elapsed[-1] + 1e-9)
     rates = (
         rate
         for digits in range(1, 13)

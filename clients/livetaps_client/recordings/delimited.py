@@ -1,194 +1,190 @@
 """Reading delimited text. Polars parses what is regular, and `csv` the few stretches that are not."""
 
-import codecs
-import io
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from livetaps.errors import Refused, shown
-from livetaps_client.recordings.dialect import BLANKS, find_separator, single_spaced, split_rows
+from livetaps.errors import Refused
+from livetaps_client.recordings.dialect import BLANKS, find_separator, split_rows
 from livetaps_client.recordings.layout import HEAD_ROWS, Row, is_figure
+from livetaps_client.recordings.pieces import below, count, last_row_end, single_spaced, whole_rows
 from livetaps_client.recordings.recording import Hints
 from livetaps_client.recordings.sheet import Sheet
 from livetaps_client.recordings.table import Cells
 
-HEAD_BYTES = 1 << 18
+HEAD_BYTES = 1 << 17
 PIECE_BYTES = 1 << 22
+_AT_ONCE = 2
 _SLOW_BYTES = 1 << 16  # an irregular piece is cut down to this, so that most of it is still parsed quickly
-_LONGEST_LINE = 1 << 24
+
+T = TypeVar("T")
 
 
 class DelimitedText(Sheet):
+    _progress = 0.0  # the part that has been read, where there is a known end
+
     def __init__(self, path: Path, hints: Hints) -> None:
         super().__init__(path, hints)
-        head = self._head()
-        if "\0" in head:
-            raise self._not_text()
+        with self._decoding():
+            if "\0" in (head := self._head()):
+                raise UnicodeError
         self._separator, self.notes = find_separator(path, head, hints)
         self._usual_mark = "," if self._separator == ";" else "."
-        rows = split_rows(path, head, self._separator)
-        self._lay_out([row for row, _ in zip(rows, range((hints.skip or 0) + 2 * HEAD_ROWS), strict=False)])
+        self._lay_out(
+            list(islice(split_rows(path, head, self._separator), (hints.skip or 0) + 2 * HEAD_ROWS))
+        )
 
     def _head(self) -> str:
-        head = b""
-        for piece in self._pieces(self._bytes(HEAD_BYTES)):
-            head += piece
-            if head.count(b"\n") > (self.hints.skip or 0) + 50:
+        head = ""
+        for piece in whole_rows(self.path, self._bytes(HEAD_BYTES), self.hints.encoding):
+            head += piece.decode()
+            if head.count("\n") > (self.hints.skip or 0) + 50:
                 break
-        return head.decode()
+        return head
 
     def _bytes(self, size: int) -> Iterator[bytes]:
         with self.path.open("rb") as file:
-            self._size, self._done = self.path.stat().st_size, 0
-            for data in iter(partial(file.read, size), b""):
-                self._done += len(data)
-                yield data
+            done, end = 0, self.path.stat().st_size
+            while done < end:
+                file.seek(done + size)
+                length = size + len(file.readline(size))  # whole lines need no copying later
+                file.seek(done)
+                done += length
+                self._progress = min(done / end, 1.0)
+                yield file.read(length)
 
-    def _progress(self) -> float:
-        return self._done / self._size
-
-    def _not_text(self) -> Refused:
-        name = "UTF-8" if self.hints.encoding == Hints.encoding else self.hints.encoding
-        return Refused(
-            f"{self.path} is not {name} text; name its encoding, as in --encoding cp1252 or utf-16"
-        )
-
-    def _pieces(self, source: Iterable[bytes]) -> Iterator[bytes]:
-        """Whole rows, in UTF-8 with line feeds. Only the last can lack its line end."""
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
         try:
-            io.TextIOWrapper(io.BytesIO(), self.hints.encoding)
-        except LookupError:
-            raise Refused(
-                f"--encoding takes a name such as cp1252, not {shown(self.hints.encoding)}"
-            ) from None
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self.hints.encoding)(), True)
-        rest = b""
-        try:
-            for data in source:
-                data = rest + decoder.decode(data).encode()
-                end = _last_row_end(data, len(data))
-                if len(rest := data[end:]) > _LONGEST_LINE:
-                    raise Refused(
-                        f"{self.path} has a line of over 16 MB; each sample needs a line of its own"
-                    )
-                if end:
-                    yield data[:end]
-            if rest := rest + decoder.decode(b"", final=True).encode():
-                yield rest
+            yield
         except UnicodeError:
-            raise self._not_text() from None
+            raise Refused(
+                f"{self.path} is not {self.hints.encoding.upper()} text; "
+                "name its encoding, as in --encoding cp1252 or --encoding utf-16"
+            ) from None
 
     def _body(self, as_text: Sequence[int]) -> Iterator[Cells]:
-        # The next piece is parsed while the filter works on this one.
-        cells = self._parsed(self._bytes(PIECE_BYTES), as_text)
-        with ThreadPoolExecutor(1) as ahead:
-            coming = ahead.submit(next, cells, None)
-            while ready := coming.result():
-                coming = ahead.submit(next, cells, None)
-                yield ready
+        return self._parsed(self._bytes(PIECE_BYTES), as_text)
 
     def _parsed(self, source: Iterable[bytes], as_text: Sequence[int]) -> Iterator[Cells]:
-        before = 0
-        for piece in self._pieces(source):
-            while before < self._skip and piece:
-                before, piece = before + 1, piece.partition(b"\n")[2]
-            if piece:
-                lines = _count(piece, "\n")
-                yield from self._parse(piece, before, lines, as_text)
-                before += lines
+        before = self._skip
+        pieces = below(whole_rows(self.path, source, self.hints.encoding), self._skip)
+        # Polars uses every core, but only between the steps that look a piece over, so pieces overlap.
+        with self._decoding(), ThreadPoolExecutor(_AT_ONCE) as pool:
+            begun = ((piece, self._progress, pool.submit(self._regular, piece, as_text)) for piece in pieces)
+            for piece, progress, parsing in begun if self.live else _ahead(begun, _AT_ONCE):
+                frame = parsing.result()
+                for part, lines in self._parts(piece, frame, before, as_text):
+                    yield Cells(part, lines, progress)
+                before += count(piece, "\n") if frame is None else len(frame)
 
-    def _parse(self, piece: bytes, before: int, lines: int, as_text: Sequence[int]) -> Iterator[Cells]:
-        if (frame := self._regular(piece, lines, as_text)) is not None:
-            yield Cells(frame, np.arange(before + 1, before + 1 + lines), self._progress())
-        elif len(piece) > _SLOW_BYTES and (cut := _last_row_end(piece, len(piece) // 2)):
-            upper = _count(piece[:cut], "\n")
-            yield from self._parse(piece[:cut], before, upper, as_text)
-            yield from self._parse(piece[cut:], before + upper, lines - upper, as_text)
+    def _parts(
+        self, piece: bytes, frame: pl.DataFrame | None, before: int, as_text: Sequence[int]
+    ) -> Iterator[tuple[pl.DataFrame, NDArray[np.int64]]]:
+        """The piece's rows with their line numbers. `frame` is what `_regular` made of it."""
+        if frame is not None:
+            yield frame, np.arange(before + 1, before + 1 + len(frame))
+        elif len(piece) > _SLOW_BYTES and (cut := last_row_end(piece, len(piece) // 2)):
+            for half in (piece[:cut], piece[cut:]):
+                yield from self._parts(half, self._regular(half, as_text), before, as_text)
+                before += count(half, "\n")
         else:
+            ended = before + count(piece, "\n")
             rows = list(split_rows(self.path, piece.decode(), self._separator, before, strict=True))
-            rows = [row for row in rows if self._is_row(row, is_ended=row.line <= before + lines)]
-            yield Cells(self._frame(rows), np.array([row.line for row in rows], int), self._progress())
+            rows = [row for row in rows if self._is_row(row, is_ended=row.line <= ended)]
+            yield self._frame(rows), np.array([row.line for row in rows], int)
 
-    def _regular(self, piece: bytes, lines: int, as_text: Sequence[int]) -> pl.DataFrame | None:
-        """A row for each line, if all have the same number of cells and none is a comment."""
-        if not lines or not piece.endswith(b"\n") or piece[:1] in b"#%/":
+    def _regular(self, piece: bytes, as_text: Sequence[int]) -> pl.DataFrame | None:
+        """A row for each line, if all have the same number of cells and none is a comment or blank."""
+        has_comment = any(mark in piece and b"\n" + mark in piece for mark in (b"#", b"%"))
+        if has_comment or piece[:1] in b"#%/" or not piece.endswith(b"\n"):
             return None
-        if any(mark in piece and b"\n" + mark in piece for mark in (b"#", b"%")):
-            return None
-        numeric = {*self.signals, *(() if self.on_times else self.time_columns)} - {*self.texts, *as_text}
         if self._separator == BLANKS and (b"  " in piece[:4096] or b"\t" in piece or piece[:1] == b" "):
             piece = single_spaced(piece)
-        # Polars takes a point for a decimal mark even among decimal commas, where it separates thousands.
-        if self._mark == "." or b"." not in piece:
-            frame = self._typed(piece, lines, numeric)
-        elif (frame := self._typed(piece.replace(b".", b"\x1e"), lines, numeric)) is not None:
-            frame = frame.with_columns(pl.col(pl.String).str.replace_all("\x1e", ".", literal=True))
-        return self._typed(piece, lines, set()) if frame is None else frame
-
-    def _typed(self, piece: bytes, lines: int, numeric: set[int]) -> pl.DataFrame | None:
-        separator, width = self._separator, len(self.names)
-        top = next(split_rows(self.path, piece[: piece.index(b"\n") + 1].decode(), separator))
-        cells = piece.count(b" ", 0, piece.index(b"\n")) + 1 if separator == BLANKS else len(top.cells)
-        if cells < self._least_cells or (separator == BLANKS and len(top.cells) != top.width):
+        line = piece[: piece.index(b"\n")].decode()
+        top = next(split_rows(self.path, line + "\n", self._separator)).cells
+        cells = line.count(" ") + 1 if self._separator == BLANKS else len(top)
+        if len(top) < self._least_cells or (self._separator == BLANKS and len(line.split()) != len(top)):
             return None
+        as_text = [*as_text, *(self.time_columns if self.on_times else ())]
+        numeric = {*self.signals, *self.time_columns} - {*self.texts, *as_text}
+        # Polars takes a point for a decimal mark even among decimal commas, where it separates thousands.
+        in_dates = sum(
+            cell.count(".") for n, cell in enumerate(top) if n in {*self.time_columns} & {*self.texts}
+        )
+        is_plain = (
+            self._mark == "." or b"." not in piece or count(piece, ".") == count(piece, "\n") * in_dates
+        )
+        frame = self._typed(piece, cells, numeric) if is_plain else None
+        frame = self._typed(piece, cells, set()) if frame is None else frame
+        return None if frame is None else self._checked(frame, piece, as_text)
+
+    def _typed(self, piece: bytes, cells: int, numeric: set[int]) -> pl.DataFrame | None:
         try:
-            frame = pl.read_csv(
+            return pl.read_csv(
                 piece,
                 has_header=False,
-                separator=separator,
+                separator=self._separator,
                 schema={str(n): pl.Float64 if n in numeric else pl.String for n in range(cells)},
                 decimal_comma=self._mark == ",",
                 null_values=list(self.hints.missing) if self.hints.missing and numeric else None,
             )
         except pl.exceptions.PolarsError:
             return None
-        if len(frame) != lines or any(column.null_count() < lines for column in frame[:, width:]):
+
+    def _checked(self, frame: pl.DataFrame, piece: bytes, as_text: Sequence[int]) -> pl.DataFrame | None:
+        width, separator = len(self.names), self._separator
+        # Text that nobody reads is not worth trimming, unless it decides whether a row is empty.
+        is_filled = any(column.dtype == pl.Float64 and not column.has_nulls() for column in frame)
+        texts = [
+            pl.nth(n).str.strip_chars()
+            for n, dtype in enumerate(frame.dtypes)
+            if dtype == pl.String and (n in as_text or n not in self.texts or not is_filled)
+        ]
+        frame = frame.with_columns(pl.when(text != "").then(text) for text in texts)
+        spans_lines = b'"' in piece and len(frame) != count(piece, "\n")
+        if spans_lines or any(column.count() for column in frame[:, width:]):
             return None
         # Polars fills up a short or blank line with nulls.
         gaps = any(column.has_nulls() for column in frame[:, : self._least_cells])
-        if gaps and (separator == BLANKS or _count(piece, separator) != lines * (cells - 1)):
+        if gaps and (separator == BLANKS or count(piece, separator) != len(frame) * (frame.width - 1)):
             return None
-        absent = [pl.lit(None, pl.String).alias(str(n)) for n in range(cells, width)]
-        trimmed = pl.col(pl.String).str.strip_chars()
-        if absent or pl.String in frame.dtypes:
-            frame = frame.with_columns(pl.when(trimmed != "").then(trimmed), *absent)
-        return frame[:, :width]
+        absent = (pl.lit(None, pl.String).alias(str(n)) for n in range(frame.width, width))
+        return frame[:, :width].with_columns(absent)
 
     def _is_row(self, row: Row, is_ended: bool) -> bool:
-        count, width = len(row.cells), len(self.names)
-        if row.is_comment or not count:
-            return width == 1 and not count  # with several columns, even an empty row has its separators
-        if self._least_cells <= count <= width:
+        cells, width = len(row.cells), len(self.names)
+        if row.is_comment or not cells:
+            return width == 1 and not cells  # with several columns, even an empty row has its separators
+        if self._least_cells <= cells <= width:
             return True
         if not is_figure(row.cells[0]) and (self._separator == BLANKS or not any(map(is_figure, row.cells))):
             row.cells[:] = [" ".join(row.cells).strip()]  # a remark
-        elif row.width > width or (count < width and self._separator == BLANKS and is_ended):
+        elif row.width > width or (cells < width and self._separator == BLANKS and is_ended):
             raise Refused(
                 f"{self.path}, line {row.line}: {row.width} cells, but the table has {width} columns. "
                 "Quote a cell that holds the separator, or name another with --separator"
             )
-        elif count < width and not is_ended:
+        elif cells < width and not is_ended:
             self._note(f"the last line of {self.path} is cut off, and was left out")
             return False
-        elif count < width:
+        elif cells < width:
             self._note(f"some lines of {self.path} have too few cells; the last were taken as missing")
         return True
 
 
-def _count(data: bytes, character: str) -> int:
-    """Several times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
-
-
-def _last_row_end(data: bytes, stop: int) -> int:
-    """Where the last whole row before `stop` ends, which is not within quotation marks."""
-    end = data.rfind(b"\n", 0, stop) + 1
-    quote = data.rfind(b'"', max(end - _SLOW_BYTES, 0), end)
-    if quote >= 0 and _count(data[:end], '"') % 2:
-        return data.rfind(b"\n", 0, quote) + 1
-    return end
+def _ahead(items: Iterator[T], lead: int) -> Iterator[T]:
+    """The same items, each made that many steps before it is handed on."""
+    waiting = deque(islice(items, lead))
+    for item in items:
+        waiting.append(item)
+        yield waiting.popleft()
+    yield from waiting

@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from livetaps.errors import Refused, shown
 from livetaps_client.recordings.clock import is_stamp
 from livetaps_client.recordings.layout import Row
@@ -26,9 +24,10 @@ _ONLY_ONE = re.compile(r"-0,.*|.*,0\d.*|[^,]*")
 
 def split_rows(path: Path, text: str, separator: str, before: int = 0, strict: bool = False) -> Iterator[Row]:
     """`before` counts the lines above the text. A blank line has no cells."""
+    text = text.replace("\r\n", "\n")
     if separator == BLANKS:
-        for number, line in enumerate(io.StringIO(text), before + 1):
-            yield Row(number, [quoted or bare for quoted, bare in _WORD.findall(line)])
+        for line, words in enumerate(map(_WORD.findall, io.StringIO(text)), before + 1):
+            yield Row(line, [quoted or bare for quoted, bare in words])
         return
     # A comment's quotation marks need not match, and blanks may follow a closing one.
     text = re.sub(r"(?m)^# .*", lambda comment: comment[0].replace('"', ""), text)
@@ -52,7 +51,9 @@ def find_separator(path: Path, head: str, hints: Hints) -> tuple[str, list[str]]
         if len(separator.encode()) != 1 or separator in '"\r\n':
             raise Refused(f"--separator takes one ASCII character, tab or space, not {shown(separator)}")
         return separator, []
-    lines = [line for line in head.split("\n")[hints.skip or 0 :] if line.strip() and line[:2] != "# "]
+    lines = [
+        line.rstrip("\r") for line in head.split("\n")[hints.skip or 0 :] if line.strip() and line[:2] != "# "
+    ]
     judged = "\n".join([line for line in lines if re.search(r"\d", line)][-_LINES_JUDGED:])
 
     def fit(separator: str) -> int:
@@ -89,11 +90,3 @@ def _comma_or_none(path: Path, lines: list[str], best: str, hints: Hints) -> tup
         doubt = f"{path} was read as two columns; if {samples[0]} is one number, give --decimal ,"
         return ",", [doubt] if name is None else []
     return NO_SEPARATOR, [f"{path} was read as one column; if {samples[0]} is two, give --separator ,"]
-
-
-def single_spaced(data: bytes) -> bytes:
-    """Aligned columns, with one space between them and none before the first."""
-    codes = np.frombuffer(data.replace(b"\t", b" "), np.uint8)
-    keep = codes != ord(" ")
-    keep[1:] |= codes[:-1] > ord(" ")
-    return codes[keep].tobytes()

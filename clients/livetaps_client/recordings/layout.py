@@ -95,7 +95,10 @@ def find_layout(path: Path, rows: list[Row], hints: Hints) -> Layout:
     filled = [row for row in rows if row.width]
     shape = _Shape(filled, hints)
     if not shape.width:
-        raise Refused(f"{path} holds no samples: there is no number in its first rows")
+        raise Refused(
+            f"{path} holds no samples: no cell in its first rows is a number. "
+            "--separator names an unusual separator, and --skip passes over a long preamble"
+        )
     above = list(takewhile(lambda row: not shape.is_sample(row), filled))
     if len(above) == len(filled):
         above = list(takewhile(lambda row: not shape.has_numbers(row), filled))
@@ -110,8 +113,9 @@ def find_layout(path: Path, rows: list[Row], hints: Hints) -> Layout:
     width = max(Row(0, names).width, shape.width) if names else max(row.width for row in body[:HEAD_ROWS])
     if names and len(names) < shape.width:
         raise Refused(
-            f"{path}, line {headings[0].line}: {len(names)} names, but the rows below have {shape.width} cells. "
-            f"If it is a title, give --skip {headings[-1].line}; if commas are also decimal marks, quote the numbers"
+            f"{path}, line {headings[0].line}: {len(names)} names, but {shape.width} cells in the rows below. "
+            f"If it is a title, give --skip {headings[-1].line}; if commas are decimal marks too, "
+            "save the file with semicolons"
         )
     skip = headings[-1].line if headings else _line_before(body[0], rows, hints)
     layout = Layout((names + [""] * width)[:width], (units + [""] * width)[:width], skip, shape.width)

@@ -14,6 +14,7 @@ from livetaps.errors import Refused
 from livetaps_client.recordings.delimited import HEAD_BYTES, PIECE_BYTES, DelimitedText
 from livetaps_client.recordings.dialect import find_separator, split_rows
 from livetaps_client.recordings.layout import is_figure
+from livetaps_client.recordings.pieces import whole_rows
 from livetaps_client.recordings.recording import Hints
 from livetaps_client.recordings.table import Cells
 
@@ -57,7 +58,7 @@ class StandardInput(DelimitedText):
     def _head(self) -> str:
         source, self._start = _input(), ""
         try:
-            for piece in self._pieces(source.head()):
+            for piece in whole_rows(self.path, source.head(), self.hints.encoding):
                 self._start += piece.decode()
                 if source.deadline == float("inf") and self._has_samples():
                     source.deadline = time.monotonic() + _PATIENCE
@@ -72,9 +73,6 @@ class StandardInput(DelimitedText):
             row for row in rows if row.line > (self.hints.skip or 0) and any(map(is_figure, row.cells))
         ]
         return len(figures) > 20 or any(is_figure(row.cells[0]) and not row.is_comment for row in figures)
-
-    def _progress(self) -> float:
-        return 0.0
 
     def _body(self, as_text: Sequence[int]) -> Iterator[Cells]:
         return self._parsed(_input().whole(), as_text)

@@ -32,7 +32,7 @@ class Hints:
     skip: int | None = None  # lines above a table's names, or above its samples if it has no names
     keep_empty: bool | None = None  # whether a table's empty rows are missing samples, or nothing
     day_first: bool | None = None  # whether 01/02/2024 is in February
-    encoding: str = "utf-8-sig"
+    encoding: str = "utf-8"
     sheet: str | None = None  # of a workbook: a name, or a number from 1
     raw: str | None = None  # the type of the samples in a file that has no header
     channels: int | None = None  # how many are interleaved in such a file
@@ -95,7 +95,7 @@ class Recording(ABC):
         measured = np.array([column not in self.labels for column in columns])
         for block, part in self._read(columns):
             count += len(block)
-            self.length = count / part
+            self.length = count / part if part else math.inf
             yield np.where(np.isin(block, markers) & measured, np.nan, block) if markers else block
 
     def _numbered(self, column: int, cells: "pl.Series") -> "pl.Series":

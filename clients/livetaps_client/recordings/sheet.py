@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import polars as pl
@@ -28,7 +28,7 @@ class Sheet(Table):
         self.names, self.notes, self._skip = layout.names, self.notes + layout.notes, layout.skip
         self._least_cells = layout.width
         body = [row for row in rows if row.line > layout.skip and not row.is_comment]
-        samples = [row for row in body if any(map(is_figure, row.cells))][:HEAD_ROWS]
+        samples = list(islice((row for row in body if any(map(is_figure, row.cells))), HEAD_ROWS))
         head = self._frame(samples)
         head = head.filter(~head.to_series().str.contains(_SUMMARY).fill_null(False))
         cells = pl.concat(head.get_columns())
@@ -92,6 +92,8 @@ class Sheet(Table):
                     f"{self.path}, {self._line} {totals[0]}: this is a total, not a sample; remove it"
                 )
             return None
+        if str(first.max()) < ":" and not any(column.has_nulls() for column in frame):
+            return None  # every row is full, and none starts with a letter
         words = first.str.contains(r"^[^-+.,0-9]|^--")
         if not words.any():
             return None

@@ -113,5 +113,6 @@ class Table(Recording):
         else:
             advice = "If it marks a missing sample, name it with --missing; --skip passes over a title"
         return Refused(
-            f"{self.path}, {self._line} {line}, column {column + 1}{name}: {shown(cell)} is not a number. {advice}"
+            f"{self.path}, {self._line} {line}, column {column + 1}{name}: "
+            f"{shown(cell)} is not a number. {advice}"
         )
