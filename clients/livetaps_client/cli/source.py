@@ -50,7 +50,8 @@ class Source:
     @property
     def options(self) -> dict[str, Any]:
         """The values of the flags that made it, by name."""
-        return {"x": self.x, "d": self.d, "resample": self.resample or None} | asdict(self.hints)
+        hints = {name: value for name, value in asdict(self.hints).items() if value != getattr(Hints, name)}
+        return {"x": self.x, "d": self.d, "resample": self.resample or None} | hints
 
 
 def source_options(command: Command, required: bool = True) -> Command:
