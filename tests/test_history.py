@@ -168,7 +168,7 @@ def test_other_peoples_arrays_and_tables_are_read(tmp_path):
         (tmp_path / name).write_text("this is something else")
     for words, cause in {
         "a.npz --x short --d v": "differ in length",
-        "a[1].parquet --x name --d v": "does not hold numbers",
+        "a[1].parquet --x name --d v": "is not a number",
         "bad.npz": "cannot read bad.npz",
         "bad.parquet": "cannot read bad.parquet",
     }.items():

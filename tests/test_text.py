@@ -51,6 +51,8 @@ NAMED = [
     'a,b\n"1,5",-2\n"0,25",4\n3000,"0,001"\n',
     "Run 7; bench 2\nRate,1000\nOperator,Kim\n\na,b\n" + BODY,
     "Run 7,\nGain,2\n,\na,b\nV,mA\n" + BODY,
+    "a,b\n-,-\n" + BODY,
+    "time,a,b\ninf,1.5,-2\n1,0.25,4\n2,3000,1e-3\n",
     "sep=;\na;b\n[kg];[furlong]\n" + BODY.replace(",", ";"),
     '# a 5" pipe\n# a,b\n1.5,-2\n# paused, 3 s\n0.25,4\n3000,1e-3\n# end\n',
     "# a b\n" + BODY.replace(",", " "),
@@ -70,6 +72,8 @@ UNNAMED = [
     "2024-01-01,1.5,-2\n2024-01-02,0.25,4\n2024-01-03,3000,1e-3\n",
     '"a; V","b,\nV"\n' + BODY,
     "T,b\n" + BODY,
+    "Ch A   Ch B\n" + BODY.replace(",", "  "),
+    "A run on the bench\n" + BODY.replace(",", " "),
 ]
 
 
@@ -167,6 +171,7 @@ def stamps(form, seconds):
     [
         ("time,a,b\n", [f"{n / 44100:.6f}" for n in range(200)], 44100),
         ("Time (ms),a,b\n", [4 * n for n in range(200)], 250),
+        ("TimeMs,a,b\n", [4 * n for n in range(200)], 250),
         ("t,a,b\nus,V,V\n", [4 * n for n in range(200)], 250_000),
         ("timestamp,a,b\n", [1_700_000_000_000 + 20 * n for n in range(200)], 50),
         ("", [f"{n * 0.004:.3f}" for n in range(200)], 250),

@@ -91,12 +91,13 @@ def even_rate(times: Seconds) -> tuple[float, float] | None:
     places = np.flatnonzero(np.isfinite(times))
     if len(places) < 2:
         return None
-    elapsed, places = times[places] - times[places[0]], places - places[0]
+    known = times[places]
+    elapsed, places = known - known[0], places - places[0]
     step = elapsed[-1] / places[-1]
     scatter = np.abs(elapsed - places * step).max()
     if not scatter < 0.3 * step:
         return None
-    doubt = float(2 * (scatter + np.spacing(np.nanmax(np.abs(times)))) / elapsed[-1] + 1e-9)
+    doubt = float(2 * (scatter + np.spacing(np.abs(known).max())) / elapsed[-1] + 1e-9)
     rates = (
         rate
         for digits in range(1, 13)

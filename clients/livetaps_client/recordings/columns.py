@@ -14,8 +14,10 @@ from livetaps_client.recordings.recording import Hints
 
 _LEAST_RAMP = 10  # fewer values can rise evenly by chance
 _TIME = re.compile(
-    r"(?:(?:elapsed|rel|relative|unix|sample)[\W_]*)?(?:t|time|timestamp|elapsed|epoch|zeit|temps|tiempo)"
-    r"(?:[\W_]+(?:in )?(?P<unit>[^\W_]+)\W*)?|(?P<bare>(?:milli|micro)?seconds|secs?|ms|millis|micros)",
+    r"(?:(?:elapsed|rel|relative|unix|sample)[\W_]*)?"
+    r"(?:timestamp|time|t|elapsed|epoch|zeit|temps|tiempo)"
+    r"(?:(?:[\W_]+|(?<=time))(?:in )?(?P<unit>[^\W_]+)\W*)?"
+    r"|(?P<bare>(?:milli|micro)?seconds|secs?|ms|millis|micros)",
     re.IGNORECASE,
 )
 _COUNTER = re.compile(
@@ -75,7 +77,7 @@ def _is_time(column: int, names: list[str], unit: str, values: clock.Seconds) ->
     if not (len(values) and (counts or name.lower().startswith("time") or _seconds_in(name, unit, values))):
         is_first = column == 0 and name.lower() != "x"
         return is_first and len(values) >= _LEAST_RAMP and clock.even_rate(values) is not None
-    if len(values) == 1:
+    if len(values) == 1 or (name == "T" and column):
         return column == 0
     if len(name) > 3 and (name.lower().startswith("time") or _TIME.fullmatch(name)):
         return bool(np.mean(np.diff(values) >= 0) > 0.9 or (np.diff(values) <= 0).all())  # it may restart

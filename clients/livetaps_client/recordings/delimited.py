@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from livetaps.errors import Refused
-from livetaps_client.recordings.dialect import BLANKS, find_separator, split_rows
+from livetaps_client.recordings.dialect import BLANKS, find_separator, split_rows, with_whole_names
 from livetaps_client.recordings.layout import HEAD_ROWS, Row, is_figure
 from livetaps_client.recordings.pieces import below, count, last_row_end, single_spaced, whole_rows
 from livetaps_client.recordings.recording import Hints
@@ -38,9 +38,8 @@ class DelimitedText(Sheet):
                 raise UnicodeError
         self._separator, self.notes = find_separator(path, head, hints)
         self._usual_mark = "," if self._separator == ";" else "."
-        self._lay_out(
-            list(islice(split_rows(path, head, self._separator), (hints.skip or 0) + 2 * HEAD_ROWS))
-        )
+        rows = list(islice(split_rows(path, head, self._separator), (hints.skip or 0) + 2 * HEAD_ROWS))
+        self._lay_out(with_whole_names(rows, head) if self._separator == BLANKS else rows)
 
     def _head(self) -> str:
         head = ""

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from livetaps.errors import Refused, shown
-from livetaps_client.recordings.clock import is_stamp
-from livetaps_client.recordings.layout import Row
+from livetaps_client.recordings.layout import Row, is_figure
 from livetaps_client.recordings.notation import is_numeral
 from livetaps_client.recordings.recording import Hints
 
@@ -44,6 +43,18 @@ def split_rows(path: Path, text: str, separator: str, before: int = 0, strict: b
         ) from None
 
 
+def with_whole_names(rows: list[Row], head: str) -> list[Row]:
+    """Where blanks separate cells, a row of too many words is names with wider gaps between, or a title."""
+    lines = head.split("\n")
+    width = max((row.width for row in rows if sum(map(is_numeral, row.cells)) > row.width / 3), default=0)
+
+    def regrouped(row: Row) -> Row:
+        names = re.split(r"\s{2,}|\t", line := lines[row.line - 1].strip())
+        return Row(row.line, names if len(names) == width else [line])
+
+    return [regrouped(row) if row.width > width and not is_figure(row.cells[0]) else row for row in rows]
+
+
 def find_separator(path: Path, head: str, hints: Hints) -> tuple[str, list[str]]:
     """The one that leaves most of the text as numbers and dates, and a note if another would do."""
     if hints.separator is not None:
@@ -63,7 +74,7 @@ def find_separator(path: Path, head: str, hints: Hints) -> tuple[str, list[str]]
             for row in split_rows(path, judged, "," if alone else separator)
             if (len(row.cells) == 1) == alone
             for cell in row.cells
-            if is_stamp(cell) or is_numeral(cell)
+            if is_figure(cell)
         )
 
     fits = {each: fit(each) for each in _SEPARATORS if each in judged or each in (BLANKS, NO_SEPARATOR)}

@@ -18,8 +18,9 @@ _COMMENT = re.compile(r"(?:#+(?![#A-Z/0-9]+[!?]?$)|%|//)\s*")  # but #N/A and #D
 _NO_READING = re.compile(r"n/?a|null|none|err(or)?|missing|over(load|flow)?|[-?*]+|#.+", re.IGNORECASE)
 _UNIT = re.compile(
     r"[\[(].*[\])]|.*[°%/²].*|-|[pnuµμmckMGh]?(?:V|A|W|g|m|Pa|Hz|N|Nm|bar|K|C|F|T|J|l|L|Ω)|(?i:"
-    r"(?:milli)?(?:volt|amp|ampere|watt)s?|deg ?\w*|celsius|kelvin|dB\w*|rpm|pp[mb]|psi|ohms?|rad|mmHg|lux|"
-    rf"counts?|units?|a\.?u\.?|sequence|avg|smp|ts|rn|hh:mm.*|yyyy.*|{'|'.join(UNITS)})"
+    r"(?:milli)?(?:volt|amp|ampere|watt|pascal|newton|meter|metre|gram|degree)s?|"
+    r"deg ?\w*|celsius|kelvin|dB\w*|rpm|pp[mb]|psi|ohms?|rad|mmHg|lux|"
+    rf"counts?|units?|a\.?u\.?|sequence|avg|smp|ts|rn|hh:mm.*|yyyy.*|{'|'.join(UNITS.keys() - {'d'})})"
 )
 
 
@@ -113,7 +114,7 @@ def find_layout(path: Path, rows: list[Row], hints: Hints) -> Layout:
     width = max(Row(0, names).width, shape.width) if names else max(row.width for row in body[:HEAD_ROWS])
     if names and len(names) < shape.width:
         raise Refused(
-            f"{path}, line {headings[0].line}: {len(names)} names, but {shape.width} cells in the rows below. "
+            f"{path}, line {headings[0].line}: {len(names)} names, but {shape.width} cells below. "
             f"If it is a title, give --skip {headings[-1].line}; if commas are decimal marks too, "
             "save the file with semicolons"
         )
@@ -156,6 +157,11 @@ def _are_units(row: Row) -> bool:
     return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells) - (len(cells) > 2)
 
 
+def _is_dashes(row: Row, hints: Hints) -> bool:
+    """The units of columns that have none."""
+    return row.cells.count("-") == row.width > 1 and "-" not in hints.missing
+
+
 def _headings(path: Path, above: list[Row], first: Row, shape: _Shape, hints: Hints) -> list[Row]:
     """The row of names and the rows of units below it, out of those above the first clear sample."""
     if hints.header is False:
@@ -176,7 +182,9 @@ def _headings(path: Path, above: list[Row], first: Row, shape: _Shape, hints: Hi
     if fitting:
         below = above[above.index(fitting[-1]) + 1 :]
         if not (odd and len(below) > 1 and hints.header):
-            units = takewhile(lambda row: _are_units(row) and shape.is_heading(row), below)
+            units = takewhile(
+                lambda row: _are_units(row) and (shape.is_heading(row) or _is_dashes(row, hints)), below
+            )
             return [fitting[-1], *units]
     if hints.header:
         return [odd or first]

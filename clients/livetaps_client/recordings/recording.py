@@ -133,4 +133,5 @@ class Recording(ABC):
             return named
         if "," in wanted:
             return [column for part in wanted.split(",") for column in self.find(part)]
-        raise Refused(f"{self.path} has no column {shown(wanted)}; its columns are {self.listing()}")
+        lack = f"{self.path} has no column {shown(wanted)}; its columns are {self.listing()}"
+        raise Refused("; ".join([lack, *self.notes]))
