@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from livetaps.errors import Refused, shown
@@ -16,6 +17,7 @@ NO_SEPARATOR = "\x1f"  # for a single column
 _SEPARATORS = ("\t", ";", "|", ",", BLANKS, NO_SEPARATOR)  # of two that fit equally, the earlier is meant
 _NAMED = {"tab": "\t", "\\t": "\t", "space": BLANKS, "comma": ",", "semicolon": ";"}
 _LINES_JUDGED = 60
+_LINES_SEARCHED = 1000
 _WORD = re.compile(r'"([^"]*)"|((?:[#%]+\s+)?\S+(?: [\[(][^\s\])]+[\])]| [AP]M\b)?)')  # such as: Time (s)
 _ONE_OR_TWO = re.compile(r"[-+]?(0|[1-9]\d*|[1-9]\d{0,2}([. ]\d{3})+)(,\d+)?([eE][-+]?\d+)?")
 _ONLY_ONE = re.compile(r"-0,.*|.*,0\d.*|[^,]*")
@@ -65,7 +67,7 @@ def find_separator(path: Path, head: str, hints: Hints) -> tuple[str, list[str]]
     lines = [
         line.rstrip("\r") for line in head.split("\n")[hints.skip or 0 :] if line.strip() and line[:2] != "# "
     ]
-    judged = "\n".join([line for line in lines if re.search(r"\d", line)][-_LINES_JUDGED:])
+    judged = "\n".join(islice(filter(re.compile(r"\d").search, reversed(lines)), _LINES_JUDGED))
 
     def fit(separator: str) -> int:
         alone = separator == NO_SEPARATOR
@@ -84,11 +86,12 @@ def find_separator(path: Path, head: str, hints: Hints) -> tuple[str, list[str]]
 
 def _comma_or_none(path: Path, lines: list[str], best: str, hints: Hints) -> tuple[str, list[str]]:
     """Lines such as 21,5 are one column with decimal commas, or two of whole numbers."""
+    if best not in (",", NO_SEPARATOR):
+        return best, []
+    lines = lines[:_LINES_SEARCHED]
     places = [n for n, line in enumerate(lines) if re.match(r"\s*[-+]?\d[^a-df-zA-DF-Z]*$", line)]
     samples = [lines[n].strip() for n in places]
-    if best not in (",", NO_SEPARATOR) or not samples or not all(map(_ONE_OR_TWO.fullmatch, samples)):
-        return best, []
-    if not any("," in sample for sample in samples):
+    if not all(map(_ONE_OR_TWO.fullmatch, samples)) or not any("," in sample for sample in samples):
         return best, []
     name = re.sub(r'"[^"]*"', "", lines[places[0] - 1]) if places[0] else None
     if name is not None and "," in name and ", " not in name:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import takewhile, zip_longest
+from itertools import islice, takewhile, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +31,10 @@ class Row(NamedTuple):
     @property
     def width(self) -> int:
         """Up to its last cell that is not empty."""
-        return max((n for n, cell in enumerate(self.cells, 1) if cell), default=0)
+        width = len(self.cells)
+        while width and not self.cells[width - 1]:
+            width -= 1
+        return width
 
     @property
     def is_comment(self) -> bool:
@@ -57,8 +60,9 @@ class _Shape:
 
     def __init__(self, rows: list[Row], hints: Hints) -> None:
         self._missing = hints.missing
-        rows = [row for row in rows if not row.is_comment and any(map(is_numeral, row.cells))]
-        rows = rows[len(rows) // 2 :][:50] if len(rows) > 4 else rows[-3:]
+        upwards = (row for row in reversed(rows) if not row.is_comment and any(map(is_numeral, row.cells)))
+        rows = list(islice(upwards, 100))
+        rows = rows[: max((len(rows) + 1) // 2, 3)]
         widths = Counter(row.width for row in rows)
         self.width = max(widths, key=lambda width: (widths[width], width), default=0)
         self.figures = [
@@ -159,7 +163,7 @@ def _are_units(row: Row) -> bool:
 
 def _is_dashes(row: Row, hints: Hints) -> bool:
     """The units of columns that have none."""
-    return row.cells.count("-") == row.width > 1 and "-" not in hints.missing
+    return row.width > 1 and set(row.cells) <= {"-", ""} and "-" not in hints.missing
 
 
 def _headings(path: Path, above: list[Row], first: Row, shape: _Shape, hints: Hints) -> list[Row]:
