@@ -21,6 +21,24 @@ def decibels(value: float | None) -> str:
     return f"{value:z.1f} dB" if value is not None and math.isfinite(value) else "-"
 
 
+def duration(seconds: float) -> str:
+    """In the largest unit of which there are at least two."""
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds:.1g} s"
+
+
+def per_second(speed: float | None) -> str:
+    """Such as 48.0k/s."""
+    if speed is None:
+        return "-"
+    for prefix, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if speed >= 0.9995 * size:
+            return f"{speed / size:.1f}{prefix}/s"
+    return f"{speed:.0f}/s" if speed >= 10 else f"{round(speed, 2):g}/s"
+
+
 def power_in_db(power: float | None) -> float | None:
     return 10 * math.log10(power) if power else None
 
