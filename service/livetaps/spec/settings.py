@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from livetaps.spec.kinds import Flag, Key, Size, checked
+from livetaps.alerts import Alerts
+from livetaps.spec.kinds import Flag, Key, Number, Size, checked
 
 Settings = dict[str, Any]
 
 SETTINGS: dict[str, Key] = {
     "record": Key(Flag(), True, "keep past samples for history, clone and export"),
     "keep": Key(Size(), None, "the most of the disk that its recording may take"),
+    "alerts": Key(Alerts(), None, "thresholds that raise an alert event"),
+    "silence": Key(Number(above=True), None, "seconds without a sample before the stream is called silent"),
 }
 
 
