@@ -338,7 +338,7 @@ def test_publications_of_a_bank(client, endpoint):
         messages = iter(monitor)
         assert_array_equal(next(messages).e, e)
         assert next(messages).message == "members 7 and 900 were reset"
-    assert remote.stats.keys() == Filter("nlms", taps=4).stats.keys()
+    assert remote.stats.keys() == Filter("nlms", taps=4).stats.keys() | {"speed", "idle"}
 
 
 def test_members_on_the_wire(wires):

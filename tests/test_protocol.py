@@ -37,7 +37,14 @@ def test_the_page_names_every_op_key_code_and_limit(client):
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs/protocol.md").read_text()))
     keys = {key for kind in wire.OPS.values() for key in kind.__struct_fields__}
     codes = {kind.code for kind in (Refused, *Refused.__subclasses__())}
-    assert {*wire.OPS, *wire.KINDS, *keys, *codes, *client.info()["limits"]} - named == set()
+    assert {
+        *wire.OPS,
+        *wire.KINDS,
+        *wire.NAMED_KINDS,
+        *keys,
+        *codes,
+        *client.info()["limits"],
+    } - named == set()
 
 
 def test_the_readmes_example(endpoint):

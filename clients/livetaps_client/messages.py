@@ -30,20 +30,24 @@ def read_message(topic: bytes, payload: bytes) -> Message:
 
 
 class Selection:
-    """What a monitor is asked for. None stands for all."""
+    """What a monitor is asked for. None stands for all streams, or all kinds but those that must be named."""
 
     def __init__(self, streams: Iterable[str] | None, kinds: Iterable[str] | None, fill_gaps: bool) -> None:
         self.kinds = list(wire.KINDS if kinds is None else _several(kinds))
         self._names = None if streams is None else set(map(wire.check_name, _several(streams)))
         for kind in self.kinds:
-            if kind not in wire.KINDS:
-                raise unknown("kind", kind, wire.KINDS)
+            if kind not in (known := wire.KINDS + wire.NAMED_KINDS):
+                raise unknown("kind", kind, known)
         if not self.kinds or self._names == set():
             raise Refused("streams and kinds cannot be empty; leave one out to get them all")
         if fill_gaps and "errors" not in self.kinds:
             raise Refused("fill_gaps fills the gaps in errors, so kinds must include errors")
         needed = {*self.kinds, "events"} if fill_gaps else self.kinds  # events tell where a stream begins
-        self.topics = [wire.topic(kind, name) for name in self._names or [None] for kind in needed]
+        self.topics = [
+            wire.topic(kind, name)
+            for kind in needed
+            for name in ([None] if self._names is None or kind == "overview" else self._names)
+        ]
 
     def covers(self, name: str) -> bool:
         return self._names is None or name in self._names

@@ -17,6 +17,7 @@ from livetaps.members import checked_members
 from livetaps.samples import Array, numbers
 from livetaps.spec import Spec, resolve
 from livetaps.spec.files import FilePath, over_file
+from livetaps.spec.kinds import Integer
 from livetaps_client.history import INDEX, History, read_history, read_span
 from livetaps_client.keys import KeyFile, Keys
 from livetaps_client.link import Link
@@ -26,11 +27,12 @@ from livetaps_client.writer import Writer
 
 Handle = TypeVar("Handle")
 _SETTABLE = ("mu", "frozen", "weights", "offset", "settings")
+_ARRAYS = {"d", "y", "e", "weights", "low", "high", "rms"}
 
 
 def with_arrays(fields: Reply) -> Reply:
     """A reply or a publication, with NumPy arrays for its payload."""
-    arrays = {name: wire.unpack_array(fields, name) for name in fields.keys() & {"y", "e", "weights"}}
+    arrays = {name: wire.unpack_array(fields, name) for name in fields.keys() & _ARRAYS}
     if (offset := fields.get("offset")) is not None:
         dtype = np.dtype(fields["dtype"])
         offset = np.array(offset, np.finfo(dtype).dtype)
@@ -77,13 +79,13 @@ class ServiceVerbs(ABC, Generic[Handle]):
         return self._session.ask({"op": "info", "subscribed": subscribed})
 
     @verb
-    def list(self) -> Steps[builtins.list[Reply]]:
+    def list(self, recent: int = 0) -> Steps[builtins.list[Reply]]:
         """For each stream, its name (`stream`) and `damaged`: the cause, or else None and what follows.
 
-        That is `algorithm`, `taps`, `bank` and the stats.
+        That is `algorithm`, `taps`, `bank` and the stats; and with `recent`, what `Stream.recent` gives.
         """
         yield from self._drain_all()
-        reply = yield from self._session.ask({"op": "list"})
+        reply = yield from self._session.ask({"op": "list", "recent": INDEX.check("recent", recent)})
         rows = [row | {"damaged": None} for row in reply["streams"]]
         rows += ({"stream": name, "damaged": cause} for name, cause in reply["damaged"].items())
         return sorted(rows, key=lambda row: row["stream"])
@@ -206,6 +208,12 @@ class StreamVerbs(Generic[Handle]):
     def get(self) -> Steps[Reply]:
         """`spec`, `settings`, `count`, `synced`, `first`, `stats`, `weights` and `offset`, of one moment."""
         return with_arrays((yield from self._ask("get")))
+
+    @verb
+    def recent(self, points: int = 240) -> Steps[Reply]:
+        """The latest `events`, and lists of the latest `age`, `count`, `mse`, `reduction_db` and `mu`."""
+        reply = yield from self._ask("get", recent=Integer(1, 2**62).check("points", points))
+        return dict(reply["recent"])
 
     @verb
     def set(self, /, **changes: Any) -> Steps[None]:

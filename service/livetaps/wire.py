@@ -15,6 +15,11 @@ from livetaps.samples import Array
 PROTOCOL = 1
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:7460"
 KINDS = ("errors", "weights", "stats", "events")
+EVENTS = (
+    *("opened", "reset", "deleted", "diverged", "skipped", "gap", "refused", "damaged", "repaired"),
+    *("changed", "stalled", "alert", "cleared", "silent", "resumed"),
+)
+NAMED_KINDS = ("overview", "envelope", "window")  # made only for a subscription that names them
 
 MOST_MESSAGE = 64 << 20
 MOST_UNPACKED = 4 << 20  # of a field that is not `bin`, since lists grow many times over when unpacked
@@ -47,7 +52,7 @@ class Info(Request):
 
 
 class List(Request):
-    pass
+    recent: Index = 0
 
 
 class ForStream(Request, kw_only=True):
@@ -75,6 +80,7 @@ class Push(ForStream):
 
 class Get(ForStream):
     member_stats: bool = False
+    recent: Index = 0
 
 
 class Set(ForStream):

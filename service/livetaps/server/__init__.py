@@ -13,16 +13,22 @@ import zmq
 from livetaps import wire
 from livetaps.config import resolve_options
 from livetaps.errors import Refused
+from livetaps.receiver import Receiver
 from livetaps.server import sockets
 from livetaps.server.access import Access
 from livetaps.server.catalog import Catalog
+from livetaps.server.figures import Figures
 from livetaps.server.loop import Loop
 from livetaps.server.operations import Operations
 from livetaps.server.publisher import Publisher
+from livetaps.server.question import Question
 from livetaps.server.replies import Replies
+from livetaps.server.rounds import Rounds
 from livetaps.server.service import Service
 from livetaps.server.stream import Stream
+from livetaps.server.tally import Tally
 from livetaps.server.tasks import Tasks, finished
+from livetaps.server.webhook import Webhook
 from livetaps.store import Store
 from livetaps.store.disk import Disk
 
@@ -42,12 +48,15 @@ class Server:
         feed: str | None = None,
         *,
         streams: Iterable[wire.Open] = (),
+        webhook: Receiver | None = None,
         disk: Disk | None = None,
         **options: Any,
     ) -> None:
         options = resolve_options({"bind": bind, "publish": publish, "feed": feed} | options)
         addresses = sockets.endpoints(options["bind"], options["publish"], options["feed"])
         self._access = access = _access_for(addresses, options)
+        if options["metrics_token"] and not options["metrics"]:
+            raise Refused("--metrics-token needs --metrics, the address to serve them on")
         with ExitStack() as stack:
             self._context: zmq.Context[sockets.Socket] = zmq.Context()
             stack.callback(self._context.destroy)
@@ -71,13 +80,22 @@ class Server:
             self._service = Service(
                 loaded, tasks, publisher, replies.send, store, options["sync"] == "always"
             )
+            self._webhook = webhook and Webhook(webhook)
+            if self._webhook:
+                stack.callback(self._webhook.close)
+                publisher.listeners.append(self._webhook.event)
+            if options["metrics"]:
+                self._service.tally = tally = Tally()
+                publisher.listeners.append(tally.event)
             self._catalog = Catalog(store, tasks, publisher, self._service)
             about = {"publish": self.publish, "feed": self.feed, "state": str(store.root)}
             self._service.operate = self._operations = Operations(
                 self._catalog, tasks, publisher, self._service, about
             )
             self._to_open = list(streams)
-            self._loop = Loop(self._sockets, access, tasks, self._service, publisher, replies)
+            rounds = Rounds(self._catalog, tasks, publisher)
+            self._loop = Loop(self._sockets, access, tasks, self._service, publisher, replies, rounds)
+            self.metrics = self._export(tally, options, stack) if options["metrics"] else None
             self._parts = stack.pop_all()
 
     @property
@@ -97,6 +115,19 @@ class Server:
             self._tasks.start(self._catalog.warm_up())
             self._loop.run()
             self._catalog.snapshot_all()
+
+    def _export(self, tally: Tally, options: dict[str, Any], stack: ExitStack) -> str:
+        """Serve the metrics, and give their URL."""
+        from livetaps.server.exporter import Exporter
+        from livetaps.server.metrics import page
+
+        most, outcomes = options["metrics_streams"], self._webhook.outcomes if self._webhook else None
+        figures = Figures(tally, self._catalog, self._service, self._tasks, most)
+        snapshot, fault = Question(self._tasks, figures.snapshot), Question(self._tasks, figures.fault)
+        exporter = Exporter(options["metrics"], options["metrics_token"], options["insecure"])
+        stack.callback(exporter.close)
+        exporter.start(lambda: page([snapshot.ask()], most, outcomes), fault.ask)
+        return exporter.url
 
     async def _open(self, request: wire.Open) -> None:
         try:

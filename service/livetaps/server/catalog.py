@@ -73,6 +73,15 @@ class Catalog:
             raise Conflict(message, count=stream.count, epoch=stream.epoch)
         return stream
 
+    def row(self, name: str) -> dict[str, Any] | None:
+        """What `list` says of a stream, unless it is damaged or gone."""
+        if stream := self.streams.get(name):
+            return stream.summary()
+        return None if name in self.damaged else self.dormant.get(name)
+
+    def all_damage(self) -> dict[str, str]:
+        return self.damaged | self.nameless
+
     def admit(self, name: str, stream: Stream | None) -> Stream | None:
         """What has become of a name, be it nothing."""
         self.dormant.pop(name, None)
@@ -84,7 +93,7 @@ class Catalog:
             self.streams[name], self._names[stream.journal] = stream, name
             stream.counted_bytes = stream.memory
             self._memory += stream.counted_bytes
-            self._publisher.changed(name)
+            self._publisher.revised(stream)
         else:
             self._publisher.forget(name)
         return stream

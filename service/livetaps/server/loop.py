@@ -10,6 +10,7 @@ from livetaps.server.access import Access
 from livetaps.server.intake import TURN_MESSAGES, Intake
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import NOW, Replies
+from livetaps.server.rounds import Rounds
 from livetaps.server.service import Service
 from livetaps.server.sockets import Sockets
 from livetaps.server.tasks import Tasks
@@ -31,9 +32,10 @@ class Loop:
         service: Service,
         publisher: Publisher,
         replies: Replies,
+        rounds: Rounds,
     ) -> None:
         self._tasks, self._service, self._publisher, self._replies = tasks, service, publisher, replies
-        self._subscriptions = sockets.publish
+        self._subscriptions, self._rounds = sockets.publish, rounds
         self._requests = Intake(sockets.requests, service, access)
         self._feed = Intake(sockets.feed, service, access)
         self._descriptors = (*(socket.fileno() for socket in sockets), tasks.alarm.fileno())
@@ -54,6 +56,7 @@ class Loop:
         self._tasks.ring()
 
     def run(self) -> None:
+        self._tasks.start(self._rounds.run())
         requests, publish, feed, alarm = self._descriptors
         service, publisher, backlogs = self._service, self._publisher, self._replies.backlogs
         poll, unread, held = self._poll.poll, self._unread, self._held
@@ -62,8 +65,10 @@ class Loop:
         while True:
             if held or service.lanes or backlogs or publisher.due is not None or self._stopping:
                 self._hold_back()
-                if self._stopping and self._finished():
-                    return
+                if self._stopping:
+                    self._rounds.stop()
+                    if self._finished():
+                        return
                 timeout = 0 if unread else self._longest_wait()
             else:
                 timeout = 0 if unread else None

@@ -42,6 +42,8 @@ class Opening:
         if stream and _resumes(stream, request, origin):
             if settings != stream.settings:
                 await self._service.apart(stream, stream.change, {"settings": settings})
+                self._publisher.tell(stream)
+                self._publisher.revised(stream)
             await self._service.on_disk(stream)
             return stream
         if stream and not request.replace:

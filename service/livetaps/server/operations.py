@@ -15,11 +15,12 @@ from livetaps.server.opening import Opening
 from livetaps.server.ordering import MOST_GAP, Ordering
 from livetaps.server.publisher import MOST_SUBSCRIPTIONS, Publisher
 from livetaps.server.pushes import from_plain
+from livetaps.server.recent import Recent
 from livetaps.server.replay import Change
 from livetaps.server.replies import Sender
 from livetaps.server.service import Reply, Service
 from livetaps.server.stream import Stream
-from livetaps.server.tasks import Tasks
+from livetaps.server.tasks import Slices, Tasks
 from livetaps.spec import keys
 from livetaps.spec.settings import resolve_settings
 
@@ -84,17 +85,17 @@ class Operations:
             reply["subscribed"] = request.subscribed.encode() in self._publisher.prefixes
         return reply | self._about
 
-    async def list(self, _: wire.List) -> Reply:
-        loaded, dormant, damaged = self._catalog.streams, self._catalog.dormant, self._catalog.damaged
-        summaries = []
-        for index, name in enumerate(sorted(loaded.keys() | dormant.keys()), 1):
-            if name in loaded:
-                summaries.append(loaded[name].summary())
-            elif name in dormant and name not in damaged:
-                summaries.append(dormant[name])
-            if index % 64 == 0:
-                await self._tasks.pause()
-        return {"streams": summaries, "damaged": damaged | self._catalog.nameless}
+    async def list(self, request: wire.List) -> Reply:
+        catalog, slices, rows = self._catalog, Slices(self._tasks), []
+        for name in sorted(catalog.streams.keys() | catalog.dormant.keys()):
+            if row := catalog.row(name):
+                if request.recent:
+                    recent = stream.recent if (stream := catalog.streams.get(name)) else Recent()
+                    row = row | {"recent": recent.latest(request.recent)}
+                rows.append(row)
+            if slices.spent():
+                await slices.pause()
+        return {"streams": rows, "damaged": catalog.all_damage()}
 
     async def get(self, request: wire.Get) -> Reply:
         stream = await self._catalog.find(request)
@@ -109,6 +110,8 @@ class Operations:
             "settings": stream.settings,
             "first": stream.journal.chapters[0].at,
         }
+        if request.recent:
+            reply["recent"] = stream.recent.latest(request.recent)
         if request.member_stats:
             reply["member_stats"] = await self._service.apart(stream, stream.member_stats)
         return reply | (
@@ -131,7 +134,8 @@ class Operations:
                 who = "the filter" if members is None else named(members)
                 verb = "were" if len(members or ()) > 1 else "was"
                 self._publisher.event(stream.name, "reset", at, f"{who} {verb} reset")
-            self._publisher.changed(stream.name)
+            self._publisher.tell(stream)
+            self._publisher.revised(stream)
         await self._service.on_disk(stream)
         return {"count": at}
 

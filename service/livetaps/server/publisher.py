@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import zmq
@@ -11,8 +11,9 @@ import zmq
 from livetaps import wire
 from livetaps.errors import Refused
 from livetaps.samples import Array
+from livetaps.server.pictures import Pictures
 from livetaps.server.replies import MORE, NOW, Tracked, send_frame
-from livetaps.server.stream import Stream
+from livetaps.server.stream import Gathered, Stream
 
 log = logging.getLogger("livetaps.server")
 
@@ -36,6 +37,10 @@ class Publisher:
         self._changed: dict[str, None] = {}  # streams whose weights and stats are owed, oldest first
         self._not_before: dict[str, float] = {}
         self._large = Tracked()
+        self._pictures = Pictures(self.send)
+        self.news: dict[Stream, None] = {}  # the streams that the next round must visit
+        self.listeners: list[Callable[[str, str, int, str], None]] = []  # of every event
+        self.on_overview_subscriber: Callable[[], None] = lambda: None
         self.due: float | None = None  # when `publish_due` next has work
         self.used = False  # a send can swallow the socket's signal, so the loop must look at it again
 
@@ -46,6 +51,8 @@ class Publisher:
             self.prefixes.remove(prefix)
             self._lengths -= Counter([len(prefix)])
             self._wanted.clear()
+            if prefix.startswith((b"envelope", b"window")):
+                self._pictures.keep_only(self.wants)
         elif frame[:1] == b"\x01" and len(prefix) <= _LONGEST_TOPIC:
             if prefix not in self.prefixes:
                 if len(self.prefixes) >= MOST_SUBSCRIPTIONS:
@@ -55,22 +62,67 @@ class Publisher:
                 self._wanted.clear()
             self._greet(prefix)
 
-    def errors(self, stream: Stream, at: int, e: Array) -> None:
-        """Samples were taken, and these are their errors."""
-        if "errors" in self._wants(stream.name):
+    def wants(self, kind: str, name: str) -> bool:
+        return kind in self._wants(name)
+
+    def heard(self, stream: Stream) -> None:
+        """A stream's first push of this round was run."""
+        pulse, now = stream.pulse, time.monotonic()
+        if stream.count == pulse.count:
+            return
+        at, pause, was_silent = pulse.count, now - pulse.heard_at, pulse.silent
+        pulse.arrive(stream.count, now)
+        stream.unheard, self.news[stream] = False, None
+        if was_silent:
+            self._announce(stream.name, "resumed", at, f"samples came again after {pause:,.1f} s")
+
+    def silent(self, stream: Stream) -> None:
+        stream.pulse.silent, idle = True, time.monotonic() - stream.pulse.heard_at
+        self._announce(stream.name, "silent", stream.count, f"no sample has come for {idle:,.1f} s")
+        self.changed(stream.name)
+
+    def revised(self, stream: Stream) -> None:
+        """It is new, or its filter or its settings were changed."""
+        self.news[stream] = None
+        self.changed(stream.name)
+
+    def take_news(self) -> Iterable[Stream]:
+        news, self.news = self.news, {}
+        return news
+
+    def results(self, stream: Stream, at: int, pushes: list[Gathered], y: Array, e: Array) -> None:
+        """Samples were taken, and these are their outputs and errors."""
+        wanted = self._wants(stream.name)
+        if "errors" in wanted:
             rows = e.reshape(-1, *stream.forms.shapes.y_row)
             step = max(1, _PIECE // stream.forms.y_bytes)
             for start in range(0, len(rows), step):
-                self._send(
+                self.send(
                     "errors",
                     stream.name,
                     {"at": at + start} | wire.pack_array("e", rows[start : start + step]),
                 )
+        if "envelope" in wanted and e.size:
+            self._pictures.envelope(stream, at).add(e)
+        if "window" in wanted and e.size:
+            self._pictures.window(stream, at).add(pushes, y, e)
         self.changed(stream.name)
 
+    def publish_pictures(self, stream: Stream) -> None:
+        self._pictures.publish(stream)
+
+    def tell(self, stream: Stream) -> None:
+        """Pass on the events of its filter."""
+        while stream.events:
+            self._announce(stream.name, *stream.events.pop(0))
+
     def event(self, name: str, event: str, at: int, message: str) -> None:
+        if stream := self._streams.get(name):
+            stream.recent.add_event(event, at, message, len(self._streams))
         if "events" in self._wants(name):
-            self._send("events", name, {"at": at, "event": event, "message": message})
+            self.send("events", name, {"at": at, "event": event, "message": message})
+        for listener in self.listeners:
+            listener(name, event, at, message)
 
     def refused(self, name: str | None, at: int, message: str) -> None:
         """The feed's senders cannot be told. A message that names no stream has the topic `events//`."""
@@ -88,6 +140,7 @@ class Publisher:
             self.due = due if self.due is None else min(self.due, due)
 
     def forget(self, name: str) -> None:
+        self._pictures.forget(name)
         for table in (self._wanted, self._changed, self._not_before):
             table.pop(name, None)
 
@@ -119,13 +172,40 @@ class Publisher:
         if "weights" in self._wants(name):
             fields: dict[str, Any] = stream.weights() | {"count": stream.count}
             interval = max(interval, len(fields["weights"]) / _WEIGHTS_RATE)
-            self._send("weights", name, fields)
+            self.send("weights", name, fields)
         if "stats" in self._wants(name):
-            self._send("stats", name, stream.stats())
+            self.send("stats", name, stream.stats())
         self._not_before[name] = time.monotonic() + interval
+
+    def send(self, kind: str, name: str, fields: dict[str, Any]) -> None:
+        payload = wire.encode({"stream": name} | fields)
+        large = kind == "weights" and len(payload) > 2 * _PIECE
+        if large and self._large.size() > _MOST_UNREAD_WEIGHTS:
+            self.changed(name)
+            return
+        self.used = True
+        send_frame(self._socket, wire.topic(kind, name), MORE)
+        if large:
+            self._large.send(self._socket, payload)
+        else:
+            send_frame(self._socket, payload, NOW)
+
+    def _announce(self, name: str, event: str, at: int, message: str) -> None:
+        """The log rations each line of code apart, so a flood of one event does not hide the others."""
+        if event in ("changed", "cleared", "resumed"):
+            log.info("%s: %s", name, message)
+        elif event == "silent":
+            log.warning("%s is silent: %s", name, message)
+        elif event == "alert":
+            log.warning("%s has an alert: %s", name, message)
+        else:
+            log.warning("%s: %s", name, message)
+        self.event(name, event, at, message)
 
     def _greet(self, prefix: bytes) -> None:
         kind, _, rest = prefix.partition(b"/")
+        if kind == b"overview":
+            self.on_overview_subscriber()
         if not (b"weights".startswith(kind) or b"stats".startswith(kind)):
             return
         if rest.endswith(b"/"):
@@ -138,23 +218,11 @@ class Publisher:
     def _wants(self, name: str) -> frozenset[str]:
         wanted = self._wanted.get(name)
         if wanted is None:
-            topics = ((kind, wire.topic(kind, name)) for kind in wire.KINDS)
-            wanted = frozenset(
-                k for k, topic in topics if any(topic[:n] in self.prefixes for n in self._lengths)
-            )
+            wanted = frozenset(kind for kind in wire.KINDS + wire.NAMED_KINDS if self._matches(kind, name))
             if name in self._streams:
                 self._wanted[name] = wanted
         return wanted
 
-    def _send(self, kind: str, name: str, fields: dict[str, Any]) -> None:
-        payload = wire.encode({"stream": name} | fields)
-        large = kind == "weights" and len(payload) > 2 * _PIECE
-        if large and self._large.size() > _MOST_UNREAD_WEIGHTS:
-            self.changed(name)
-            return
-        self.used = True
-        send_frame(self._socket, wire.topic(kind, name), MORE)
-        if large:
-            self._large.send(self._socket, payload)
-        else:
-            send_frame(self._socket, payload, NOW)
+    def _matches(self, kind: str, name: str) -> bool:
+        topic, least = wire.topic(kind, name), len(kind) if kind in wire.NAMED_KINDS else 0
+        return any(topic[:length] in self.prefixes for length in self._lengths if length >= least)

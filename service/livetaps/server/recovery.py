@@ -1,11 +1,13 @@
 """From a journal back to a stream, after a stop, a crash or damage. These functions block."""
 
 import logging
+import time
 from itertools import islice
 from typing import Any
 
 from livetaps import wire
 from livetaps.errors import Damaged, Refused, Storage
+from livetaps.server.pulse import Pulse
 from livetaps.server.replay import Replay, TornSnapshot
 from livetaps.server.stream import Stream, new_epoch
 from livetaps.spec import resolve
@@ -109,6 +111,7 @@ def _resumed(store: Store, journal: Journal, replay: Replay) -> Stream:
         origin = resolve(origin)
     settings = resolve_settings(label["settings"])
     stream = Stream(label["summary"]["stream"], replay.filter, origin, settings, label["epoch"])
+    stream.pulse = Pulse(stream.count, time.monotonic(), label.get("pause", 0.0))
     stream.attach(journal)
     chapter.end = chapter.durable = (replay.offset, replay.count)
     journal.synced = replay.count

@@ -41,6 +41,8 @@ def apply_change(taps: Filter, change: Change) -> None:
     changes = {name: change[name] for name in change.keys() & {"mu", "frozen"}}
     for name in change.keys() & {"weights", "offset"}:
         changes[name] = np.frombuffer(change[name], taps.spec["dtype"])
+    if "settings" in change:
+        changes["alerts"] = change["settings"].get("alerts") or {}
     taps.apply(changes)
 
 

@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from time import monotonic
 from typing import Any, TypeVar
 
 from livetaps import wire
@@ -12,6 +13,7 @@ from livetaps.errors import Failed, Refused
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import Sender
 from livetaps.server.stream import Outcome, Stream
+from livetaps.server.tally import Tally
 from livetaps.server.tasks import Tasks, finished
 from livetaps.store import Store
 
@@ -22,7 +24,7 @@ _SMALL = 1 << 18  # a larger push goes through its lane, so that its bytes are c
 _LISTING = "/"  # the lane for `list`, which is no stream's name
 
 Reply = dict[str, Any]
-Waiting = tuple[Sender | None, wire.Request, int]  # no sender means the feed
+Waiting = tuple[Sender | None, wire.Request, int, float]  # with its size and arrival. No sender: the feed
 Result = TypeVar("Result")
 
 
@@ -46,6 +48,8 @@ class Service:
         self.streams, self._tasks, self._publisher, self._send = streams, tasks, publisher, send
         self._store, self.sync_always = store, sync_always
         self.operate: Callable[[wire.Request, Sender | None], Any]
+        self.tally: Tally | None = None  # nothing is counted without one
+        self._gathering_since = 0.0
         self._gathering: dict[Stream, None] = {}
         self._work = 0  # multiply-adds in what is gathered
         self.lanes: dict[str, deque[Waiting]] = {}  # for each busy stream, the requests that wait for it
@@ -54,18 +58,21 @@ class Service:
     def handle(self, sender: Sender | None, request: Any, size: int) -> bool:
         """False once the turn holds enough work, and the other sockets should be looked at."""
         if type(request) is wire.Push and request.stream not in self.lanes and size < _SMALL:
+            if self.tally and not self._gathering:
+                self._gathering_since = monotonic()
             stream = self.streams.get(request.stream)
             if stream is not None and (work := stream.try_gather(sender, request)):
                 self._gathering[stream] = None
                 self._work += work
                 return self._work < wire.LIGHT_WORK // 2  # so that another like it would still be light
+        arrived = monotonic()
         self.end_turn()
         name = _LISTING if type(request) is wire.List else getattr(request, "stream", None)
         if name is None:
-            self._tasks.start(self._answer(sender, request))
+            self._tasks.start(self._answer(sender, request, arrived))
             return False
         busy = name in self.lanes
-        self.lanes.setdefault(name, deque()).append((sender, request, size + _OVERHEAD))
+        self.lanes.setdefault(name, deque()).append((sender, request, size + _OVERHEAD, arrived))
         self.waiting_bytes[sender is None] += size + _OVERHEAD
         if not busy:
             self._tasks.start(self._work_through(name))
@@ -74,12 +81,16 @@ class Service:
     def end_turn(self) -> None:
         """Run what was gathered."""
         gathering, self._gathering, self._work = self._gathering, {}, 0
+        since = self._gathering_since
         for stream in gathering:
             if stream.next - stream.count > stream.light or stream.journal.due or self.sync_always:
                 self.lanes[stream.name] = deque()
-                self._tasks.start(self._work_through(stream.name))
+                self._tasks.start(self._work_through(stream.name, len(stream.gathered), since))
             else:
+                pushes = len(stream.gathered)
                 self._conclude(stream, stream.run())
+                if self.tally:
+                    self.tally.served("push", since, pushes)
 
     def in_lane(self, name: str, work: Callable[[], Awaitable[Result]]) -> Future[Result]:
         done: Future[Result] = Future()
@@ -117,14 +128,15 @@ class Service:
 
     async def apart(self, stream: Stream, work: Callable[..., Any], *arguments: Any) -> Any:
         """Do work with the stream's filter in a thread."""
-        stream.stats()
+        stream.filter_stats()
         stream.ready = False
         try:
             return await self._tasks.in_thread(work, *arguments)
         finally:
             stream.ready = True
 
-    async def _work_through(self, name: str) -> None:
+    async def _work_through(self, name: str, gathered: int = 0, since: float = 0.0) -> None:
+        """The stream may start with so many pushes that were gathered outside its lane, since that time."""
         lane = self.lanes[name]
         while True:
             stream, taken = self.streams.get(name), []
@@ -138,10 +150,16 @@ class Service:
             apart = stream is not None and stream.next - stream.count > stream.light
             if stream and stream.gathered:
                 await self.run(stream)
+                if self.tally:
+                    self.tally.served("push", since, gathered)
+                    for *_, arrived in taken:
+                        self.tally.served("push", arrived)
+                gathered = 0
             elif lane:
                 taken.append(lane.popleft())
-                await self._answer(*taken[0][:2])
-            for sender, _, size in taken:
+                sender, request, _, arrived = taken[0]
+                await self._answer(sender, request, arrived)
+            for sender, _, size, _ in taken:
                 self.waiting_bytes[sender is None] -= size
             if not lane:
                 del self.lanes[name]
@@ -149,7 +167,7 @@ class Service:
             if not apart:  # or else the loop has had its turns, and the core should not idle
                 await self._tasks.pause()
 
-    async def _answer(self, sender: Sender | None, request: wire.Request) -> None:
+    async def _answer(self, sender: Sender | None, request: wire.Request, arrived: float) -> None:
         if isinstance(request, _Job):
             try:
                 request.done.set_result(await request.work())
@@ -163,6 +181,8 @@ class Service:
         else:
             if reply is not None:
                 self._reply(sender, request, {"ok": True} | reply)
+        if self.tally:
+            self.tally.served(type(request).__name__.lower(), arrived)
 
     def _reply(self, sender: Sender | None, request: wire.Request, reply: Reply) -> None:
         if sender is not None:
@@ -176,6 +196,8 @@ class Service:
             error = Failed(
                 f"the service failed on this request ({type(error).__name__}); its log has the details"
             )
+        if self.tally:
+            self.tally.refusals[error.code] += 1
         self._reply(sender, request, wire.refusal(error))
         if sender is None:
             name = getattr(request, "stream", None)
@@ -194,6 +216,8 @@ class Service:
             return
         y, e, diverged = outcome
         stream.count = stream.next = stream.next if diverged is None else stream.filter.count
+        if self.tally:
+            self.tally.samples += stream.count - start
         forms, synced, at = stream.forms, stream.journal.synced, start
         y_bytes, e_bytes = y.tobytes(), e.tobytes()
         for sender, push, count, form in gathered:
@@ -212,9 +236,9 @@ class Service:
                     reply["id"] = push.id
                 self._send(sender, wire.encode(reply))
             at += count
+        if stream.unheard:
+            self._publisher.heard(stream)
         if self._publisher.prefixes:
-            self._publisher.errors(stream, start, e)
-        while stream.events:
-            event, at, message = stream.events.pop(0)
-            log.warning("%s: %s", stream.name, message)
-            self._publisher.event(stream.name, event, at, message)
+            self._publisher.results(stream, start, gathered, y, e)
+        if stream.events:
+            self._publisher.tell(stream)

@@ -3,8 +3,9 @@
 Everything is journalled before it is applied, so a failed write leaves nothing to undo.
 """
 
+import math
 import secrets
-from time import thread_time
+from time import monotonic, thread_time
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from livetaps.errors import Conflict, Diverged, Refused
 from livetaps.filter import Filter
 from livetaps.filter.memory import memory_of
 from livetaps.samples import Array, Shape, Shapes
+from livetaps.server.pulse import Pulse
 from livetaps.server.pushes import Forms
+from livetaps.server.recent import Recent
 from livetaps.server.replay import Change, apply_change
 from livetaps.server.replies import Sender
 from livetaps.spec import Spec
@@ -58,9 +61,12 @@ class Stream:
         self.gathered: list[Gathered] = []
         self._x: list[bytes] = []
         self._d: list[bytes] = []
+        self.pulse, self.recent = Pulse(taps.count, monotonic()), Recent()
+        self.unheard = True  # no samples have come in this round
         self._adopt(taps, opened_with)
 
     def create_in(self, store: Store) -> None:
+        apply_change(self.filter, {"settings": self.settings})
         self.attach(
             store.create(
                 self.name, self.count, *self._snapshot_of(self.filter, self.opened_with, self.settings)
@@ -78,6 +84,7 @@ class Stream:
 
     def replace(self, taps: Filter, opened_with: Spec, settings: Settings, keep_weights: bool) -> None:
         taps.take_over(self.filter, keep_weights)
+        apply_change(taps, {"settings": settings})
         self.journal.begin_chapter(self.count, *self._snapshot_of(taps, opened_with, settings))
         self.settings = settings
         self.attach(self.journal)
@@ -136,7 +143,7 @@ class Stream:
         """Put the gathered samples through the filter. This may be in any thread."""
         x, d, dtype = b"".join(self._x), b"".join(self._d), self.forms.shapes.dtype
         self._x, self._d = [], []
-        stopped, samples = self._alone and self.stats()["stopped"], self.next - self.count
+        stopped, samples = self._alone and self.filter_stats()["stopped"], self.next - self.count
         try:
             if samples and not stopped:
                 if self.journal.due:
@@ -152,7 +159,21 @@ class Stream:
             return error
         return y, e, None
 
+    @property
+    def silent_at(self) -> float:
+        """When it will be silent if no sample comes. By default a feed that has not begun cannot stop."""
+        patience = self.settings["silence"] or (self.pulse.patience() if self.count else math.inf)
+        return math.inf if self.pulse.silent else self.pulse.heard_at + patience
+
     def stats(self) -> dict[str, Any]:
+        now, pulse = monotonic(), self.pulse
+        idle = now - pulse.heard_at if pulse.count == self.count else 0.0
+        stats = self.filter_stats() | {"speed": pulse.speed(now), "idle": idle}
+        if pulse.silent:
+            stats["state"] = "silent"
+        return stats
+
+    def filter_stats(self) -> dict[str, Any]:
         """While a thread uses the filter, as they were before."""
         if self.known_stats is None:
             self.known_stats = self.filter.stats
@@ -188,7 +209,7 @@ class Stream:
         taps.on_event = lambda *event: self.events.append(event)
         spec = taps.spec
         self._spec = {key: spec[key] for key in _SHOWN}
-        self.forms = Forms(Shapes(spec))
+        self.forms, self.d_is_held_back = Forms(Shapes(spec)), spec["delay"] < 0
         self.count = self.next = taps.count  # `next` counts the gathered samples too
         self.spec_in_pushes: dict[str, Any] | None = None  # as last seen and found to fit
         self.memory, self._work = memory_of(spec), taps.work
@@ -197,9 +218,9 @@ class Stream:
         self._alone = spec["on_divergence"] == "stop"  # each push must learn whether it was the one
 
     def _snapshot_of(self, taps: Filter, opened_with: Spec, settings: Settings) -> tuple[bytes, bytes]:
-        summary = _summary(self.name, taps.spec, taps.stats)
+        summary = _summary(self.name, taps.spec, taps.stats | {"speed": 0.0, "idle": 0.0})
         label = {"summary": summary, "epoch": self.epoch, "opened_with": opened_with, "settings": settings}
-        return wire.encode(label), taps.to_bytes()
+        return wire.encode(label | {"pause": self.pulse.pause}), taps.to_bytes()
 
 
 def _summary(name: str, spec: Spec, stats: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ asyncio would do this too, but its loop would add more to each push than the fil
 """
 
 import socket
+import time
 import types
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
@@ -15,6 +16,7 @@ Result = TypeVar("Result")
 Task = Coroutine[Future[Any], None, None]
 
 _THREADS = 64  # more than there are cores, so that a short job need not queue behind long ones
+_SLICE = 0.001  # seconds
 
 
 @types.coroutine
@@ -78,3 +80,27 @@ class Tasks:
     def _resume_soon(self, task: Task) -> None:
         self._ready.append(task)
         self.ring()
+
+
+class Slices:
+    """Cuts a task's long job into pieces of a millisecond, between which the loop takes a turn."""
+
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks, self._worked = tasks, 0.0
+        self._begin()
+
+    @property
+    def worked(self) -> float:
+        """The processor's seconds, in the job alone."""
+        return self._worked + time.thread_time() - self._began
+
+    def spent(self) -> bool:
+        return time.monotonic() >= self._ends
+
+    async def pause(self) -> None:
+        self._worked = self.worked
+        await self._tasks.pause()
+        self._begin()
+
+    def _begin(self) -> None:
+        self._began, self._ends = time.thread_time(), time.monotonic() + _SLICE
