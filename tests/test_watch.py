@@ -1,6 +1,7 @@
 """The terminal monitor's learning curve and drawing."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from rich.console import Console
 from livetaps.spec import resolve
 from livetaps_client.terminal.curve import BUCKETS, LearningCurve
 from livetaps_client.terminal.plots import MARGIN, Plot
+from livetaps_client.terminal.shell import command_line
 from livetaps_client.terminal.view import StreamView
 
 STATS = {"count": 1000, "mu": 0.5, "mse": 0.01, "reduction_db": 20.0, "skipped": 0, "frozen": False}
+STATS |= {"state": "steady", "novelty": 0.5, "stalled": False, "alerts": []}
 
 
 def test_the_curve_is_the_power_of_the_errors_however_they_are_cut():
@@ -109,3 +112,19 @@ def test_the_reduction_is_seen_to_grow():
     title, bars = drawn(view, 80, 24).splitlines()[2:4]
     assert "from 0 to 20 dB" in title
     assert "".join(dict.fromkeys(bars.strip())) == "▁▂▃▄▅▆▇█"
+
+
+def test_a_stream_in_trouble_is_explained():
+    view = view_of()
+    view.take("stats", STATS | {"alerts": ["accuracy"], "accuracy": 0.625, "novelty": 7.0, "speed": 48e3})
+    title, figures, why = drawn(view, 120, 24).splitlines()[:3]
+    assert title.startswith("room   steady+alert   48.0k/s")
+    assert "accuracy 62.5%   mu 0.5   novelty 7" in figures
+    assert why.startswith("Past your threshold on accuracy (0.625)")
+    view.away = True
+    assert view.line() == "room: the service is away; waiting for it"
+
+
+def test_only_a_lone_dash_is_standard_input():
+    assert command_line("replay", [Path("-")], {"taps": 4}) == "livetaps replay - --taps 4"
+    assert command_line("replay", [Path("-x.csv")], {}) == "livetaps replay ./-x.csv"

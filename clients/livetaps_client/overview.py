@@ -25,6 +25,7 @@ HISTORY = 240  # points for each stream: two minutes of a running one
 EVENTS = 1000
 LOST_SECONDS = 3.0  # without an overview, which the service sends twice a second
 ABSENT_SECONDS = 5.0
+_FIRST_HISTORY = 60  # points asked for on connecting, so that a late start has something to show
 _CONNECT_SECONDS = 2.0
 _TICK = 0.1
 
@@ -36,12 +37,15 @@ class _Followed:
     history: deque[Point] = field(default_factory=partial(deque, maxlen=HISTORY))
 
     def update(self, row: Row, now: float) -> None:
+        if recent := row.pop("recent", None):
+            for count, mse in zip(recent["count"], recent["mse"], strict=True):
+                if not self.history or count > self.history[-1][0]:
+                    self.history.append((count, power_in_db(mse)))
         self.row, self.seen = row, now
-        if count := row.get("count", 0):
-            if self.history and count < self.history[-1][0]:  # a new stream of this name
-                self.history.clear()
-            if not self.history or count > self.history[-1][0]:
-                self.history.append((count, power_in_db(row["mse"])))
+        if self.history and row.get("count", 0) < self.history[-1][0]:  # a new stream of this name
+            self.history.clear()
+        if row.get("count", 0) > (self.history[-1][0] if self.history else 0):
+            self.history.append((row["count"], power_in_db(row["mse"])))
 
 
 class Overview:
@@ -58,16 +62,15 @@ class Overview:
         server_key: KeyFile = None,
         on_event: Callable[[Event], None] = lambda event: None,
     ) -> None:
-        with Client(endpoint, secret_key=secret_key, server_key=server_key) as client:
+        options: dict[str, Any] = {
+            "timeout": _CONNECT_SECONDS,
+            "secret_key": secret_key,
+            "server_key": server_key,
+        }
+        with Client(endpoint, **options) as client:
             self.endpoint = client.endpoint  # a bad endpoint or key file is refused here, to the caller
-        self._new_monitor = partial(
-            Monitor,
-            self.endpoint,
-            kinds=["overview", "events"],
-            timeout=_CONNECT_SECONDS,
-            secret_key=secret_key,
-            server_key=server_key,
-        )
+        self._new_client = partial(Client, self.endpoint, **options)
+        self._new_monitor = partial(Monitor, self.endpoint, kinds=["overview", "events"], **options)
         self.connected = False  # when it is not, the rows are the last that were known
         self.problem: str | None = None  # why it is not connected, once that is known
         self._on_event = on_event
@@ -115,6 +118,10 @@ class Overview:
         """Each connection has a new monitor, since a service may publish elsewhere after a restart."""
         while not self._closing.is_set():
             try:
+                with self._new_client() as client:
+                    asked = time.monotonic()
+                    self._merge(client.list(recent=_FIRST_HISTORY))
+                    self._drop_unseen_since(asked)
                 with self._new_monitor() as monitor:
                     self._listen(monitor)
             except (NoAnswer, Refused) as error:
@@ -122,7 +129,7 @@ class Overview:
                 self._closing.wait(5 * _TICK)
 
     def _listen(self, monitor: Monitor) -> None:
-        began, quiet = time.monotonic(), 0.0
+        pass_began, quiet = time.monotonic(), 0.0
         while not self._closing.is_set():
             message = monitor.receive(_TICK)
             if message is None:
@@ -130,23 +137,29 @@ class Overview:
                 if quiet > LOST_SECONDS:
                     raise NoAnswer(f"{self.endpoint} has stopped publishing; is `livetaps serve` running?")
             elif message.kind == "overview":
-                self._merge(message.streams, began)
-                self.connected, self.problem, quiet = True, None, 0.0
+                quiet = 0.0
+                self._merge(message.streams)
+                if message.last:  # of a pass over all the streams
+                    self._merge(
+                        [{"stream": name, "damaged": cause} for name, cause in message.damaged.items()]
+                    )
+                    self._drop_unseen_since(min(pass_began, time.monotonic() - ABSENT_SECONDS))
+                    self.connected, self.problem, pass_began = True, None, time.monotonic()
             else:
                 self._note(message)
 
-    def _merge(self, rows: list[Row], connected_at: float) -> None:
-        """One message may hold only some of the streams, so the others are given time to appear."""
+    def _merge(self, rows: list[Row]) -> None:
         now = time.monotonic()
         rows = [{"damaged": None} | row | {"state": state_of(row), "trouble": trouble(row)} for row in rows]
         with self._lock:
             for row in rows:
-                if row["stream"] not in self._streams:
-                    self._streams[row["stream"]] = _Followed(row, now)
-                self._streams[row["stream"]].update(row, now)
-            if connected_at < (limit := now - ABSENT_SECONDS):
-                for name in [name for name, followed in self._streams.items() if followed.seen < limit]:
-                    del self._streams[name]
+                followed = self._streams.get(row["stream"]) or _Followed(row, now)
+                followed.update(row, now)
+                self._streams[row["stream"]] = followed
+
+    def _drop_unseen_since(self, limit: float) -> None:
+        with self._lock:
+            self._streams = {name: each for name, each in self._streams.items() if each.seen >= limit}
 
     def _note(self, message: Message) -> None:
         event = message.fields | {"time": time.time()}

@@ -24,7 +24,7 @@ def _diverged(row: Row) -> str:
 
 
 def _alerted(row: Row) -> str:
-    crossed = " and ".join(f"{name} ({number(row.get(name))})" for name in row["alerts"])
+    crossed = " and ".join(f"{name} ({number(row[name])})" if name in row else name for name in row["alerts"])
     return f"Past your threshold on {crossed}: check its signals, or the limits in {_command('get', row)}."
 
 
@@ -61,6 +61,11 @@ _TROUBLES: dict[str, Callable[[Row], str]] = {
 def state_of(row: Row) -> str:
     """A stream that is not loaded yet may have been saved without one."""
     return "damaged" if row.get("damaged") else str(row.get("state", "loading"))
+
+
+def condition(row: Row) -> str:
+    """The state, with what else is amiss: `steady+alert`."""
+    return state_of(row) + "+stalled" * bool(row.get("stalled")) + "+alert" * bool(row.get("alerts"))
 
 
 def _worst(row: Row) -> str | None:

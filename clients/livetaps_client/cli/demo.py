@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -38,7 +38,7 @@ class Sensor:
         self.d = np.concatenate(clean) + NOISE * random.standard_normal(SAMPLES)
         self.stopped = threading.Event()
 
-    def feed(self, endpoint: str, seconds: float, announce: Callable[[int, str], None]) -> Samples:
+    def feed(self, endpoint: str, seconds: float) -> Samples:
         """Send all the samples over that time, and return the errors."""
         e = np.full(SAMPLES, np.nan)
         with Client(endpoint, **NO_KEYS) as client:
@@ -47,8 +47,6 @@ class Sensor:
             for at in range(0, SAMPLES, BLOCK):
                 if self.stopped.wait(start + seconds * at / SAMPLES - time.monotonic()):
                     break
-                if at == CHANGE:
-                    announce(at, "the sensor's plant changed, so the filter has to learn it again")
                 block = slice(at, at + BLOCK)
                 _, e[block] = stream.process(self.x[block], self.d[block])
         return e
@@ -87,7 +85,7 @@ def demo(seconds: float) -> None:
         stream = client.open(STREAM, "nlms", taps=TAPS, mu=MU)
         with Monitor(endpoint, [STREAM], **NO_KEYS) as monitor, ThreadPoolExecutor(1) as thread:
             watcher = Watcher(view, client, monitor)
-            feeding = thread.submit(sensor.feed, endpoint, seconds, view.announce)
+            feeding = thread.submit(sensor.feed, endpoint, seconds)
             try:
                 watcher.show(feeding.done)
             finally:

@@ -39,9 +39,13 @@ class Service:
     secret_key: Path | None
     server_key: Path | None
 
-    def client(self) -> Client:
+    def client(self, timeout: float = 10.0) -> Client:
         return Client(
-            self.to, secret_key=self.secret_key, server_key=self.server_key, connect_timeout=CONNECT_TIMEOUT
+            self.to,
+            timeout,
+            secret_key=self.secret_key,
+            server_key=self.server_key,
+            connect_timeout=CONNECT_TIMEOUT,
         )
 
     def monitor(self, stream: str) -> Monitor:

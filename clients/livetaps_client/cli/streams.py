@@ -23,7 +23,18 @@ from livetaps_client.cli.options import (
 from livetaps_client.cli.reporting import note, print_json
 from livetaps_client.recordings import check_destination
 from livetaps_client.recordings.weights import Weights
-from livetaps_client.terminal.text import decibels, describe, labelled, number, printable, setting, table
+from livetaps_client.terminal.text import (
+    decibels,
+    describe,
+    labelled,
+    number,
+    per_second,
+    percent,
+    printable,
+    setting,
+    table,
+)
+from livetaps_client.trouble import condition, trouble
 
 weights_option = click.option("--weights", type=FILE, help="Take the weights from .csv, .npy, .npz or .wav.")
 weights_out_option = click.option(
@@ -36,6 +47,8 @@ _LISTED: dict[str, Callable[[dict[str, Any]], str]] = {
     "TAPS": lambda row: "-" if row["taps"] is None else f"{row['taps']:,}",
     "SAMPLES": lambda row: f"{row['count']:,}",
     "SKIPPED": lambda row: f"{row['skipped']:,}",
+    "STATE": lambda row: printable(condition(row)),
+    "RATE": lambda row: per_second(row.get("speed")),
     "MU": lambda row: "frozen" if row["frozen"] else number(row.get("mu")),
     "MSE": lambda row: number(row["mse"]),
     "REDUCTION": lambda row: decibels(row["reduction_db"]),
@@ -83,15 +96,19 @@ def get(stream: str, service: Service, as_json: bool, save: Path | None, weights
         return
     stats, weights = state["stats"], state["weights"]
     first = " ".join(map(number, weights.flat[:8])) + (" ... (--json has all)" if weights.size > 8 else "")
+    why = trouble(stats | {"stream": stream})
     facts = [
         ("stream", stream),
         ("filter", describe(state["spec"])),
+        ("state", " ".join(filter(None, [condition(stats), why and f"- {why}"]))),
         ("samples", f"{state['count']:,} ({stats['skipped']:,} skipped)"),
         ("kept from", f"sample {state['first']:,}"),
         ("settings", ", ".join(f"{k} {setting(v)}" for k, v in state["settings"].items() if v is not None)),
         ("step now", "frozen" if stats["frozen"] else number(stats.get("mu"))),
         ("mse", number(stats["mse"])),
         ("reduction", decibels(stats["reduction_db"])),
+        *([("accuracy", percent(stats["accuracy"]))] if "accuracy" in stats else []),
+        ("novelty", number(stats.get("novelty"))),
         ("weights", f"{' x '.join(map(str, weights.shape))}: {first}"),
     ]
     if state["offset"] is not None:

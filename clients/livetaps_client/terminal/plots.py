@@ -14,6 +14,13 @@ _BRAILLE = 0x2800
 _DOT_BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 
 
+def sparkline(parts: Values, ascii_only: bool = False) -> str:
+    """A bar for each value, from 0 to 1. NaN leaves a blank."""
+    shapes = "_.-=*#" if ascii_only else "▁▂▃▄▅▆▇█"
+    heights = np.rint(parts.clip(0, 1) * (len(shapes) - 1))
+    return "".join(" " if np.isnan(height) else shapes[int(height)] for height in heights)
+
+
 class Plot:
     """A box of `width` by `height` characters, axes included."""
 
@@ -56,12 +63,8 @@ class Plot:
         return self._framed(body, labels, ("0", unit, f"{len(values) - 1:,}"))
 
     def bars(self, parts: Values) -> Text:
-        """One line, with a bar for each column of the plot, from 0 to 1. NaN leaves a blank."""
-        shapes = "_.-=*#" if self._ascii else "▁▂▃▄▅▆▇█"
-        heights = np.rint(parts.clip(0, 1) * (len(shapes) - 1))
-        return Text(
-            " " * MARGIN + "".join(" " if np.isnan(h) else shapes[int(h)] for h in heights), "magenta"
-        )
+        """One line, with a bar for each column of the plot, from 0 to 1."""
+        return Text(" " * MARGIN + sparkline(parts, self._ascii), "magenta")
 
     def _depth(self, values: Values, bottom: float, top: float) -> Values:
         """Dots down from the top. The limits lie in the middle of the outer rows, beside their labels."""

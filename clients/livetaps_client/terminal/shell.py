@@ -13,11 +13,16 @@ from livetaps_client.terminal.text import setting
 def command_line(verb: str, arguments: Iterable[str | Path], options: Mapping[str, Any]) -> str:
     """`livetaps VERB ...`. An option that is None is left out, and one that is a tuple is repeated."""
     plain = [
-        f"./{word}" if isinstance(word, Path) and str(word)[0] == "-" else str(word) for word in arguments
+        f"./{word}" if isinstance(word, Path) and _like_a_flag(str(word)) else str(word) for word in arguments
     ]
     flags = [word for name, value in options.items() for word in _flag(name.replace("_", "-"), value)]
-    words = [*flags, "--", *plain] if any(word.startswith("-") for word in plain) else [*plain, *flags]
+    words = [*flags, "--", *plain] if any(map(_like_a_flag, plain)) else [*plain, *flags]
     return " ".join(map(_quoted, ["livetaps", verb, *words]))
+
+
+def _like_a_flag(word: str) -> bool:
+    """A lone dash is not: it stands for standard input."""
+    return word.startswith("-") and word != "-"
 
 
 def _flag(name: str, value: Any) -> Iterator[str]:

@@ -21,6 +21,10 @@ def decibels(value: float | None) -> str:
     return f"{value:z.1f} dB" if value is not None and math.isfinite(value) else "-"
 
 
+def percent(part: float | None) -> str:
+    return "-" if part is None else f"{part:.1%}"
+
+
 def duration(seconds: float) -> str:
     """In the largest unit of which there are at least two."""
     for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
@@ -45,14 +49,19 @@ def power_in_db(power: float | None) -> float | None:
 
 def setting(value: Any) -> str:
     """A value of a spec as it is written on the command line."""
+    if isinstance(value, Mapping) and "schedule" not in value:  # alerts
+        return ",".join(f"{figure}:{_pairs(threshold)}" for figure, threshold in value.items()) or "none"
     if isinstance(value, Mapping):
-        keys = ",".join(f"{key}={setting(each)}" for key, each in value.items() if key != "schedule")
-        return f"{value['schedule']}:{keys}"
+        return f"{value['schedule']}:{_pairs(value)}"
     if isinstance(value, list):
         if value and isinstance(value[0], list):
             return "/".join(":".join(map(setting, pair)) for pair in value)
         return ",".join(map(setting, value))
     return f"{value:g}" if isinstance(value, float) else str(value).lower()
+
+
+def _pairs(keys: Mapping[str, Any]) -> str:
+    return ",".join(f"{key}={setting(each)}" for key, each in keys.items() if key != "schedule")
 
 
 def describe(spec: Mapping[str, Any]) -> str:
@@ -65,6 +74,11 @@ def describe(spec: Mapping[str, Any]) -> str:
         if name != "algorithm" and (name == "mu" or value != defaults.get(name))
     ]
     return ", ".join([spec["algorithm"], *chosen])
+
+
+def told(event: Mapping[str, Any], named: bool = False) -> str:
+    whose = f"{event['stream']}: " if named and event["stream"] else ""
+    return printable(f"{whose}at sample {event['at']:,}, {event['event']}: {event['message']}")
 
 
 def labelled(rows: Iterable[tuple[str, str]]) -> str:

@@ -1,17 +1,28 @@
 """What is known of one stream from its publications, drawn to fit a terminal or told in a line."""
 
+import textwrap
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from livetaps_client.terminal.curve import LearningCurve
 from livetaps_client.terminal.plots import MARGIN, Plot
-from livetaps_client.terminal.text import decibels, describe, number, power_in_db, printable
+from livetaps_client.terminal.screen import CAPTION, Screen, coloured_state, trouble_style
+from livetaps_client.terminal.text import (
+    decibels,
+    describe,
+    number,
+    per_second,
+    percent,
+    power_in_db,
+    printable,
+    told,
+)
+from livetaps_client.trouble import condition, trouble
 
 _EVENTS_KEPT = 1000
 _STATS_KEPT = 6000  # five minutes of them
@@ -19,10 +30,11 @@ _IDLE_SECONDS = 3
 _LEAST_PLOT = 5  # lines: a title, two rows, the axis and its scale
 
 
-class StreamView:
-    def __init__(self, name: str, caption: str = "Ctrl-C stops watching") -> None:
+class StreamView(Screen):
+    def __init__(self, name: str, caption: str = CAPTION) -> None:
         self.name = name
         self.caption = caption
+        self.away = False  # the service does not answer
         self._events: deque[tuple[int, str]] = deque(maxlen=_EVENTS_KEPT)
         self._unread: deque[str] = deque(maxlen=_EVENTS_KEPT)
         self._clear()
@@ -53,12 +65,8 @@ class StreamView:
                 self._clear()
             elif fields["event"] == "opened":  # perhaps in place of another filter
                 self.spec = None
-            self.announce(fields["at"], f"{fields['event']}: {fields['message']}")
-
-    def announce(self, at: int, event: str) -> None:
-        """Mark a sample on the curve, and say what happened there. Any thread may call this."""
-        self._events.append((at, f"at sample {at:,}, {printable(event)}"))
-        self._unread.append(self._events[-1][1])
+            self._events.append((fields["at"], told(fields)))
+            self._unread.append(told(fields))
 
     def unread_events(self) -> Iterator[str]:
         while self._unread:
@@ -66,6 +74,8 @@ class StreamView:
 
     def status(self) -> str:
         stats = self.stats
+        if self.away:
+            return "the service is away; waiting for it"
         if not stats:
             return "there is no such stream yet; waiting for it"
         facts = [
@@ -73,24 +83,41 @@ class StreamView:
             f"error {decibels(power_in_db(stats['mse']))}",
             f"reduction {decibels(stats['reduction_db'])}",
         ]
-        if stats["frozen"] or stats["mu"] is not None:
-            facts.append("frozen" if stats["frozen"] else f"mu {number(stats['mu'])}")
+        if "accuracy" in stats:
+            facts.append(f"accuracy {percent(stats['accuracy'])}")
+        if stats["mu"] is not None and not stats["frozen"]:
+            facts.append(f"mu {number(stats['mu'])}")
+        facts.append(f"novelty {number(stats.get('novelty'))}")
         if stats["skipped"]:
             facts.append(f"{stats['skipped']:,} skipped")
         return "   ".join(facts)
 
     def line(self) -> str:
-        return f"{printable(self.name)}: {self.status()}"
+        line = f"{printable(self.name)}: {self.status()}"
+        if not self._current:
+            return line
+        return "   ".join([line, condition(self.stats), *filter(None, [self._trouble()])])
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        height = options.height or options.size.height
-        lines = self.frame(options.max_width, height, options.ascii_only)
-        yield Text("\n", no_wrap=True, overflow="crop").join(lines)
+    @property
+    def _current(self) -> bool:
+        return bool(self.stats) and not self.away
+
+    def _trouble(self) -> str:
+        return printable(trouble(self.stats | {"stream": self.name}) or "")
+
+    def _heading(self, width: int, height: int) -> list[Text]:
+        title = [Text(printable(self.name), "bold")]
+        title += [coloured_state(self.stats), Text(per_second(self.stats.get("speed")))] * self._current
+        title += [Text(printable(describe(self.spec)), "dim")] if self.spec else []
+        lines = [Text("   ").join(title), Text(self.status(), "bold red" if self.away else "")]
+        if self._current:
+            why = textwrap.wrap(self._trouble(), width, break_on_hyphens=False)
+            lines += [Text(line, trouble_style(self.stats)) for line in why[: 1 + height // 12]]
+        return lines
 
     def frame(self, width: int, height: int, ascii_only: bool = False) -> list[Text]:
         """At most `height` lines. The reduction gives way first, then the taps, then the curve."""
-        spec = printable(describe(self.spec)) if self.spec else ""
-        lines = [Text.assemble((printable(self.name), "bold"), "   ", spec), Text(self.status())]
+        lines = self._heading(width, height)
         footer = [Text(self._events[-1][1] if self._events else "", "yellow"), Text(self._footnote(), "dim")]
         room = height - len(lines) - len(footer)
         if self.stats and width >= 2 * MARGIN and room >= _LEAST_PLOT:
@@ -132,7 +159,7 @@ class StreamView:
             )
         return [
             title,
-            *plot.curve(levels, self.curve.start, self.curve.end, [at for at, _ in self._events.copy()]),
+            *plot.curve(levels, self.curve.start, self.curve.end, [at for at, _ in self._events]),
         ]
 
     def _taps(self, plot: Plot) -> list[Text]:

@@ -2,17 +2,15 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
-
-from rich.console import Console
-from rich.live import Live
 
 from livetaps.errors import UnknownStream
 from livetaps_client import Client, Monitor, NoAnswer
+from livetaps_client.terminal.screen import can_draw
 from livetaps_client.terminal.view import StreamView
 
 _FRAME_SECONDS = 0.1
 _LINE_SECONDS = 1.0
+_QUIET_SECONDS = 2.0  # without a publication, after which the service is asked
 
 
 class Watcher:
@@ -26,22 +24,10 @@ class Watcher:
 
     def show(self, finished: Callable[[], bool]) -> None:
         """Until `finished()`. Leaves the last picture on the screen."""
-        console = Console()
-        if console.file.isatty() and not console.is_dumb_terminal:
-            self._draw(console, finished)
+        if can_draw():
+            self._view.show(self._listen, finished)
         else:
             self._print(finished)
-
-    def _draw(self, console: Console, finished: Callable[[], bool]) -> None:
-        try:
-            with Live(self._view, console=console, screen=True, auto_refresh=False) as live:
-                while not finished():
-                    self._listen()
-                    live.refresh()
-            self._listen()
-        finally:
-            self._view.caption = ""
-            console.print(self._view, height=max(console.height - 6, 2))
 
     def _print(self, finished: Callable[[], bool]) -> None:
         printed, due, last = "", 0.0, False
@@ -59,13 +45,17 @@ class Watcher:
         deadline = time.monotonic() + _FRAME_SECONDS
         while (left := deadline - time.monotonic()) > 0 and (message := self._monitor.receive(left)):
             self._view.take(message.kind, message.fields)
-        if self._view.stats and self._view.spec is None:
+            self._heard, self._view.away = time.monotonic(), False
+        if (self._view.stats and self._view.spec is None) or time.monotonic() > self._heard + _QUIET_SECONDS:
             self._look_up()
 
     def _look_up(self) -> None:
         """Ask for what is not published. A stream or a service that has gone may yet come back."""
-        with suppress(UnknownStream, NoAnswer):
+        try:
             state = self._client.stream(self._view.name).get()
-            self._view.spec = state["spec"]
-            self._view.stats = self._view.stats or state["stats"]
+        except (UnknownStream, NoAnswer) as error:
+            self._view.away = isinstance(error, NoAnswer)
+        else:
+            self._view.away, self._view.spec, self._view.stats = False, state["spec"], state["stats"]
             self._view.weights = state["weights"]
+        self._heard = time.monotonic()
