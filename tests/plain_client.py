@@ -1,6 +1,7 @@
 """A client of the wire that shares no code with livetaps, as one in another language would be."""
 
 import time
+from contextlib import contextmanager
 
 import msgpack
 import numpy as np
@@ -74,11 +75,19 @@ class Wires:
             assert time.monotonic() < deadline
 
 
+@contextmanager
+def wired(endpoint):
+    context = zmq.Context()
+    try:
+        yield Wires(context, endpoint)
+    finally:
+        context.destroy(linger=0)
+
+
 @pytest.fixture
 def wires(endpoint):
-    context = zmq.Context()
-    yield Wires(context, endpoint)
-    context.destroy(linger=0)
+    with wired(endpoint) as wires:
+        yield wires
 
 
 @pytest.fixture

@@ -15,11 +15,11 @@ import zmq
 
 from conftest import running
 from livetaps import Filter
-from livetaps.config import OPTIONS, read_config
+from livetaps.config import OPTIONS, read_config, resolve_options
 from livetaps.errors import Refused
 from livetaps_client import Client
 from livetaps_client.cli import logs
-from plain_client import SPEC, D, Wires, X, samples
+from plain_client import SPEC, D, X, samples, wired
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "running.md").read_text()
 ROOM = '[streams.room]\nalgorithm = "nlms"\ntaps = {taps}\nmu = {mu}\n'
@@ -32,15 +32,6 @@ def config(tmp_path):
         return path
 
     return written
-
-
-@contextmanager
-def wired(endpoint):
-    context = zmq.Context()
-    try:
-        yield Wires(context, endpoint)
-    finally:
-        context.destroy(linger=0)
 
 
 @contextmanager
@@ -82,12 +73,49 @@ def test_a_file_saved_on_windows_reads_the_same(config):
         (ROOM.format(taps=4, mu=1) + "settings.recrod = true", "did you mean record"),
         (ROOM.format(taps=4, mu=1) + "record = false", r"settings\.record"),
         (ROOM.format(taps=4, mu=1) + "sync = 'always'", "above the first"),
+        ("metrics = 'http://127.0.0.1:9460'", "metrics must be HOST:PORT"),
+        ("metrics = '127.0.0.1:70000'", "metrics must be HOST:PORT"),
+        ("[[webhook]]\nurl = 'http://127.0.0.1/'", r"one table, \[webhook\]"),
+        ("[webhook]\nulr = 'http://127.0.0.1/'", "did you mean url"),
+        ("[webhook]\nurl = 'http://127.0.0.1/'\nevents = ['chagned']", "must be one of .*changed"),
+        ("[webhook]\nurl = 'http://127.0.0.1/'\nevents = []", "events is empty"),
+        (ROOM.format(taps=4, mu=1) + "webhook = 'http://127.0.0.1/'", "above the first"),
         ("keep = 1".encode("utf-16"), "UTF-8"),
     ],
 )
 def test_a_mistake_is_named(config, text, cause):
     with pytest.raises(Refused, match=rf"livetaps.toml: .*({cause})"):
         read_config(config(text))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "url = 'file:///SECRET'",
+        "url = 'SECRET'",
+        "url = 'http://127.0.0.1:SECRET/'",
+        "url = 'http://127.0.0.1/SECRET word'",
+        "url = 'http://SECRET..invalid/'",
+        "url = 'http://127.0.0.1/'\nheaders = 'Key: SECRET'",
+        "url = 'http://127.0.0.1/'\nheaders = { 'Key: SECRET' = '' }",
+        "url = 'http://127.0.0.1/'\nheaders.Key = \"SECRET\\nOther: 1\"",
+    ],
+)
+def test_a_mistake_in_the_webhook_is_named_without_its_secrets(config, keys):
+    with pytest.raises(Refused, match=r"webhook\.(url|headers)") as refusal:
+        read_config(config(f"[webhook]\n{keys}"))
+    assert "SECRET" not in str(refusal.value)
+
+
+def test_only_the_file_sets_the_webhook(config):
+    assert read_config(config("webhook = 'http://127.0.0.1:8/a'"))[0]["webhook"].port == 8
+    with pytest.raises(Refused, match="unknown key"):
+        resolve_options({"webhook": "http://127.0.0.1:8/a"})
+
+
+@pytest.mark.parametrize("address", [9460, "9460", ":9460", "localhost:9460"])
+def test_metrics_with_no_host_are_on_loopback(address):
+    assert resolve_options({"metrics": address})["metrics"] == "127.0.0.1:9460"
 
 
 def test_an_edit_replaces_and_no_edit_undoes_nothing(config, tmp_path):

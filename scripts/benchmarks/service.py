@@ -29,9 +29,10 @@ def started(stack: ExitStack, *arguments: object) -> tuple[subprocess.Popen, str
     return child, next(found[0] for line in child.stdout if (found := re.search(r"tcp://[\d.]+:\d+", line)))
 
 
-def service_process(stack: ExitStack) -> tuple[subprocess.Popen, str]:
+def service_process(stack: ExitStack, *flags: str) -> tuple[subprocess.Popen, str]:
     state = stack.enter_context(TemporaryDirectory())
-    return started(stack, "-m", "livetaps_client", "serve", "--bind", "tcp://127.0.0.1:*", "--state", state)
+    serve = ("-m", "livetaps_client", "serve", "--bind", "tcp://127.0.0.1:*")
+    return started(stack, *serve, "--state", state, *flags)
 
 
 def dealer(stack: ExitStack, endpoint: str) -> zmq.Socket:
@@ -73,8 +74,8 @@ def push(count: int, stream: str = "bench") -> bytes:
     return msgpack.packb({"op": "push", "stream": stream, "x": x.tobytes(), "d": d.tobytes()})
 
 
-def opened(stack: ExitStack, taps: int):
-    client = stack.enter_context(Client(service_process(stack)[1]))
+def opened(stack: ExitStack, taps: int, *flags: str):
+    client = stack.enter_context(Client(service_process(stack, *flags)[1]))
     return client.endpoint, client.open("bench", "nlms", taps=taps, mu=0.5)
 
 
@@ -120,6 +121,12 @@ def sends(stack: ExitStack) -> tuple[Run, Run]:
     return ours, partial(exchange, peer(stack, "minimal", 32), push(1), SENDS, 500)
 
 
+def metered(stack: ExitStack, block: int, count: int, window: int) -> tuple[Run, ...]:
+    pin_to_one_core(stack)
+    endpoints = (opened(stack, 32, *flags)[0] for flags in (("--metrics", "127.0.0.1:0"), ()))
+    return tuple(partial(exchange, dealer(stack, each), push(block), count, window) for each in endpoints)
+
+
 def stacked(make: Callable[..., tuple[Run, Run]], *arguments: object):
     @contextmanager
     def runs() -> Iterator[tuple[Run, Run]]:
@@ -138,4 +145,8 @@ def rows() -> Iterator[Row]:
             name = f"service, blocks of 4,096, {taps} taps, {client}"
             yield Row(name, "minimal loop", goal, 4096 * BLOCKS, stacked(blocks, taps, plain))
     yield Row("service, one-sample messages, plain client", "echo", 0.5, MESSAGES, stacked(messages))
+    for name, *shape in (("round trip of 64", 64, TRIPS, 1), ("one-sample messages", 1, MESSAGES, 500)):
+        yield Row(
+            f"service with --metrics, {name}", "without", 0.9, shape[1], stacked(metered, *shape), "push"
+        )
     yield Row("service, one sample a send, Client", "minimal loop", 5, SENDS, stacked(sends))

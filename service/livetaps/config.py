@@ -1,13 +1,15 @@
 """How a service is set up. Each option is a flag of `serve` and a key of its TOML file."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from livetaps import wire
 from livetaps.errors import Refused, shown
+from livetaps.receiver import read_receiver
 from livetaps.spec import resolve
 from livetaps.spec.files import over_file, reading_toml
-from livetaps.spec.kinds import Choice, Flag, Key, Kind, Size, checked
+from livetaps.spec.kinds import Choice, Flag, Integer, Key, Kind, Size, checked
 from livetaps.spec.settings import SETTINGS, resolve_settings
 
 
@@ -35,6 +37,21 @@ class Place(Endpoint):
             raise Refused(f"{name} is {shown(value)}, but there is no such user's home") from None
 
 
+class Address(Endpoint):
+    allowed = "HOST:PORT, such as 127.0.0.1:9460"
+
+    def check(self, name: str, value: Any) -> str:
+        """With no host it is loopback. `*` is every interface, or any free port, as in an endpoint."""
+        text = str(value) if type(value) is int else super().check(name, value)
+        found = re.fullmatch(r"(?:(\*|[\w.-]*|\[[0-9a-fA-F:.]+\]):)?(\*|[0-9]{1,5})", text, re.ASCII)
+        if not found or (port := int(found[2].replace("*", "0"))) > 65535:
+            raise self.refusal(name, value)
+        host = found[1] or "localhost"
+        return f"{_HOSTS.get(host, host)}:{port}"
+
+
+_HOSTS = {"localhost": "127.0.0.1", "*": "0.0.0.0"}
+
 OPTIONS: dict[str, Key] = {
     "bind": Key(Endpoint(), wire.DEFAULT_ENDPOINT, "where requests go"),
     "publish": Key(Endpoint(), None, "where subscribers connect; by default the next port"),
@@ -46,6 +63,9 @@ OPTIONS: dict[str, Key] = {
     "allow": Key(Place(), None, "a folder of .key files that may do everything"),
     "allow_read": Key(Place(), None, "a folder of .key files that may only read and subscribe"),
     "insecure": Key(Flag(), False, "listen beyond this machine with no keys, for anyone"),
+    "metrics": Key(Address(), None, "where Prometheus finds /metrics, and a supervisor /health"),
+    "metrics_token": Key(Place(), None, "a file with the bearer token that /metrics then asks for"),
+    "metrics_streams": Key(Integer(0, 100_000), 200, "the most streams that get metrics of their own"),
     "log": Key(Choice(("plain", "json")), "plain", "the form of the log, on standard error"),
 }
 
@@ -55,16 +75,20 @@ def resolve_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> tuple[dict[str, Any], list[wire.Open]]:
-    """The options that the file gives, and the requests that open its streams. Paths are from its folder."""
+    """The options that the file gives, and the requests that open its streams. Paths are from its folder.
+
+    Beside the options there may be `webhook`, which nothing but the file can give.
+    """
     with reading_toml(path) as options:
         if "algorithm" in options:
             raise Refused('a spec belongs under [streams.NAME]: as its keys, or as a file, spec = "FILE"')
         streams = options.pop("streams", {})
         if not isinstance(streams, dict):
             raise Refused("write each stream as a table, [streams.NAME], that holds its spec")
+        webhook = {"webhook": read_receiver(options.pop("webhook"))} if "webhook" in options else {}
         resolved = resolve_options(options)
         options = {k: path.parent / v if isinstance(v := resolved[k], Path) else v for k in options}
-        return options, [_opening(name, table, path.parent) for name, table in streams.items()]
+        return options | webhook, [_opening(name, table, path.parent) for name, table in streams.items()]
 
 
 def _opening(name: str, table: Any, folder: Path) -> wire.Open:
@@ -74,7 +98,7 @@ def _opening(name: str, table: Any, folder: Path) -> wire.Open:
         for key in table:
             if key in SETTINGS:
                 raise Refused(f"{key} is a setting, not part of the spec: write it as settings.{key}")
-            if key in OPTIONS:
+            if key in OPTIONS or key == "webhook":
                 raise Refused(f"{key} is an option of the service: put it above the first [streams.NAME]")
         resolve_settings(settings)
         file = folder / Place().check("spec", table.pop("spec")) if "spec" in table else None

@@ -10,10 +10,18 @@ from typing import Any
 
 import click
 
-from livetaps.config import OPTIONS, Endpoint, Place, read_config, resolve_options
-from livetaps.spec.kinds import Choice, Flag
+from livetaps.config import OPTIONS, Address, Endpoint, Place, read_config, resolve_options
+from livetaps.spec.kinds import Choice, Flag, Integer, Kind, Size
 from livetaps_client.cli.logs import start_log
 from livetaps_client.cli.options import FILE, Command, checked_option, flag_of, given
+
+_METAVARS: dict[type[Kind], str] = {
+    Endpoint: "ENDPOINT",
+    Address: "HOST:PORT",
+    Place: "PATH",
+    Size: "SIZE",
+    Integer: "N",
+}
 
 
 def _service_options(command: Command) -> Command:
@@ -24,8 +32,9 @@ def _service_options(command: Command) -> Command:
         if isinstance(key.kind, Flag):
             command = click.option(flag_of(name), is_flag=True, default=None, help=help)(command)
         else:
-            choices = "|".join(key.kind.options) if isinstance(key.kind, Choice) else "SIZE"
-            metavar = {Endpoint: "ENDPOINT", Place: "PATH"}.get(type(key.kind), choices)  # type: ignore[arg-type]
+            metavar = (
+                "|".join(key.kind.options) if isinstance(key.kind, Choice) else _METAVARS[type(key.kind)]
+            )
             command = checked_option(name, key, help, metavar=metavar)(command)
     return command
 
@@ -33,11 +42,12 @@ def _service_options(command: Command) -> Command:
 @click.command()
 @_service_options
 @click.option(
-    "--config", type=FILE, help="A TOML file of these options and of streams to open. Flags win over it."
+    "--config", type=FILE, help="A TOML file of these options, streams to open and a webhook. Flags win."
 )
 def serve(config: Path | None, **flags: Any) -> None:
     """Run the service until SIGINT or SIGTERM."""
     in_file, streams = read_config(config) if config else ({}, [])
+    webhook = in_file.pop("webhook", None)
     options = resolve_options(in_file | given(**flags))
     log = start_log(options["log"])
     with suppress(ValueError, OSError):  # an active stream keeps a file open while there are enough
@@ -48,7 +58,7 @@ def serve(config: Path | None, **flags: Any) -> None:
     from livetaps.store.folder import default_folder
 
     options["state"] = options["state"] or default_folder()
-    server = Server(streams=streams, **options)
+    server = Server(streams=streams, webhook=webhook, **options)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: server.stop())
     signal.set_wakeup_fd(server.wakeup_fd, warn_on_full_buffer=False)
@@ -58,6 +68,10 @@ def serve(config: Path | None, **flags: Any) -> None:
     gc.freeze()  # or each full collection would walk all of numba
     log.info("Serving on %s (publish %s, feed %s).", server.endpoint, server.publish, server.feed)
     log.info("The state is in %s. Streams there: %d.", server.store.root, len(server.store.journals))
+    if server.metrics:
+        log.info("The metrics are at %s/metrics, and the health check at /health.", server.metrics)
+    if webhook:
+        log.info("The webhook is called on: %s.", ", ".join(webhook.events))
     if options["insecure"]:
         log.warning("There are no keys, so anyone who can reach these addresses may do everything.")
     server.run()

@@ -11,11 +11,11 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from pathlib import Path
 
 from livetaps.errors import Storage
-from livetaps.store import folder, retention, syncing
+from livetaps.store import folder, health, retention, syncing
 from livetaps.store.chapter import Chapter, key_of, slot_of
 from livetaps.store.disk import Disk
 from livetaps.store.journal import Journal
@@ -54,6 +54,9 @@ class Store:
         self._waiting: list[tuple[Journal, Future[None]]] = []
         self._chores: list[tuple[Callable[[], None], Future[None]]] = []
         self._closing = False
+        self.failures = health.Failures()
+        self._probe: Future[None] | None = None
+        self._dirty_since = self._syncing_since = math.inf
         self._marks = Marks(self.disk)
         self._prune_from, self._prune_owed = 0.0, False
         self._thread = threading.Thread(target=self._keep_house, name="livetaps-store", daemon=True)
@@ -72,6 +75,7 @@ class Store:
     def written(self, journal: Journal) -> None:
         with self._work:
             if not self._dirty:
+                self._dirty_since = time.monotonic()
                 self._work.notify()
             journal.dirty, self._dirty[journal] = True, None
 
@@ -83,6 +87,22 @@ class Store:
             self._waiting.append((journal, future))
             self._work.notify()
         return future
+
+    @property
+    def lag(self) -> float:
+        """Seconds for which the oldest write has waited to be synced."""
+        with self._work:
+            return max(0.0, time.monotonic() - min(self._dirty_since, self._syncing_since))
+
+    def examine(self) -> str | None:
+        """What is wrong with the disk, if anything. It waits for a write to go the way of all the others."""
+        with self._work:
+            if self._probe is None or self._probe.done():
+                self._probe = self._soon(lambda: health.probe(self.disk, self.root))
+            probe = self._probe
+        if wait([probe], health.PATIENCE).not_done:
+            return f"the disk has not answered for {health.PATIENCE:g} seconds"
+        return self.failures.recent
 
     def delete(self, journal: Journal) -> Future[None]:
         def chore() -> None:
@@ -155,17 +175,33 @@ class Store:
                 closing, last_round = self._closing, time.monotonic()
                 dirty, waiting, chores = list(self._dirty), self._waiting, self._chores
                 self._dirty, self._waiting, self._chores = {}, [], []
-            failure = _attempt(syncing.sync, self.disk, dirty)
+                self._syncing_since, self._dirty_since = self._dirty_since, math.inf
+            failure = self._attempt(syncing.sync, self.disk, dirty)
+            self._syncing_since = math.inf
             for journal, future in waiting:
                 self._marks.write_unless_recent(journal)
                 stale = any(chapter.failed for chapter in journal.chapters[-1:])
                 _settle(future, failure or (Storage(_STALE) if stale else None))
             for chore, future in chores:
-                _settle(future, _attempt(chore))
-            _attempt(self._prune, list(self.journals.values()) if closing else dirty, closing)
+                _settle(future, self._attempt(chore))
+            self._attempt(self._prune, list(self.journals.values()) if closing else dirty, closing)
             self._marks.owe(dirty)
             now = math.inf if closing else time.monotonic()
             self._marks.write_owed(now, now + _MARKING)
+
+    def _attempt(self, work: Callable[..., None], *arguments: object) -> Exception | None:
+        try:
+            work(*arguments)
+        except OSError as error:
+            self.failures.note(error)
+            log.error("The disk failed: %s", error)
+            return Storage(
+                f"the service's disk failed ({error.strerror}), so this may not survive a power cut"
+            )
+        except Exception as error:  # the thread must live on, or every flush would wait for ever
+            log.exception("The store failed unexpectedly.")
+            return error
+        return None
 
     def _prune(self, changed: list[Journal], closing: bool) -> None:
         self._count(changed)
@@ -200,18 +236,6 @@ class Store:
 
 
 _STALE = "an earlier write to the disk failed, so the stream's last samples may not be on it; try again"
-
-
-def _attempt(work: Callable[..., None], *arguments: object) -> Exception | None:
-    try:
-        work(*arguments)
-    except OSError as error:
-        log.error("The disk failed: %s", error)
-        return Storage(f"the service's disk failed ({error.strerror}), so this may not survive a power cut")
-    except Exception as error:  # the thread must live on, or every flush would wait for ever
-        log.exception("The store failed unexpectedly.")
-        return error
-    return None
 
 
 def _settle(future: Future[None], error: Exception | None) -> None:

@@ -9,6 +9,7 @@ from livetaps.errors import Storage
 from livetaps.store import records
 from livetaps.store.chapter import Chapter
 from livetaps.store.disk import Disk
+from livetaps.store.health import Failures
 
 # A chapter ends at a size, or when replaying it would take some tenths of a second.
 _MOST_WORK = 2_000_000_000  # multiply-adds
@@ -19,6 +20,7 @@ class Keeper(Protocol):
     """What a journal needs of its store."""
 
     disk: Disk
+    failures: Failures
     spare_descriptors: int
 
     def written(self, journal: "Journal") -> None: ...
@@ -67,7 +69,7 @@ class Journal:
                 self.cut(length)
             except OSError:
                 self.due = True
-            raise _refusal(error) from None
+            raise self._refusal(error) from None
         chapter.end = (length + len(data), at + samples)
         self._work_left -= work + RECORD_WORK
         if chapter.end[0] > self.most_bytes or self._work_left < 0:
@@ -94,7 +96,7 @@ class Journal:
         except OSError as error:
             with suppress(OSError):
                 disk.remove(chapter)
-            raise _refusal(error) from None
+            raise self._refusal(error) from None
         self.close()
         self.resume(len(data), len(data), 0)  # first, since the store may call for the next at any time
         self.chapters.append(chapter)
@@ -140,8 +142,9 @@ class Journal:
         except FileNotFoundError:  # it has just stopped being a draft
             return self._keeper.disk.open(chapter.path_as(draft=False))
 
-
-def _refusal(error: OSError) -> Storage:
-    return Storage(
-        f"the service cannot write its journal ({error.strerror}); nothing was changed, so try again later"
-    )
+    def _refusal(self, error: OSError) -> Storage:
+        self._keeper.failures.note(error)
+        return Storage(
+            f"the service cannot write its journal ({error.strerror}); "
+            "nothing was changed, so try again later"
+        )
