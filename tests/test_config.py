@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -157,6 +158,23 @@ def test_sigterm_serves_what_the_feed_has_received(config, tmp_path):
         room = client.open("room", **SPEC)
         assert room.count == count
         np.testing.assert_allclose(room.weights, twin.weights, atol=1e-9)
+
+
+@pytest.mark.slow
+def test_serve_takes_the_metrics_flag_and_the_webhook_and_logs_no_secret(config):
+    with socket.create_server(("127.0.0.1", 0)) as receiver:
+        receiver.settimeout(60)
+        url = f"http://127.0.0.1:{receiver.getsockname()[1]}/SECRET"
+        path = config(f"state = 'state'\n[webhook]\nurl = '{url}'\nevents = ['opened']")
+        with serving("--config", path, "--metrics", "127.0.0.1:0") as (process, wires):
+            wires.peer.do("open", spec=SPEC)
+            with receiver.accept()[0] as post:  # which is never answered
+                assert post.recv(12) == b"POST /SECRET"
+                process.terminate()
+                assert process.wait(60) == 0
+            log = process.stderr.read()
+    assert "The metrics are at http://127.0.0.1:" in log
+    assert "SECRET" not in log
 
 
 @pytest.mark.parametrize("form", ["plain", "json"])

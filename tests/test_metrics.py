@@ -97,6 +97,32 @@ def test_names_stay_text():
         assert {key[1] for key in scrape(server) if key[0] == "stream_samples_total"} == set(NAMES)
 
 
+@pytest.mark.slow
+def test_banks_complex_streams_and_those_with_no_step_have_their_error():
+    specs = {
+        "bank": SPEC | {"bank": 2},
+        "complex": SPEC | {"dtype": "complex128"},
+        "rls": {"algorithm": "rls", "taps": 4},
+    }
+    with metered() as (server, wires):
+        for name, spec in specs.items():
+            wires.peer.do("push", name, spec=spec, **samples(0, 200))
+        page = scrape(server)
+        for name in specs:
+            assert page["stream_mse", name] == wires.peer.do("get", name)["stats"]["mse"]
+
+
+def test_a_damaged_stream_is_shown(tmp_path):
+    with metered(state=tmp_path) as (_, wires):
+        wires.peer.do("push", spec=SPEC, **samples(0, 200))
+    last = max(tmp_path.glob("slots/*/*.journal"))
+    last.write_bytes(last.read_bytes()[:-20] + b"twenty bytes of rot!")
+    with metered(state=tmp_path) as (server, wires):
+        assert wires.peer.ask("get")["code"] == "storage"
+        page = scrape(server)
+    assert page["stream_state", "damaged", "room"] == page["streams", "damaged"] == 1
+
+
 def test_the_cap_keeps_the_streams_in_trouble():
     with metered(metrics_streams=3) as (server, wires), Client(server.endpoint) as client:
         for n in range(70):

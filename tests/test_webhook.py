@@ -2,7 +2,10 @@
 
 import json
 import queue
+import shutil
 import socket
+import ssl
+import subprocess
 import threading
 import time
 from collections import Counter
@@ -60,6 +63,13 @@ class Inbox(ThreadingHTTPServer):
         return events
 
 
+def wait_for_log(caplog, text):
+    deadline = time.monotonic() + 30
+    while text not in caplog.text:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 @pytest.fixture
 def inbox(monkeypatch):
     monkeypatch.setattr(webhook, "INTERVAL", 0.01)
@@ -106,6 +116,23 @@ def test_names_are_exact_in_the_events_and_inert_in_the_text(inbox, hook):
         assert set(post["text"]).isdisjoint("<>&@[]*\\/\n")
         assert post["text"].count("`") == 4
     assert "größe" in post["text"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+def test_https_needs_a_certificate_that_is_trusted(inbox, tmp_path, monkeypatch, caplog):
+    pem = tmp_path / "receiver.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=receiver -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    inbox.socket = context.wrap_socket(inbox.socket, server_side=True)
+    with closing(Webhook(read_receiver(inbox.url.replace("http", "https")))) as hook:
+        hook.event("room", "changed", 0, "m")
+        wait_for_log(caplog, "SSLCertVerificationError")
+        monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+        hook.event("room", "silent", 0, "m")
+        assert inbox.next()["dropped"] == {"changed": 1}
 
 
 def test_a_login_in_the_url_becomes_a_header(inbox):
@@ -163,10 +190,7 @@ def test_a_dead_receiver_is_logged_without_its_url(caplog):
         deaf.bind(("127.0.0.1", 0))
         with closing(Webhook(read_receiver(f"https://127.0.0.1:{deaf.getsockname()[1]}/SECRET"))) as hook:
             hook.event("room", "changed", 0, "m")
-            deadline = time.monotonic() + 30
-            while "ConnectionRefusedError" not in caplog.text:
-                assert time.monotonic() < deadline
-                time.sleep(0.01)
+            wait_for_log(caplog, "ConnectionRefusedError")
     assert "SECRET" not in caplog.text
 
 

@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable
+from time import monotonic
 from typing import Any
 
 from livetaps.server.catalog import Catalog
@@ -15,7 +16,7 @@ Row = dict[str, Any]
 
 STATES = ("converging", "steady", "changed", "diverged", "frozen", "silent", "damaged")
 _COPIED = ("state", "count", "mse", "reduction_db", "mu", "novelty", "stalled")
-_AT_ONCE = 32  # streams in one turn of the loop
+_LEAST_TURN, _MOST_TURN = 0.0005, 0.005  # seconds of reading streams, before the loop has its turn
 
 
 class Figures:
@@ -31,12 +32,7 @@ class Figures:
 
     async def snapshot(self) -> Snapshot:
         """`streams` has rows for only so many streams, while the totals are over all."""
-        catalog, rows, fault = self._catalog, [], await self.fault()
-        for index, name in enumerate(list(catalog.streams), 1):
-            if stream := catalog.streams.get(name):
-                rows.append(_row(stream.summary(), stream.count - stream.synced))
-            if index % _AT_ONCE == 0:
-                await self._tasks.pause()
+        catalog, fault, rows = self._catalog, await self.fault(), await self._rows()
         damaged = [_row({"stream": name, "state": "damaged"}, None) for name in catalog.damaged]
         snapshot = self._tally.copy() | {
             "fault": fault,
@@ -46,6 +42,18 @@ class Figures:
         }
         others = {"damaged": len(catalog.nameless), "loading": len(catalog.dormant.keys() - catalog.damaged)}
         return snapshot | await self._tasks.in_thread(_summed, rows + damaged, others, self._most)
+
+    async def _rows(self) -> list[Row]:
+        """Each turn is as long as the loop's last, so that a busy service is not taken for a stuck one."""
+        streams, rows, until = self._catalog.streams, [], monotonic() + _LEAST_TURN
+        for name in list(streams):
+            if stream := streams.get(name):
+                rows.append(_row(stream.summary(), stream.count - stream.synced))
+            if (paused := monotonic()) > until:
+                await self._tasks.pause()
+                now = monotonic()
+                until = now + min(max(now - paused, _LEAST_TURN), _MOST_TURN)
+        return rows
 
 
 def foremost(rows: Iterable[Row], most: int) -> list[Row]:

@@ -123,7 +123,7 @@ class Webhook:
         while True:
             try:
                 status = self._post(body)
-            except (OSError, HTTPException) as error:  # their own words can quote the URL
+            except (OSError, ValueError, HTTPException) as error:  # their own words can quote the URL
                 failure, passing = f"it did not answer ({type(error).__name__})", True
             else:
                 if 200 <= status < 300:
