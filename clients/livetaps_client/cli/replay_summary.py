@@ -6,7 +6,7 @@ from livetaps.samples import Shapes
 from livetaps_client.cli import classes
 from livetaps_client.cli.training import Trained
 from livetaps_client.recordings import Recording, Signals
-from livetaps_client.terminal.text import decibels, describe, labelled, number
+from livetaps_client.terminal.text import decibels, describe, duration, labelled, number
 
 
 def summary(
@@ -18,7 +18,7 @@ def summary(
     places: dict[str, Any],
 ) -> str:
     samples, reduction, spec = report["samples"], report["reduction_db"], report["spec"]
-    recorded = f" ({samples / signals.rate:,.1f} s recorded)" if signals.rate else ""
+    recorded = f" ({duration(samples / signals.rate)} recorded)" if signals.rate else ""
     skipped = f", {report['skipped']:,} skipped as missing" if report["skipped"] else ""
     if reduction is None:
         verdict = "not measurable: d or e is constant, missing or beyond range"
