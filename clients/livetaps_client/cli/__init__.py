@@ -11,6 +11,7 @@ import livetaps
 from livetaps.errors import Refused
 from livetaps_client.cli.analyze import analyze
 from livetaps_client.cli.backup import backup
+from livetaps_client.cli.dashboard import dashboard
 from livetaps_client.cli.demo import demo
 from livetaps_client.cli.export import export
 from livetaps_client.cli.inspect import inspect
@@ -30,6 +31,7 @@ COMMANDS = [
     tune,
     serve,
     watch,
+    dashboard,
     list_streams,
     get,
     change,

@@ -1,0 +1,137 @@
+"""Following one stream closely, in a thread that ends soon after the last page stops asking about it."""
+
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from livetaps.errors import Conflict, Forbidden, Refused, UnknownStream
+from livetaps.samples import Shapes
+from livetaps_client.client import Client, Stream
+from livetaps_client.dashboard.portrait import Portrait
+from livetaps_client.history import History
+from livetaps_client.keys import KeyFile
+from livetaps_client.link import NoAnswer
+from livetaps_client.monitor import Monitor
+from livetaps_client.session import Reply
+
+UNWATCHED_SECONDS = 5.0
+_KINDS = ("envelope", "window", "weights", "stats", "events")
+_LOOK_UP_SECONDS, _RETRY_SECONDS, _TICK = 2.0, 0.3, 0.1
+_FIRST_VALUES = 1 << 18  # of each signal, read from the recording
+
+
+@dataclass(frozen=True)
+class Source:
+    """The service, and the keys to it."""
+
+    endpoint: str
+    secret_key: KeyFile = None
+    server_key: KeyFile = None
+
+    def client(self) -> Client:
+        return Client(
+            self.endpoint, secret_key=self.secret_key, server_key=self.server_key, connect_timeout=2
+        )
+
+    def monitor(self, name: str) -> Monitor:
+        return Monitor(
+            self.endpoint, [name], _KINDS, 2, secret_key=self.secret_key, server_key=self.server_key
+        )
+
+
+class Focus:
+    def __init__(self, source: Source, name: str) -> None:
+        self._source, self._name = source, name
+        self._portrait: Portrait | None = None  # kept while the service is away
+        self._absent = "Loading…"  # why there is none
+        self._until = time.monotonic() + UNWATCHED_SECONDS
+        self._look_up_at = 0.0
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._run, name="livetaps focus", daemon=True)
+        self._thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def picture(self, member: int, output: int) -> dict[str, Any]:
+        with self._lock:
+            self._until = time.monotonic() + UNWATCHED_SECONDS
+            if self._portrait is None:
+                return {"absent": self._absent}
+            return {"stream": self._portrait.picture(member, output)}
+
+    def look_again(self) -> None:
+        """The spec is not published, so a change to it has to be asked for."""
+        self._look_up_at = 0.0
+
+    def close(self) -> None:
+        self._until = 0.0
+        self._thread.join(1)
+
+    def _run(self) -> None:
+        while time.monotonic() < self._until:
+            try:
+                with self._source.client() as client:
+                    stream = client.stream(self._name)
+                    with self._source.monitor(self._name) as monitor:
+                        self._follow(client, stream, monitor)
+            except UnknownStream:
+                self._portrait, self._absent = (
+                    None,
+                    "There is no such stream. It will appear here if it is opened.",
+                )
+            except (NoAnswer, Conflict):  # the service is away, or the name is now another stream's
+                pass
+            except Refused as refusal:
+                self._portrait, self._absent = None, str(refusal)
+            time.sleep(_RETRY_SECONDS)
+        self._portrait = None
+
+    def _follow(self, client: Client, stream: Stream, monitor: Monitor) -> None:
+        """Until nobody looks, or the filter is replaced, or the service publishes elsewhere."""
+        publish, state = client.info()["publish"], stream.get()
+        portrait = Portrait(state, stream.recent(), _last_samples(stream, state), _is_read_only(stream))
+        self._portrait, self._look_up_at = portrait, 0.0
+        while (now := time.monotonic()) < self._until:
+            if now >= self._look_up_at:
+                self._look_up_at = now + _LOOK_UP_SECONDS
+                if client.info()["publish"] != publish or not self._look_up(stream, portrait):
+                    return
+                self._look_up_at += 10 * (time.monotonic() - now)  # a huge filter is asked for seldom
+            if message := monitor.receive(_TICK):
+                with self._lock:
+                    portrait.take(message)
+                if message.kind == "events" and message.event in ("opened", "deleted", "repaired"):
+                    self.look_again()
+
+    def _look_up(self, stream: Stream, portrait: Portrait) -> bool:
+        """Whether the portrait is still of this filter."""
+        state, known = stream.get(), portrait.spec
+        if state["spec"] | {"mu": None} != known | {"mu": None} or state["count"] < portrait.stats["count"]:
+            return False
+        members = stream.member_stats if known["bank"] else None
+        with self._lock:
+            portrait.spec, portrait.stats = state["spec"], state["stats"]
+            portrait.reductions = members["reduction_db"].astype(float) if members else None
+        return True
+
+
+def _last_samples(stream: Stream, state: Reply) -> History | None:
+    """None if they are not kept."""
+    shapes = Shapes(state["spec"])
+    samples = max(1, _FIRST_VALUES // max(shapes.inputs, shapes.outputs))
+    with suppress(Refused, NoAnswer):
+        return stream.history(max(state["first"], state["count"] - samples), state["count"])
+    return None
+
+
+def _is_read_only(stream: Stream) -> bool:
+    """`flush` needs a key that may write, and changes nothing."""
+    try:
+        stream.flush()
+    except Refused as refusal:
+        return isinstance(refusal, Forbidden)
+    return False
