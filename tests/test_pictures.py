@@ -94,6 +94,30 @@ def test_pictures_follow_a_filter_that_is_replaced_by_one_of_another_shape(clien
     assert_allclose(messages[-1].d[3:], d[:-3])  # as y and e are, it is held back
 
 
+def test_a_window_has_no_break_where_nobody_was_subscribed(wires, peer):
+    for start in (0, 20):
+        subscriber = wires.subscribe("window/room/")
+        peer.do("push", **samples(start, start + 10))
+        window = subscriber.receive()
+        assert (window["at"], window["d"]) == (start, samples(start, start + 10)["d"])
+        subscriber.socket.close()
+        wires.wait_for("window/room/", False)
+        peer.do("push", **samples(start + 10, start + 20))
+
+
+def test_windows_of_pushes_in_other_forms(wires):
+    subscriber, peer = wires.subscribe("window/"), wires.peer
+    counts = np.arange(4, dtype=np.int16).tobytes()
+    peer.do("push", "int16", spec=SPEC, x=counts, d=counts, dtype="int16")
+    peer.do("push", "predict", spec=SPEC | {"predict": 1}, d=[1, 2])
+    peer.do("push", "no d", spec=SPEC, x=1.0)
+    stopping = {"algorithm": "lms", "taps": 4, "mu": 5, "on_divergence": "stop"}
+    taken = peer.ask("push", "stops", spec=stopping, **samples(0, 1000))["count"]
+    windows = {each["stream"]: with_arrays(each)["d"] for each in (subscriber.receive() for _ in range(4))}
+    for name, d in {"int16": range(4), "predict": [1, 2], "no d": [np.nan], "stops": D[:taken]}.items():
+        assert_array_equal(windows[name], d)
+
+
 def test_they_are_made_only_for_a_subscription_that_names_them(wires, peer):
     subscriber = wires.subscribe("")
     peer.do("push", **samples(0, 10))

@@ -37,10 +37,8 @@ class Pictures:
         self._end_envelope(name)
         self._windows.pop(name, None)
 
-    def keep_only(self, wants: Callable[[str, str], bool]) -> None:
-        """Those that nobody wants would miss samples, and could not be gone on with."""
-        self._envelopes = {name: each for name, each in self._envelopes.items() if wants("envelope", name)}
-        self._windows = {name: each for name, each in self._windows.items() if wants("window", name)}
+    def drop(self, kind: str, name: str) -> None:
+        (self._envelopes if kind == "envelope" else self._windows).pop(name, None)
 
     def _end_envelope(self, name: str) -> None:
         if envelope := self._envelopes.pop(name, None):

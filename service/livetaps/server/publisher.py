@@ -51,8 +51,7 @@ class Publisher:
             self.prefixes.remove(prefix)
             self._lengths -= Counter([len(prefix)])
             self._wanted.clear()
-            if prefix.startswith((b"envelope", b"window")):
-                self._pictures.keep_only(self.wants)
+            self._part_with(prefix)
         elif frame[:1] == b"\x01" and len(prefix) <= _LONGEST_TOPIC:
             if prefix not in self.prefixes:
                 if len(self.prefixes) >= MOST_SUBSCRIPTIONS:
@@ -203,17 +202,26 @@ class Publisher:
         self.event(name, event, at, message)
 
     def _greet(self, prefix: bytes) -> None:
-        kind, _, rest = prefix.partition(b"/")
+        kind = prefix.partition(b"/")[0]
         if kind == b"overview":
             self.on_overview_subscriber()
-        if not (b"weights".startswith(kind) or b"stats".startswith(kind)):
-            return
+        elif b"weights".startswith(kind) or b"stats".startswith(kind):
+            for name in self._names_under(prefix):
+                self.changed(name)
+
+    def _part_with(self, prefix: bytes) -> None:
+        """A picture that nobody wants would miss samples, and could not be gone on with."""
+        kind = prefix.partition(b"/")[0].decode(errors="replace")
+        if kind in ("envelope", "window"):
+            for name in self._names_under(prefix):
+                if not self._matches(kind, name):
+                    self._pictures.drop(kind, name)
+
+    def _names_under(self, prefix: bytes) -> list[str]:
+        rest = prefix.partition(b"/")[2]
         if rest.endswith(b"/"):
-            names = [name] if (name := rest[:-1].decode(errors="replace")) in self._streams else []
-        else:
-            names = [name for name in self._streams if name.encode().startswith(rest)]
-        for name in names:
-            self.changed(name)
+            return [name] if (name := rest[:-1].decode(errors="replace")) in self._streams else []
+        return [name for name in self._streams if name.encode().startswith(rest)]
 
     def _wants(self, name: str) -> frozenset[str]:
         wanted = self._wanted.get(name)

@@ -6,6 +6,7 @@ A thread keeps the time, so that the loop need not look at a clock on each of it
 import threading
 import time
 
+from livetaps.filter.bins import accumulator
 from livetaps.server.catalog import Catalog
 from livetaps.server.overview import Overview
 from livetaps.server.publisher import Publisher
@@ -31,6 +32,7 @@ class Rounds:
         self._stopped.set()
 
     async def run(self) -> None:
+        self._tasks.start(self._prepare())
         due = time.monotonic() + ROUND
         while not await self._tasks.in_thread(self._stopped.wait, max(ROUND / 5, due - time.monotonic())):
             late, due = time.monotonic() - due, time.monotonic() + ROUND
@@ -44,6 +46,10 @@ class Rounds:
             if late < _EXCUSED:
                 await self._find_silent(slices)
             self._note_points()
+
+    async def _prepare(self) -> None:
+        """So that the first envelope does not hold up the loop with compiling."""
+        await self._tasks.in_thread(accumulator)
 
     def _visit(self, stream: Stream) -> None:
         if not stream.unheard:

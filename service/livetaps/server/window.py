@@ -1,7 +1,7 @@
 """The `window` publication: a stream's latest samples of d, y and e, without a break."""
 
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +12,8 @@ from livetaps.server.stream import Gathered
 MOST_SAMPLES = 2048
 _MOST_VALUES = 1 << 14  # in each array, unless one sample has more
 
-
-class _Run(NamedTuple):
-    """Flat arrays. Most runs are never published, so d stays in its pushes until it is needed."""
-
-    d: Array | list[Gathered]
-    y: Array
-    e: Array
+# d, y and e, flat. Most runs are never published, so d stays in its pushes until it is needed.
+_Run = tuple[Array | list[Gathered], Array, Array]
 
 
 class Window:
@@ -31,28 +26,28 @@ class Window:
 
     def add(self, pushes: list[Gathered], y: Array, e: Array) -> None:
         runs = self._runs
-        runs.append(_Run(pushes, y, e))
+        runs.append((pushes, y, e))
         self._stop += e.size // self.forms.shapes.outputs
         self._values += e.size
-        while self._values - runs[0].e.size >= self._most:
-            self._values -= runs.popleft().e.size
+        while self._values - runs[0][2].size >= self._most:
+            self._values -= runs.popleft()[2].size
 
     def fields(self) -> dict[str, Any]:
         shapes = self.forms.shapes
-        signals = zip(*((self._d_of(run), run.y, run.e) for run in self._runs), strict=True)
+        signals = zip(*((self._d_of(d, y, e), y, e) for d, y, e in self._runs), strict=True)
         d, y, e = (
             np.concatenate([piece.ravel()[-self._most :] for piece in pieces])[-self._most :]
             for pieces in signals
         )
-        self._runs, self._values = deque([_Run(d, y, e)]), e.size
+        self._runs, self._values = deque([(d, y, e)]), e.size
         samples = e.size // shapes.outputs
         arrays = {"d": d.tobytes(), "y": y.tobytes(), "e": e.tobytes()}
         return {"at": self._stop - samples, "dtype": e.dtype.name, "shape": (samples, *shapes.y_row)} | arrays
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _d_of(self, run: _Run) -> Array:
+    def _d_of(self, d: Array | list[Gathered], y: Array, e: Array) -> Array:
         """Where the pushes have no d that matches y value for value, y + e is what y aimed at."""
-        if not isinstance(run.d, list):
-            return run.d
-        given = b"".join(self.forms.read(push)[1] for _, push, _, _ in run.d) if self._d_lines_up else b""
-        return np.frombuffer(given, run.e.dtype, run.e.size) if given else np.add(run.y, run.e)
+        if not isinstance(d, list):
+            return d
+        given = b"".join(self.forms.read(push)[1] for _, push, _, _ in d) if self._d_lines_up else b""
+        return np.frombuffer(given, e.dtype, e.size) if given else np.add(y, e)
