@@ -46,17 +46,19 @@ class Timeline:
 
 def trace(kind: str, name: str, x: Any, y: Any, colour: str | int = 0, **more: Any) -> Trace:
     """`kind` is line, bars or dots. A colour is a signal's name, or a number in the palette."""
-    return {"kind": kind, "name": name, "x": _plain(x), "y": _plain(y), "colour": colour} | more
+    return {
+        "kind": kind,
+        "name": name,
+        "x": np.asarray(x).tolist(),
+        "y": np.asarray(y).tolist(),
+        "colour": colour,
+    } | more
 
 
 def heat(x: Any, y: Any, z: Array) -> Trace:
     """Complex values are shown by their size."""
     signed = not np.iscomplexobj(z)
     return trace("heat", "weight", x, y, z=(z if signed else abs(z)).tolist(), signed=signed)
-
-
-def _plain(values: Any) -> Any:
-    return values.tolist() if isinstance(values, np.ndarray) else list(values)
 
 
 def decibels(power: Array, span: float = 300) -> Array:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -85,10 +86,14 @@ class Portrait:
         yield signal_charts.learning_curve(spec, self._curve, self._events, timeline)
         if spec["bank"]:
             yield from weight_charts.bank_charts(spec, self._weights, self.reductions)
-        yield from weight_charts.weight_charts(spec, weights)
-        yield weight_charts.history_chart(spec, history, timeline)
+        own = [
+            *weight_charts.weight_charts(spec, weights),
+            weight_charts.history_chart(spec, history, timeline),
+        ]
         if self._window:
-            yield from signal_charts.signal_charts(spec, self._window, member, output, timeline)
+            own += signal_charts.signal_charts(spec, self._window, member, output, timeline)
+        for chart in own:
+            yield replace(chart, title=f"{chart.title}, member {member:,}") if spec["bank"] else chart
 
     @np.errstate(all="ignore")
     def _take_history(self, history: History) -> None:

@@ -12,7 +12,7 @@ from livetaps.spec import Spec
 from livetaps_client.dashboard.charts import Chart, Timeline, decibels, frequency_title, spectrum, trace
 from livetaps_client.dashboard.past import Curve
 
-_SAMPLES_DRAWN, _DOTS_DRAWN, _SEGMENT = 200, 400, 512
+_SAMPLES_DRAWN, _DOTS_DRAWN, _SEGMENT = 128, 400, 512
 _NAMES = {"d": "d, measured", "y": "y, estimated", "e": "e, error"}
 
 

@@ -4,7 +4,8 @@ import { byId, element, fromTemplate, write } from "./text.js";
 
 const PALETTE = ["blue", "orange", "green", "pink", "gold"];
 const SIGNALS = { d: "grey", y: "blue", e: "orange", mu: "green" };
-const CONFIG = { displayModeBar: false, responsive: true, showTips: false };
+const CONFIG = { displayModeBar: false, showTips: false };
+const ON_THE_RIGHT = { overlaying: "y", side: "right", showgrid: false, rangemode: "tozero", tickmode: "auto" };
 const MOST_LABELS = 6; // of events on a chart; the rest have only their line
 
 const cards = new Map();
@@ -47,8 +48,8 @@ export async function drawCharts(charts) {
   });
   for (const chart of charts) {
     const plot = cards.get(chart.title)?.querySelector(".plot");
-    if (!plot || (plot.data && !inSight(plot))) continue;
-    await Plotly.react(plot, chart.traces.map(trace), layout(chart), CONFIG);
+    if (!plot || (plot.layout?.width === plot.clientWidth && !inSight(plot))) continue;
+    await Plotly.react(plot, chart.traces.map(trace), { ...layout(chart), width: plot.clientWidth, height: plot.clientHeight }, CONFIG);
     await new Promise((resolve) => setTimeout(resolve)); // clicks and keys get their turn between charts
   }
 }
@@ -64,7 +65,7 @@ function trace({ kind, name, x, y, z, colour, signed, right }) {
   if (kind === "bars") return { ...common, type: "bar", marker: { color } };
   if (kind === "dots") return { ...common, mode: "markers", marker: { color, size: 4, opacity: 0.7 } };
   if (kind === "line") {
-    const line = { color, width: colour === "d" ? 2.5 : 1.4, dash: right ? "dash" : "solid" };
+    const line = { color, width: colour === "d" ? 3 : 1.3, dash: right ? "dash" : "solid" };
     return { ...common, mode: x.length > 1 ? "lines" : "markers", line };
   }
   const colorscale = signed
@@ -88,7 +89,7 @@ function layout(chart) {
   return {
     uirevision: chart.title, // a zoom outlasts updates
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger scrolls the page
-    margin: { l: 52, r: chart.y2 ? 52 : 10, t: 26, b: 40 },
+    margin: { l: 52, r: chart.y2 ? 52 : 10, t: chart.traces.length > 1 ? 26 : 10, b: 40 },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { color: tone("faint"), family: "system-ui, sans-serif", size: 12 },
@@ -96,7 +97,7 @@ function layout(chart) {
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", font: { size: 11 } },
     xaxis: axis(chart.x, { ...(kind !== "dots" && counted(x)), ...(chart.timed && { tickformat: ",~f", nticks: chart.wide ? 0 : 4 }) }),
     yaxis: axis(chart.y, { ...leastHeight(chart), ...(kind === "heat" && counted(y)), ...(chart.square && { scaleanchor: "x" }) }),
-    ...(chart.y2 && { yaxis2: axis(chart.y2, { overlaying: "y", side: "right", showgrid: false, rangemode: "tozero", tickmode: "auto" }) }),
+    ...(chart.y2 && { yaxis2: axis(chart.y2, { ...ON_THE_RIGHT, color: tone(SIGNALS.mu) }) }),
     shapes: chart.marks.map((mark) => ({
       type: "line", x0: mark.x, x1: mark.x, yref: "paper", y0: 0, y1: 1, line: { color: tone("pink"), width: 1, dash: "dot" },
     })),

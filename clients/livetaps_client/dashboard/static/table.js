@@ -41,7 +41,7 @@ export class TableView {
     byId("empty").hidden = total > 0 || !service.connected;
     byId("streams").hidden = total === 0;
     byId("no-match").hidden = matching > 0;
-    write(byId("first-command"), `livetaps replay FILE --stream first --speed 1 --to ${service.endpoint}`);
+    write(byId("first-command"), `livetaps replay FILE --stream first --to ${service.endpoint}`);
     for (const [state, chip] of this.#chips) {
       const count = state ? (states[state] ?? 0) : total;
       write(chip, state ? `${whole(count)} ${state}` : `All ${whole(count)}`);
