@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -12,14 +13,16 @@ from typing import Any, Self
 import numpy as np
 
 from livetaps import saved
+from livetaps.alerts import Alerts, Thresholds
 from livetaps.errors import Diverged, FilterWarning, Refused, shown
 from livetaps.files import replacing
 from livetaps.filter import snapshot, training
-from livetaps.filter.design import design_for
+from livetaps.filter.design import LOGGED_AT_ONCE, design_for
+from livetaps.filter.events import Event, Watch, divergence, starvation
 from livetaps.filter.stats import read_member_stats, read_stats, summed
-from livetaps.kernels import plateau, schedules
-from livetaps.kernels.pipeline import DIVERGED, MOSTLY_SKIPPED
-from livetaps.kernels.state import State
+from livetaps.kernels import detector, plateau, schedules
+from livetaps.kernels.pipeline import DIVERGED, LOGGED, MOSTLY_SKIPPED
+from livetaps.kernels.state import DETECTOR, State
 from livetaps.members import checked_members, named
 from livetaps.samples import ONE_NUMBER, Array, numbers
 from livetaps.spec import KEYS, Spec, resolve
@@ -30,9 +33,13 @@ _MOST_FORECAST_VALUES = 1 << 23
 _LONG = 8192  # results
 _empty, _ndarray = np.empty, np.ndarray
 _COUNTERS = ("count", "skipped", "divergences")
+_FAULTS = ("diverged", "skipped")
+_MOST_EVENTS = 256
 
 
 def _warn(event: str, at: int, message: str) -> None:
+    if event not in _FAULTS:
+        return
     level = 2
     while sys._getframe(level - 1).f_globals is globals():  # so that it points at the user's line
         level += 1
@@ -60,7 +67,10 @@ class Filter:
         self._lock = threading.RLock()
         self._run = self._run_or_stop if self._spec["on_divergence"] == "stop" else design.process
         self.on_event: Callable[[str, int, str], None] = _warn
-        """Called with an event's name, its sample and a sentence. By default it gives a `FilterWarning`."""
+        """Called with an event's name, its sample and a sentence. By default, faults give warnings."""
+        self.events: deque[Event] = deque(maxlen=_MOST_EVENTS)
+        """The latest events, oldest first. They are not saved."""
+        self._watch = Watch(self._state.progress.size)
 
     def process(self, x: Any = None, d: Any = None) -> tuple[Any, Any]:
         """Filter x, and adapt towards d. Gives the output y, and e = d − y from before each update.
@@ -93,7 +103,7 @@ class Filter:
             if values is not None:
                 y, e = values[2], values[3]
             if news:
-                self._tell(news)
+                self._tell(news, scratch)
         finally:
             self._lock.release()
         return y, e
@@ -107,14 +117,17 @@ class Filter:
         else:
             x, d = d if shapes.predicts else x, shapes.aims(x, d)
             size = len(x) // shapes.inputs * shapes.outputs
+        scratch = design.per_thread.scratch
         if size < _LONG:
             y, e = _empty(size, shapes.dtype), _empty(size, shapes.dtype)
         else:  # glibc would hand two such blocks back to the system when freed, and fault them in again
             y, e = _empty((2, size), shapes.dtype)
+            if size > LOGGED_AT_ONCE:
+                scratch = design.scratch_for(size)
         self._lock.acquire()
         try:
-            if news := self._run(self._state, design.per_thread.scratch, x, d, y, e):
-                self._tell(news)
+            if news := self._run(self._state, scratch, x, d, y, e):
+                self._tell(news, scratch)
         finally:
             self._lock.release()
         return y, e
@@ -144,16 +157,17 @@ class Filter:
                     state.held[..., place : place + design.rule.outputs] = row.reshape(*design.members, -1)
             finally:
                 undo()
+                design.discard_news()
         return y.reshape(steps, *shapes.y_row)
 
     def set(self, **changes: Any) -> None:
-        """Change any of `mu` (its schedule starts afresh), `frozen`, `weights` and `offset`."""
+        """Change any of `mu` (its schedule starts afresh), `frozen`, `weights`, `offset` and `alerts`."""
         self.apply(self.checked(changes))
 
     def checked(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The changes in the form that `apply` takes, or a refusal."""
         parts = self._design.rule.shown
-        allowed = [*(["mu"] if "mu" in self._spec else []), "frozen", *parts]
+        allowed = [*(["mu"] if "mu" in self._spec else []), "frozen", *parts, "alerts"]
         checked: dict[str, Any] = {}
         for name, value in changes.items():
             if name not in allowed:
@@ -162,6 +176,8 @@ class Filter:
                 continue
             if name in parts:
                 checked[name] = self._checked_part(name, value)
+            elif name == "alerts":
+                checked[name] = Alerts().check(name, value)
             else:
                 checked[name] = (KEYS[name].kind if name == "mu" else Flag()).check(name, value)
         return checked
@@ -178,16 +194,22 @@ class Filter:
                 now["caution"], now["patience"], now["ceiling"] = 0, 0, np.inf
                 for name in plateau.FIELDS:
                     now[name] = 0
+            if "mu" in changes or changes.get("frozen", now["frozen"][0]) != now["frozen"][0]:
+                now[["phase", "anchor", "stalled"]] = detector.CONVERGING, 0, False
             if "frozen" in changes:
                 now["frozen"] = changes["frozen"]
             for name in changes.keys() & {"weights", "offset"}:
                 for target in (state.learned, state.candidate, state.good):
                     design.write(target, name, changes[name])
-                now["given"] = True
-            now["stopped"] &= not changes
+                now[[name for name, _ in DETECTOR]] = 0
+                now["given"], now["unsettled"] = True, now["age"] > now["period_start"]
+            if "alerts" in changes:
+                self._watch.set(copy.deepcopy(changes["alerts"]))
+                now["reporting"] = bool(changes["alerts"])
+            now["stopped"] &= changes.keys() <= {"alerts"}
 
     def reset(self, members: Any = None) -> None:
-        """Forget the weights and the signals, and restart the schedule. The counters and `frozen` stay.
+        """Forget the weights and the signals, and restart the schedule. Counters, `frozen` and alerts stay.
 
         In a bank, `members` confines that to those with these indices.
         """
@@ -195,7 +217,7 @@ class Filter:
         with self._lock:
             before, self._state = self._state, self._design.new_state(self._state.schedule)
             self._draw_weights()
-            for name in (*_COUNTERS, "frozen"):
+            for name in (*_COUNTERS, "frozen", "reporting"):
                 self._state.progress[name] = before.progress[name]
             if chosen is not None:
                 snapshot.put_members(self._state, before, chosen)
@@ -208,6 +230,8 @@ class Filter:
         """
         self._state.progress["count"] = old.count
         with old._lock:
+            self._watch.take_over(old._watch)
+            self._state.progress["reporting"] = bool(self._watch.thresholds)
             for source, target in zip(
                 old._design.each(old._state), self._design.each(self._state), strict=False
             ):
@@ -243,11 +267,11 @@ class Filter:
     @property
     def stats(self) -> dict[str, Any]:
         """Of a bank, the totals of its members' counts and the means of their figures."""
-        if members := self.member_stats:
-            return summed(members)
         with self._lock:
-            step = float(self._next_steps()[0])
-            return read_stats(self._state) | {"mu": step if "mu" in self._spec else None}
+            if self._design.members:
+                return summed(self._member_figures()) | {"alerts": self._watch.names()}
+            step = float(self._next_steps()[0]) if "mu" in self._spec else None
+            return read_stats(self._state) | {"mu": step, "alerts": self._watch.names()}
 
     @property
     def member_stats(self) -> dict[str, Array] | None:
@@ -255,9 +279,12 @@ class Filter:
         if not self._design.members:
             return None
         with self._lock:
-            return read_member_stats(self._state) | {
-                "mu": self._next_steps() * (1 if "mu" in self._spec else np.nan)
-            }
+            return self._member_figures() | {"alerts": self._watch.member_names()}
+
+    @property
+    def alerts(self) -> Thresholds:
+        """The thresholds that are set. `stats` names those that are crossed."""
+        return copy.deepcopy(self._watch.thresholds)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that is needed to carry on exactly."""
@@ -274,7 +301,8 @@ class Filter:
     def to_bytes(self) -> bytes:
         """What `save` writes."""
         with self._lock:
-            return saved.pack({"spec": self._spec} | snapshot.export(self._design, self._state))
+            state = snapshot.export(self._design, self._state)
+            return saved.pack({"spec": self._spec} | state | self._watch.export())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -283,6 +311,7 @@ class Filter:
             loaded = cls.__new__(cls)
             loaded._begin(contents["spec"])
             snapshot.restore(loaded._design, loaded._state, contents)
+            loaded._watch.restore(contents)
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise Refused(f"its contents do not make a filter ({error})") from None
         return loaded
@@ -294,6 +323,11 @@ class Filter:
     def __repr__(self) -> str:
         keys = (f"{k}={v!r}" for k, v in self._spec.items() if k in KEYS and v != KEYS[k].default)
         return f"Filter({self._spec['algorithm']!r}, {', '.join(keys)})"
+
+    def _member_figures(self) -> dict[str, Array]:
+        return read_member_stats(self._state) | {
+            "mu": self._next_steps() * (1 if "mu" in self._spec else np.nan)
+        }
 
     def _next_steps(self) -> Array:
         scratch, nothing = self._design.per_thread.scratch, self._design.shapes.nothing
@@ -337,6 +371,7 @@ class Filter:
                 at = int(now["diverged_at"][failed].min())
                 failed, taken = failed[now["diverged_at"][failed] == at], (at - start) * shapes.outputs
                 undo()
+                design.take_readings(scratch)
             if taken == y.size:
                 return news
             self._concerned(MOSTLY_SKIPPED)
@@ -344,6 +379,7 @@ class Filter:
             state.learned[rows] = state.candidate[rows] = state.good[rows]
             now["stopped"][failed], now["diverged_at"][failed], now["strikes"][failed] = True, at, 0
             now["divergences"][failed] += 1
+            self._tell(LOGGED, scratch)
         who = f"{named(np.flatnonzero(now['stopped']))} of the bank" if design.members else "the filter"
         error = Diverged(
             f"{who} diverged at sample {self.count:,} and {'the bank ' * bool(design.members)}has stopped, "
@@ -362,23 +398,19 @@ class Filter:
         news[members] ^= bit
         return members
 
-    def _tell(self, news: int) -> None:
-        """One event of each kind, however many members it is about."""
-        now, bank = self._state.progress, self._design.members
-        failed, starved = self._concerned(DIVERGED), self._concerned(MOSTLY_SKIPPED)
+    def _tell(self, news: int, scratch: Any) -> None:
+        """All are gathered first, since `on_event` may raise, or run another filter in the same scratch."""
+        now, bank = self._state.progress, bool(self._design.members)
+        events = self._watch.events(self._design.take_readings(scratch), bank, now["frozen"][0])
         if news & DIVERGED:
-            at, several = int(now["diverged_at"][failed].min()), len(failed) > 1
-            message = (
-                f"{named(failed) if bank else 'the filter'} diverged {'from' if several else 'at'} sample "
-                f"{at:,} and went back to {'their' if several else 'its'} last good weights"
-            )
-            if "mu" in self._spec and not several:
-                message += f"; its step is now {self._next_steps()[failed[0]]:.3g}"
-            self.on_event("diverged", at, message)
+            failed = self._concerned(DIVERGED)
+            step = self._next_steps()[failed[0]] if "mu" in self._spec else None
+            events.append(divergence(now, failed, bank, step))
         if news & MOSTLY_SKIPPED:
-            skipped, count = now["skipped"][starved].sum(), now["count"][starved].sum()
-            message = (
-                f"most recent samples {f'of {named(starved)} ' if bank else ''}were skipped, because x or d "
-                f"was NaN or infinite ({skipped:,} of {count:,} in all)"
-            )
-            self.on_event("skipped", self.count, message)
+            events.append(starvation(now, self._concerned(MOSTLY_SKIPPED), bank))
+        self._announce(events)
+
+    def _announce(self, events: list[Event]) -> None:
+        self.events.extend(events)
+        for event in events:
+            self.on_event(*event)

@@ -22,7 +22,7 @@ from livetaps.kernels import pipeline
 from livetaps.kernels.bank.in_turn import BankScratch
 from livetaps.kernels.block import adapt_types, array_type
 from livetaps.kernels.jit import Compiled, cache_root, cached, compiled
-from livetaps.kernels.state import PLAN, PROGRESS, Scratch, State
+from livetaps.kernels.state import PLAN, PROGRESS, READING, Scratch, State
 from livetaps.rules import Rule, rule_for
 
 log = logging.getLogger("livetaps.compiler")
@@ -33,7 +33,7 @@ _MOST_CHILDREN = max(os.cpu_count() or 1, 4)  # at a time, since each holds a co
 def _pipeline_types(dtype: np.dtype[Any]) -> tuple[Any, ...]:
     wide = np.result_type(dtype, np.float64)
     state = [PLAN, PROGRESS, np.uint8, np.float64, dtype, dtype, wide, dtype, dtype, dtype]
-    scratch = [bool, bool, np.finfo(dtype).dtype, dtype, dtype]
+    scratch = [bool, bool, np.finfo(dtype).dtype, dtype, dtype, bool, READING]
     given, results = array_type(dtype, readonly=True), array_type(dtype)
     return (
         types.NamedTuple([array_type(each) for each in state], State),

@@ -11,15 +11,16 @@ import numpy as np
 from livetaps.filter import bank_layout
 from livetaps.filter.compiling import kernels_for
 from livetaps.kernels import levels
-from livetaps.kernels.block import ALIGNMENT, SLACK, aligned_zeros
+from livetaps.kernels.block import ALIGNMENT, SLACK, aligned_zeros, period_of
 from livetaps.kernels.guard import BY_POWER
 from livetaps.kernels.jit import Array
-from livetaps.kernels.state import ON_DIVERGENCE, PLAN, PROGRESS, Scratch, State
+from livetaps.kernels.state import ON_DIVERGENCE, PLAN, PROGRESS, READING, Scratch, State
 from livetaps.rules import Rule, rule_for
 from livetaps.samples import Shape, Shapes
 from livetaps.spec import Spec
 
 _MOST_AT_ONCE = 1 << 18  # values of x or d in one block
+LOGGED_AT_ONCE = 1 << 17  # results, for which the usual scratch's log is long enough
 
 
 def aligned_size(rule: Rule) -> int:
@@ -27,13 +28,17 @@ def aligned_size(rule: Rule) -> int:
     return size
 
 
+def _new_log(results: int, members: int) -> Array:
+    """Room for a period's figures, a change and a stall in each period, the short first ones included."""
+    return np.zeros(1 + 3 * (results // period_of(1) + 8 * members), READING)
+
+
 class PerThread(threading.local):
     def __init__(self, dtype: np.dtype[Any], rows: int, targets: int, work: int) -> None:
         steps = aligned_zeros(rows, np.finfo(dtype).dtype)
-        live, measured = np.zeros((2, rows), bool)
-        self.scratch = Scratch(
-            live, measured, steps, aligned_zeros(targets, dtype), aligned_zeros(work, dtype)
-        )
+        live, measured, intact = np.zeros((3, rows), bool)
+        d, room = aligned_zeros(targets, dtype), aligned_zeros(work, dtype)
+        self.scratch = Scratch(live, measured, steps, d, room, intact, _new_log(LOGGED_AT_ONCE, 1))
         # A single x, d, y and e, for calls that would otherwise be mostly allocation.
         values = np.zeros(4, dtype)
         self.one: tuple[Any, ...] = (
@@ -79,6 +84,7 @@ class Design:
             "rows": rows,
             "on_divergence": ON_DIVERGENCE[spec["on_divergence"]],
             "largest": 1e140 if np.finfo(dtype).bits == 64 else 1e15,
+            "rounding": float(np.finfo(dtype).eps) ** 1.2,
             "eps": spec.get("eps") or 0.0,
             "follows": rule.normalised and spec.get("eps") is None,
             "blind": rule.blind,
@@ -108,6 +114,20 @@ class Design:
         learned, candidate, good = weights[0], weights[1], weights[2]
         return State(self.plan, progress, self.setup, schedule, held, line, sums, learned, candidate, good)
 
+    def scratch_for(self, results: int) -> Any:
+        """For a call too long for the usual log."""
+        return self.per_thread.scratch._replace(log=_new_log(results, 1))
+
+    def take_readings(self, scratch: Scratch) -> Array:
+        """Empty the detector's log. What it held is good until the next call of `process`."""
+        counts = scratch.log["count"]
+        readings, counts[0] = scratch.log[1 : 1 + counts[0]], 0
+        return readings
+
+    def discard_news(self) -> None:
+        """After samples that were no part of the stream, or the next call would tell of them."""
+        self.take_readings(self.per_thread.scratch)
+
     def sound(self, state: State, weights: Array) -> Array:
         """These, or the good ones after an overflow, which the guard learns of only at the next sample."""
         if self.rule.spec["on_divergence"] == "ignore" or (finite := np.isfinite(weights)).all():
@@ -130,7 +150,8 @@ class Design:
 
 class _BankPerThread(threading.local):
     def __init__(self, rule: Rule, layout: Array, member: PerThread, line_size: int) -> None:
-        self.scratch = bank_layout.new_scratch(rule, layout, member.scratch, line_size)
+        own = member.scratch._replace(log=_new_log(LOGGED_AT_ONCE, rule.spec["bank"]))
+        self.scratch = bank_layout.new_scratch(rule, layout, own, line_size)
 
 
 class BankDesign(Design):
@@ -151,6 +172,17 @@ class BankDesign(Design):
         sums = np.zeros((members, 3 * self.rule.outputs), self.wide)
         weights = aligned_zeros(3 * members * stride, dtype).reshape(3, members, stride)
         return State(self.plan, progress, self.setup, schedule, held, line, sums, *weights)
+
+    def scratch_for(self, results: int) -> Any:
+        usual = self.per_thread.scratch
+        return usual._replace(member=usual.member._replace(log=_new_log(results, *self.members)))
+
+    def take_readings(self, scratch: Any) -> Array:
+        return super().take_readings(scratch.member)
+
+    def discard_news(self) -> None:
+        super().discard_news()
+        self.per_thread.scratch.news[:] = 0
 
     def each(self, state: State) -> Iterator[State]:
         for member, (held, line, sums, *padded) in enumerate(zip(*state[4:], strict=True)):

@@ -10,7 +10,7 @@ from livetaps.kernels import levels, plateau
 from livetaps.kernels.block import SLACK
 from livetaps.kernels.jit import Array
 from livetaps.kernels.network.standardise import MEMORY
-from livetaps.kernels.state import State
+from livetaps.kernels.state import DETECTOR, State
 from livetaps.rules.lms import Lms
 
 _AT_ONCE = 1 << 16  # values of u, so that they are still in the cache when the rule reads them
@@ -22,6 +22,7 @@ _OF_LEARNING = ["adapted", "divergences", "caution", "patience", "ceiling", *pla
 _OF_RECORDING = [
     *("missing_run", "tainted", "period_skipped", "measured", "correct"),
     *("x_energy", "d_energy", "d_spread", "e_energy"),
+    *(name for name, _ in DETECTOR),
 ]
 
 
@@ -56,8 +57,7 @@ def rewind(design: Design, state: State, age: int) -> None:
 def _play(design: Design, state: State, signals: Signals) -> tuple[Array, Array]:
     y, e = np.full((2, len(signals.x) * design.shapes.outputs), np.nan, design.shapes.dtype)
     design.process(state, design.per_thread.scratch, signals.x.ravel(), signals.d.ravel(), y, e)
-    if design.members:
-        design.per_thread.scratch.news[:] = 0  # or the next call of `process` would tell it
+    design.discard_news()
     return y, e
 
 
@@ -192,6 +192,7 @@ class _Learner:
             u, d = self._pairs.regressors(samples), self._pairs.d.take(samples, 0)
             results = (each[start : start + len(samples)].ravel() for each in (y, e))
             self._design.process(self._state, self._design.per_thread.scratch, u.ravel(), d.ravel(), *results)
+        self._design.discard_news()
 
     def hand_back(self) -> None:
         for name in _WEIGHTS:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from livetaps.kernels.detector import CHANGED, CONVERGING, STEADY
 from livetaps.kernels.jit import Array
 from livetaps.kernels.state import D_SUM, E_SUM, PROGRESS, State
 
-_COPIED = ("skipped", "frozen", "stopped", "divergences")
+_COPIED = ("skipped", "frozen", "stopped", "divergences", "novelty", "stalled")
+_STATES = ("diverged", "changed", "frozen", "converging", "steady")  # the first that applies
 _LEAST_LEFT, _MOST_LEFT = 1e-32, 1e300  # rounding leaves nothing to measure beyond 320 dB
 
 
@@ -36,6 +38,13 @@ def _accuracy(now: Any) -> Any:
     return (now["correct"] + now["last_correct"]) / (now["measured"] + now["last_measured"])
 
 
+def _signs(now: Any, finite: Any) -> tuple[Any, ...]:
+    """Whether each of `_STATES` applies. The guard does not restrain a frozen filter."""
+    phase, frozen = now["phase"], now["frozen"]
+    failed = now["stopped"] | ((now["caution"] > 0) > frozen) | (finite == 0)
+    return failed, phase == CHANGED, frozen, phase == CONVERGING, phase == STEADY
+
+
 def read_stats(state: State) -> dict[str, Any]:
     """What is not known is None."""
     now = dict(zip(PROGRESS.names or (), state.progress.item(), strict=True))
@@ -47,6 +56,7 @@ def read_stats(state: State) -> dict[str, Any]:
         "mse": energy / values if values and math.isfinite(energy) else None,
         "reduction_db": left and -10 * math.log10(left),
     } | {name: now[name] for name in _COPIED}
+    stats["state"] = _STATES[_signs(now, math.isfinite(energy)).index(True)]
     if state.plan[0]["classifies"]:
         stats["accuracy"] = _accuracy(now) if values else None
     return stats
@@ -63,11 +73,15 @@ def read_member_stats(state: State) -> dict[str, Array]:
         "mse": np.where(np.isfinite(energy), energy / values, np.nan),
         "reduction_db": np.where((d_spread > 0) & np.isfinite(e_spread), -10 * np.log10(left), np.nan),
     } | {name: now[name].copy() for name in _COPIED}
+    stats["state"] = np.select(list(_signs(now, np.isfinite(energy))), _STATES, "")
     return stats | ({"accuracy": _accuracy(now)} if state.plan[0]["classifies"] else {})
 
 
 def summed(members: dict[str, Array]) -> dict[str, Any]:
-    """A bank's stats. The mean of reductions is in dB, so that the loudest member does not decide it."""
+    """A bank's stats. The mean of reductions is in dB, so that the loudest member does not decide it.
+
+    The state and the novelty are those of the member that most needs attention.
+    """
 
     def total(values: Array) -> Any:
         if values.dtype.kind != "f":
@@ -75,4 +89,8 @@ def summed(members: dict[str, Array]) -> dict[str, Any]:
         known = values[~np.isnan(values)]
         return float(known[0] + ((known - known[0]) / known.size).sum()) if known.size else None
 
-    return {name: total(values) for name, values in members.items()} | {"count": int(members["count"][0])}
+    return {name: total(values) for name, values in members.items() if name != "state"} | {
+        "count": int(members["count"][0]),
+        "novelty": float(members["novelty"].max()),
+        "state": next(state for state in _STATES if state in members["state"]),
+    }

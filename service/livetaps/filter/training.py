@@ -11,6 +11,7 @@ import numpy as np
 from livetaps.errors import Diverged, Refused
 from livetaps.filter.design import Design
 from livetaps.filter.epochs import AsPairs, InOrder, Signals, copy_of, listen, rewind
+from livetaps.filter.events import Event
 from livetaps.kernels.jit import Array
 from livetaps.kernels.state import State
 from livetaps.spec import Spec
@@ -104,7 +105,7 @@ def fit(
         message = (
             f"the filter diverged in training, {times:,} time(s), and went back to its last good weights"
         )
-        filter.on_event("diverged", filter.count, message)
+        filter._announce([Event("diverged", filter.count, message)])
     return history
 
 

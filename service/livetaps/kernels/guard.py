@@ -27,6 +27,14 @@ FORGIVING = 256  # periods, in which patience halves
 
 
 @inlined
+def part_of(block: Block, start: int, stop: int, eps: float) -> Block:
+    low, high = start * block.outputs, stop * block.outputs
+    first, mu, d = block.first + start * block.hop, block.mu[start:stop], block.d[low:high]
+    y, measured, age = block.y[low:high], block.measured[start:], block.age + start
+    return Block(block.line, first, block.hop, block.width, block.outputs, eps, mu, d, y, measured, age)
+
+
+@inlined
 def _load(plan: Any, block: Block, i: int) -> float:
     """What a step is multiplied by for the test of stability."""
     load: float = plan.constant_power

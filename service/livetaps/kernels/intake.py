@@ -35,7 +35,7 @@ def _hold_back(now: Any, held: Array, values: Array, start: int, count: int) -> 
 
 
 @kernel
-def _mend_x(plan: Any, now: Any, line: Array, live: Array, rows: int) -> float:
+def _mend_x(plan: Any, now: Any, line: Array, live: Array, intact: Array, rows: int) -> float:
     """Replace each missing input by the one before it, and mark the samples that this spoils."""
     inputs, taps, limit, end = plan.inputs, plan.taps, plan.largest**2, now.end
     run, tainted, missing, row, row_end = now.missing_run, now.tainted, False, 0, end + inputs
@@ -43,7 +43,9 @@ def _mend_x(plan: Any, now: Any, line: Array, live: Array, rows: int) -> float:
         if not power(line[at(j)]) <= limit:
             line[at(j)], missing = line[at(j - inputs)], True
         if j + 1 == row_end:
-            if missing or run or tainted:
+            if missing or run or tainted or now.smudged:
+                intact[at(row)] = not (missing or now.smudged)
+                now.smudged = taps - 1 if missing else max(now.smudged - 1, 0)
                 run = run + 1 if missing else 0
                 tainted = taps if run >= 2 else tainted
                 live[at(row)] = not (missing or tainted)
@@ -89,11 +91,12 @@ def take_samples(
         x_energy = _hold_back(now, state.held, line, now.end, x_count)
 
     for row in range(rows):
-        live[at(row)] = scratch.measured[at(row)] = True
+        live[at(row)] = scratch.measured[at(row)] = scratch.intact[at(row)] = True
     usable, limit = rows, plan.largest**2
-    bad_x, bad_d = now.tainted + now.missing_run > 0 or not x_energy <= limit, not d_energy <= limit
+    bad_x = now.tainted + now.missing_run + now.smudged > 0 or not x_energy <= limit
+    bad_d = not d_energy <= limit
     if bad_x:
-        x_energy = _mend_x(plan, now, line, live, rows)
+        x_energy = _mend_x(plan, now, line, live, scratch.intact, rows)
     if bad_d:
         _mend_d(plan, scratch.d, live, scratch.measured, rows)
     for row in range(rows if bad_x or bad_d else 0):

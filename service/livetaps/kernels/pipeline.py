@@ -1,26 +1,18 @@
-"""One call for any number of samples: regressor → step sizes → update rule → guard."""
+"""One call for any number of samples: regressor → step sizes → update rule → guard → detector."""
 
 from typing import Any
 
 import numpy as np
 
-from livetaps.kernels import guard, levels, plateau, regulariser
+from livetaps.kernels import detector, guard, levels, plateau, regulariser
 from livetaps.kernels.block import Block, call_rule
 from livetaps.kernels.intake import take_samples
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.schedules import fill_steps
 from livetaps.kernels.state import D_CENTRE, IGNORE, STOP, ZERO, Scratch, State, at, fill, power
 
-DIVERGED, MOSTLY_SKIPPED = 1, 2  # the bits of what `process` returns
+DIVERGED, MOSTLY_SKIPPED, LOGGED = 1, 2, 4  # the bits of what `process` returns
 _AFTER_TROUBLE = 32  # samples given to the rule at once after a setback, so that many cost little
-
-
-@inlined
-def _part(block: Block, start: int, stop: int, eps: float) -> Block:
-    low, high = start * block.outputs, stop * block.outputs
-    first, mu, d = block.first + start * block.hop, block.mu[start:stop], block.d[low:high]
-    y, measured, age = block.y[low:high], block.measured[start:], block.age + start
-    return Block(block.line, first, block.hop, block.width, block.outputs, eps, mu, d, y, measured, age)
 
 
 @inlined
@@ -82,7 +74,7 @@ def _inspect(state: State, scratch: Scratch, block: Block, live: Array, index: i
         e_energy += e_power if live[at(i)] else 0.0
         limit = guard.SUSPECT * now.d_level if live[at(i)] else guard.OVERFLOW
         if plan.on_divergence != IGNORE and not e_power <= limit:
-            sample = _part(block, i, i + 1, block.eps)
+            sample = guard.part_of(block, i, i + 1, block.eps)
             if guard.diverged(state, scratch, sample, d_power, e_power):
                 now.diverged_at = index + i
                 guard.recover(state, scratch, sample)
@@ -125,7 +117,7 @@ def _adapt(state: State, scratch: Scratch, block: Block, usable: int, x_energy: 
                 heard = regulariser.listen(plan, now, block, heard, x_energy)
             else:
                 heard = rows
-        part = _part(block, done, min(heard, done + most), eps)
+        part = guard.part_of(block, done, min(heard, done + most), eps)
         errors, live = e[done * block.outputs :], scratch.live[done:]
         if now.caution:
             guard.restrain(plan, now, part)
@@ -138,9 +130,11 @@ def _adapt(state: State, scratch: Scratch, block: Block, usable: int, x_energy: 
             doubtful = not e_energy <= guard.OVERFLOW
         replaced = _inspect(state, scratch, part, live, now.count + done) if doubtful else -1
         if replaced >= 0:  # the samples after it must be run again
-            part, most = _part(part, ZERO, replaced + 1, eps), _AFTER_TROUBLE
-            levels.fill_errors(part, errors)
+            part, most = guard.part_of(part, ZERO, replaced + 1, eps), _AFTER_TROUBLE
+            e_energy = levels.fill_errors(part, errors)
         if usable:
+            if detector.any_doubt(now, errors, part.mu.size, block.outputs, e_energy):
+                detector.examine(state, scratch, part, errors, done)
             if plan.classifies:
                 levels.count_correct(now, part, live)
             _tally(now, state.sums, part, live, usable == rows, errors)
@@ -162,7 +156,7 @@ def _mostly_skipped(plan: Any, now: Any) -> bool:
 
 
 @inlined
-def advance(state: State, rows: int) -> int:
+def advance(state: State, log: Array, rows: int) -> int:
     """Count the samples that were taken, and review the period if they end it. Gives the news."""
     plan, now, news = state.plan[0], state.progress[0], 0
     now.count += rows
@@ -170,10 +164,11 @@ def advance(state: State, rows: int) -> int:
     if now.age == now.period_end:
         news = MOSTLY_SKIPPED * _mostly_skipped(plan, now)
         guard.review(now, state.learned, state.candidate, state.good)
-        measured = now.measured
+        measured, skipped_share = now.measured, now.period_skipped / (now.period_end - now.period_start)
         levels.close_period(plan, now, state.sums)
         regulariser.review(plan, now, measured)
-    return news
+        detector.review(plan, now, log, measured, skipped_share)
+    return news | (LOGGED if log[0].count else 0)
 
 
 @inlined
@@ -213,7 +208,7 @@ def process(state: State, scratch: Scratch, x: Array, d: Array, y: Array, e: Arr
         if d.size:
             now.skipped += rows - usable
             now.period_skipped += rows - usable
-        news |= advance(state, rows)
+        news |= advance(state, scratch.log, rows)
         if now.divergences > divergences:
             news |= DIVERGED
             if plan.on_divergence == STOP:

@@ -24,6 +24,7 @@ PLAN = np.dtype(
         ("rows", "i8"),  # the most samples that go to the rule at once
         ("on_divergence", "i8"),
         ("largest", "f8"),  # samples beyond this size count as infinite, so that sums of squares stay finite
+        ("rounding", "f8"),  # e's power over d's, below which it means nothing
         ("eps", "f8"),  # unless it follows the signal
         ("follows", "?"),
         ("blind", "?"),
@@ -35,6 +36,37 @@ PLAN = np.dtype(
     align=True,
 )
 """Constants that follow from the spec."""
+
+DETECTOR = [
+    ("phase", "i8"),
+    ("anchor", "f8"),  # the error when it last made progress, or 0
+    ("level_periods", "i8"),  # since then
+    ("error_1", "f8"),  # e's power in the last two periods, or 0
+    ("error_2", "f8"),
+    ("usual_error", "f8"),
+    ("unrest", "f8"),  # how much the error has been rising from one period to the next
+    ("burst", "f8"),  # the highest misfit that was acquitted, fading
+    ("novelty", "f8"),
+    ("surprise", "f8"),  # the highest novelty of this period's trials
+    ("best_error", "f8"),  # the least that has lasted, or 0
+    ("best_x", "f8"),  # x's power then
+    ("risen", "i8"),  # periods in a row far above it
+    ("risen_from", "f8"),  # the error in the first of them
+    # The present trial, and its energies
+    ("onset", "i8"),
+    ("first_half", "f8"),  # of the good weights' error
+    ("second_half", "f8"),
+    ("trial_error", "f8"),
+    ("movement", "f8"),  # of y less the good weights' output
+    ("trial_u", "f8"),
+    ("trial_x", "f8"),
+    ("trial", "i8"),  # the number of its next sample, from 1; or 0 if there is none
+    ("trigger", "f8"),  # the power of a sample of e that opens one, or 0 if none can
+    ("smudged", "i8"),  # samples for which a stand-in for a missing x is still under the taps
+    ("unsettled", "?"),  # the plant or the weights were replaced in this period
+    ("stalled", "?"),
+]
+"""The detector's part of `PROGRESS`. With zeros it starts afresh."""
 
 PROGRESS = np.dtype(
     [
@@ -110,10 +142,20 @@ PROGRESS = np.dtype(
         ("patience", "i8"),  # what `caution` starts from
         ("strain", "f8"),  # positive if the steps asked for in this period were unsafe on the whole
         ("ceiling", "f8"),
+        *DETECTOR,
+        ("reporting", "?"),  # whether every period is logged, for the user's alerts
     ],
     align=True,
 )
 """The scalars that change."""
+
+READING = np.dtype(
+    [
+        *((name, "i8") for name in ("kind", "member", "count", "onset")),
+        *((name, "f8") for name in ("rise", "novelty", "mse", "reduction_db", "accuracy", "skipped_share")),
+    ]
+)
+"""An entry in the detector's log. The first is a heading: how many follow, and whose turn it is in a bank."""
 
 D_CENTRE, D_SUM, E_SUM = range(3)  # the rows of `sums`
 
@@ -139,6 +181,8 @@ class Scratch(NamedTuple):
     mu: Array
     d: Array
     work: Array
+    intact: Array  # whether each sample's regressor is free of stand-ins
+    log: Array  # of `READING`. Its reader empties it
 
 
 @inlined

@@ -1,8 +1,8 @@
 """A bank of short, real `lms` or `nlms` filters, vectorised across its members.
 
 A group is swept on copies of its state, in the hope that nothing happens: no missing sample, no change of
-eps, no work for the guard. Where the sums then bear that out, the member takes the result. Any other member
-is as it was, and takes the same samples through the pipeline.
+eps, no work for the guard or the detector. Where the sums then bear that out, the member takes the result.
+Any other member is as it was, and takes the same samples through the pipeline.
 """
 
 from typing import Any
@@ -16,6 +16,7 @@ from livetaps.kernels.bank.sweep import (
     D_SPREAD,
     D_SUM,
     E_ENERGY,
+    E_PEAK,
     E_SUM,
     EPS,
     GAIN,
@@ -46,7 +47,10 @@ _LONG = 32  # samples, from which a wide group gains more by reading memory in o
 @inlined
 def _is_calm(plan: Any, now: Any) -> bool:
     """Whether the member comes with nothing that the sweep would ignore."""
-    return not (now.caution | now.tainted | now.missing_run or (plan.holds_d and now.x_before))
+    return not (
+        now.caution | now.tainted | now.missing_run | now.smudged | now.trial
+        or (plan.holds_d and now.x_before)
+    )
 
 
 @inlined
@@ -141,6 +145,7 @@ def _was_uneventful(plan: Any, now: Any, column: Array) -> bool:
         column[at(X_ENERGY * width)] <= limit
         and 2 * (column[at(D_SPREAD * width)] + centre * centre) <= limit
         and e_energy <= guard.SUSPECT * now.d_level
+        and not 0 < now.trigger < column[at(E_PEAK * width)]
         and (not plan.follows or e_energy <= regulariser.harmless_energy(now))
     )
     return uneventful
@@ -148,10 +153,11 @@ def _was_uneventful(plan: Any, now: Any, column: Array) -> bool:
 
 @inlined
 def _keep(
-    bank: State, layout: Any, column: Array, entering: Array, member: int, rows: int, oldest: int
+    bank: State, scratch: BankScratch, column: Array, entering: Array, member: int, rows: int, oldest: int
 ) -> int:
     """Make the sweep's result the member's own, with the update that is still owed. Gives the news."""
     now, m, width, real = bank.progress[at(member)], at(member), width_of(column), column.dtype.type
+    layout, log = scratch.layout[0], scratch.member.log
     gain, keep = column[at(GAIN * width)], real(1) + column[at(KEEP * width)]
     floor = layout.tiny if layout.leak and not now.frozen else 0.0  # as `lms.flush_leaked`
     row = oldest
@@ -179,7 +185,8 @@ def _keep(
     now.measured += rows
     now.x_energy += column[at(X_ENERGY * width)]
     now.adapted += 0 if now.frozen else rows
-    return pipeline.advance(state, rows)
+    log[0].member = member
+    return pipeline.advance(state, log, rows)
 
 
 @inlined
@@ -228,7 +235,7 @@ def _try_group(
             and (not plan.follows or _eps_held(bank, now, scratch, x, own_d, lane, rows))
         )
         if calm:
-            told = _keep(bank, layout, column, own_d if plan.holds_d else own_x, first + lane, rows, oldest)
+            told = _keep(bank, scratch, column, own_d if plan.holds_d else own_x, first + lane, rows, oldest)
             scratch.news[at(first + lane)] |= told
             news |= told
     return news

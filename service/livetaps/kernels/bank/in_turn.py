@@ -92,7 +92,7 @@ def run_members(
         now, low = bank.progress[at(member)], (member - first) * stride
         high = low + rows * outputs
         copy(bank.line[at(member)], ZERO, line, ZERO + SLACK, history)
-        now.end = SLACK + history
+        now.end, scratch.member.log[0].member = SLACK + history, member
         state, known = state_of(bank, member, line, layout.size), d[low : low + d_rows * outputs]
         told = _call_pipeline(
             layout.pipeline, state, scratch.member, x[low:], known, y[low:high], e[low:high]

@@ -21,7 +21,7 @@ _SUMMED = 8  # samples added to the sums at once, while they are still in the ca
 
 # The tile's rows. After the weights come the line, and then the samples that leave the delay.
 # The line is a ring of taps + 1 rows, whose first holds the oldest tap's sample when the sweep begins.
-GAIN, KEEP, X_ENERGY, D_SUM, D_SPREAD, E_SUM, E_ENERGY, CENTRE, EPS, OFFSET, WEIGHTS = range(11)
+GAIN, KEEP, X_ENERGY, D_SUM, D_SPREAD, E_SUM, E_ENERGY, E_PEAK, CENTRE, EPS, OFFSET, WEIGHTS = range(12)
 
 
 class Rows(NamedTuple):
@@ -60,6 +60,12 @@ def _if_above(power: Lanes, tiny: Lanes, value: Lanes) -> Lanes:
     return where(power > tiny, value, 0)
 
 
+@formula
+def _peak(so_far: Lanes, value: Lanes) -> Lanes:
+    square = value * value
+    return where(square > so_far, square, so_far)
+
+
 @inlined
 def _add_to_sums(tile: Array, count: int, start: int, stop: int, x: Rows, d: Rows, e: Rows) -> None:
     width = width_of(tile)
@@ -67,18 +73,20 @@ def _add_to_sums(tile: Array, count: int, start: int, stop: int, x: Rows, d: Row
         x_energy, centre = load(tile, X_ENERGY * width + lane, UNIT), load(tile, CENTRE * width + lane, UNIT)
         d_sum, d_spread = load(tile, D_SUM * width + lane, UNIT), load(tile, D_SPREAD * width + lane, UNIT)
         e_sum, e_energy = load(tile, E_SUM * width + lane, UNIT), load(tile, E_ENERGY * width + lane, UNIT)
+        e_peak = load(tile, E_PEAK * width + lane, UNIT)
         for i in range(start, stop):
             value = load(x.values, i * x.stride + lane, UNIT)
             x_energy = fma(value, value, x_energy)
             value = load(d.values, i * d.stride + lane, UNIT) - centre
             d_sum, d_spread = d_sum + value, fma(value, value, d_spread)
             value = load(e.values, i * e.stride + lane, UNIT)
-            e_sum, e_energy = e_sum + value, fma(value, value, e_energy)
+            e_sum, e_energy, e_peak = e_sum + value, fma(value, value, e_energy), _peak(e_peak, value)
         store(tile, X_ENERGY * width + lane, x_energy)
         store(tile, D_SUM * width + lane, d_sum)
         store(tile, D_SPREAD * width + lane, d_spread)
         store(tile, E_SUM * width + lane, e_sum)
         store(tile, E_ENERGY * width + lane, e_energy)
+        store(tile, E_PEAK * width + lane, e_peak)
 
 
 @inlined
