@@ -78,7 +78,7 @@ def test_it_starts_before_the_service_and_outlives_it(tmp_path_factory, monkeypa
         with running(address):
             until(lambda: followed.connected)
             assert "There are no streams yet" in picture(followed)
-            assert [each["connected"] for each in records.report(followed)] == [True]
+            assert [each["kind"] for each in records.report(followed)] == ["service", "absent"]
 
 
 def test_a_bad_endpoint_is_refused_at_once():

@@ -91,16 +91,18 @@ def get(stream: str, service: Service, as_json: bool, save: Path | None, weights
             note(text)
         if save:
             remote.save(save)
+        rows = [] if as_json else client.list()  # only these know whether its feed is silent
     if as_json:
         print_json({"stream": stream, **state})
         return
     stats, weights = state["stats"], state["weights"]
     first = " ".join(map(number, weights.flat[:8])) + (" ... (--json has all)" if weights.size > 8 else "")
-    why = trouble(stats | {"stream": stream})
+    row = next((row for row in rows if row["stream"] == stream), stats | {"stream": stream})
+    why = trouble(row)
     facts = [
         ("stream", stream),
         ("filter", describe(state["spec"])),
-        ("state", " ".join(filter(None, [condition(stats), why and f"- {why}"]))),
+        ("state", " ".join(filter(None, [condition(row), why and f"- {why}"]))),
         ("samples", f"{state['count']:,} ({stats['skipped']:,} skipped)"),
         ("kept from", f"sample {state['first']:,}"),
         ("settings", ", ".join(f"{k} {setting(v)}" for k, v in state["settings"].items() if v is not None)),

@@ -84,3 +84,5 @@ class Records:
             yield from ({"kind": "stats"} | row | now for row in rows)
             if self._name is None:
                 yield {"kind": "totals"} | totals(rows) | now
+            elif not rows:
+                yield {"kind": "absent", "stream": self._name} | now

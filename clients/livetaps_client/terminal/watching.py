@@ -56,6 +56,7 @@ class Watcher:
         except (UnknownStream, NoAnswer) as error:
             self._view.away = isinstance(error, NoAnswer)
         else:
-            self._view.away, self._view.spec, self._view.stats = False, state["spec"], state["stats"]
+            self._view.away, self._view.spec = False, state["spec"]
+            self._view.stats = self._view.stats or state["stats"]
             self._view.weights = state["weights"]
         self._heard = time.monotonic()
