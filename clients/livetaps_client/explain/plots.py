@@ -151,7 +151,7 @@ def _bowl(modes: _Modes) -> Plot:
         axes.set(xlim=grid[[0, -1], 0], ylim=np.array([-0.05, 1]) * (height(grid).max() or 1))
         reading = "The grey curve is the error for each weight, and each method slides down it to the star."
     else:
-        axes = new_axes(*labels)
+        axes = new_axes(labels[0], labels[1])
         if is_plain:  # one scale, so that steepest descent is seen to turn at right angles
             half = _FRAME * max((high - low) / _FRAME) / 2
             low, high = (low + high) / 2 - half, (low + high) / 2 + half
