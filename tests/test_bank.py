@@ -15,7 +15,7 @@ from livetaps.errors import Diverged, Refused, TooLarge
 from livetaps.filter.memory import memory_of
 from livetaps.spec import ALGORITHMS, resolve
 from livetaps_client import Client, Monitor
-from signals import as_taken
+from signals import FAULTS, as_taken
 from twins import pipeline
 
 CUTS = (0, 1, 2, 9, 200, 201, 203, 1500, 1501, 2900, 3000, 3003, 5000)
@@ -25,7 +25,7 @@ slow, wires = pytest.mark.slow, plain_client.wires
 
 def quiet(**keys):
     made, events = Filter(**keys), []
-    made.on_event = lambda *event: events.append(event)
+    made.on_event = lambda *event: event[0] in FAULTS and events.append(event)
     return made, events
 
 
@@ -82,7 +82,10 @@ def compare(keys, bank=19, cuts=CUTS, eventful=True, between=None, tolerance=1e-
         if own.offset is not None:
             same(together.offset[member], own.offset)
         for name, value in own.stats.items():
-            if name != "reduction_db" or (value or 0) < 60:  # beyond that it measures rounding
+            if name in ("state", "alerts"):
+                assert stats[name][member] == value
+            elif name not in ("reduction_db", "novelty") or (own.stats["reduction_db"] or 0) < 60:
+                # Beyond that they measure rounding.
                 assert_allclose(
                     stats[name][member], np.nan if value is None else value, 1e3 * tolerance, tolerance
                 )
@@ -338,7 +341,7 @@ def test_publications_of_a_bank(client, endpoint):
         messages = iter(monitor)
         assert_array_equal(next(messages).e, e)
         assert next(messages).message == "members 7 and 900 were reset"
-    assert remote.stats.keys() == Filter("nlms", taps=4).stats.keys() | {"speed", "idle"}
+    assert remote.stats.keys() == Filter("nlms", taps=4).stats.keys()
 
 
 def test_members_on_the_wire(wires):

@@ -7,7 +7,6 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import ANY
 
 import msgpack
 import numpy as np
@@ -149,7 +148,7 @@ def test_a_stream_has_filters_verbs_with_the_same_results(client, spec, tmp_path
         both(lambda f: f.process(None if x is None else x[:50], d[:50]))
         both(lambda f: (f.weights, f.offset))
     assert (ours.count, ours.spec) == (theirs.count, theirs.spec)
-    assert ours.stats == pytest.approx(theirs.stats | {"speed": ANY, "idle": ANY})
+    assert ours.stats == pytest.approx(theirs.stats)
 
     ours.save(tmp_path / "room.taps")
     assert_same(Filter.load(tmp_path / "room.taps").weights, theirs.weights)

@@ -45,7 +45,7 @@ def test_each_new_subscriber_is_greeted_with_the_present_state(wires, peer, topi
         if "weights" in message:
             assert message["weights"] == state["weights"]
         else:
-            assert (message | {"idle": 0}).items() >= (state["stats"] | {"idle": 0}).items()
+            assert message.items() >= state["stats"].items()
 
 
 @pytest.mark.parametrize("kind", ["weights", "stats"])

@@ -39,7 +39,7 @@ def test_a_streams_life(wires, kind):
     assert peer.do("flush", name)["synced"] == 100
     state = peer.do("get", name)
     assert_allclose(weights(state), twin.weights)
-    assert {key: state["stats"][key] for key in twin.stats} == pytest.approx(twin.stats)
+    assert state["stats"] == pytest.approx(twin.stats)
     assert [(s["stream"], s["count"]) for s in peer.do("list")["streams"]] == [(name, 100)]
     saved = peer.do("save", name)["saved"]
     assert peer.do("open", "copy", saved=saved)["count"] == 100

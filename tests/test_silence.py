@@ -68,11 +68,12 @@ def test_a_feed_that_stops_is_silent_once_and_then_resumes(client, caplog):
         stats = client.list()[0]
         assert (stats["state"], stats["speed"]) == ("silent", 0)
         assert stats["idle"] >= 0.3
+        assert room.stats["state"] != "silent"  # `get` tells of the samples alone
         room.process(X[:0], D[:0])
         assert monitor.receive(2 * ROUND) is None
         room.set(settings={"silence": 60})
         room.process(X[:10], D[:10])
-        assert room.stats["state"] != "silent"
+        assert client.list()[0]["state"] != "silent"
         resumed = monitor.receive(20)
         assert (resumed.event, resumed.at) == ("resumed", 10)
     assert [record.levelname for record in caplog.records if "room" in record.message] == ["WARNING", "INFO"]

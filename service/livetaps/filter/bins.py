@@ -6,11 +6,22 @@ from collections.abc import Callable
 import numba
 import numpy as np
 
-from livetaps.kernels.jit import Array, compiled
+from livetaps.kernels.jit import Array, compiled, summing
 
 _LOW, _HIGH, _ENERGY, _MEASURED = range(4)
 _EMPTY = (np.inf, -np.inf, 0.0, 0.0)
 _FLOAT = np.dtype(np.float64)
+
+
+@summing
+def _energy(values: Array, count: int, stride: int) -> tuple[float, int]:
+    """Of those that are not NaN, and their number."""
+    energy, measured = 0.0, 0
+    for row in range(count):
+        value = values[np.uintp(row * stride)]
+        energy += value * value if value == value else 0.0
+        measured += value == value
+    return energy, measured
 
 
 def _accumulate(values: Array, bins: Array, first: int, step: int) -> None:
@@ -21,19 +32,15 @@ def _accumulate(values: Array, bins: Array, first: int, step: int) -> None:
         index = (first + start) // step
         stop = min(samples, (index + 1) * step - first)
         for column in range(columns):
-            own = bins[index, column]
-            low, high, energy, missing = own[_LOW], own[_HIGH], 0.0, 0
-            for row in range(start, stop):
-                value = values[np.uintp(row * columns + column)]
-                if value == value:
-                    low = value if value < low else low
-                    high = value if value > high else high
-                    energy += value * value
-                else:
-                    missing += 1
+            own, run = bins[index, column], values[start * columns + column :]
+            low, high = own[_LOW], own[_HIGH]
+            for row in range(stop - start):
+                value = run[np.uintp(row * columns)]
+                low, high = value if value < low else low, value if value > high else high
+            energy, measured = _energy(run, stop - start, columns)
             own[_LOW], own[_HIGH] = low, high
             own[_ENERGY] += energy
-            own[_MEASURED] += stop - start - missing
+            own[_MEASURED] += measured
         start = stop
 
 

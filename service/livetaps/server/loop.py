@@ -63,7 +63,7 @@ class Loop:
         read_requests = self._requests.turn
 
         while True:
-            if held or service.lanes or backlogs or publisher.due is not None or self._stopping:
+            if held or service.lanes or backlogs or self._stopping:
                 self._hold_back()
                 if self._stopping:
                     self._rounds.stop()
@@ -71,7 +71,7 @@ class Loop:
                         return
                 timeout = 0 if unread else self._longest_wait()
             else:
-                timeout = 0 if unread else None
+                timeout = 0 if unread else None if publisher.due is None else self._longest_wait()
             for descriptor, _ in poll(timeout):
                 unread.add(descriptor)
 

@@ -106,7 +106,7 @@ class Operations:
             "epoch": stream.epoch,
         }
         reply |= {
-            "stats": stream.stats(),
+            "stats": stream.stats() if request.recent else stream.filter_stats(),
             "settings": stream.settings,
             "first": stream.journal.chapters[0].at,
         }

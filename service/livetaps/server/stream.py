@@ -166,6 +166,7 @@ class Stream:
         return math.inf if self.pulse.silent else self.pulse.heard_at + patience
 
     def stats(self) -> dict[str, Any]:
+        """The filter's, with what the clock adds."""
         now, pulse = monotonic(), self.pulse
         idle = now - pulse.heard_at if pulse.count == self.count else 0.0
         stats = self.filter_stats() | {"speed": pulse.speed(now), "idle": idle}
