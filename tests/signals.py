@@ -8,6 +8,7 @@ from livetaps.spec import ALGORITHMS
 
 PLANT = np.array([1, 0.5, -0.25, 0.1])
 OTHER_PLANT = np.array([-0.4, 0.8, 0.3, -0.6])
+FAULTS = ("diverged", "skipped")
 RAGGED = (1, 7, 300, 2, 64, 1, 1, 700, 31)
 
 
@@ -47,7 +48,7 @@ def in_pieces(f, x, d, sizes=RAGGED, between=lambda f: None):
 
 
 def listening(f):
-    """The list that the filter's events now go to."""
+    """The list that the filter's faults now go to."""
     events = []
-    f.on_event = lambda event, at, message: events.append((event, at))
+    f.on_event = lambda event, at, message: event in FAULTS and events.append((event, at))
     return events

@@ -7,6 +7,7 @@ import pytest
 import soundfile
 from scipy.signal import lfilter
 
+from commands import run
 from livetaps import Diverged, Filter
 from signals import in_pieces, noise, through
 
@@ -243,3 +244,10 @@ def test_real_echo_raises_few_events(recordings, name):
 def test_heartbeats_raise_no_event(recordings):
     leads = np.loadtxt(recordings / "ecg" / "FOETAL_ECG.dat")
     assert not after(new(taps=8, inputs=3), leads[:, 6:9], leads[:, 1]).events
+
+
+def test_replay_notes_a_change(tmp_path):
+    np.savetxt(path := tmp_path / "plant.csv", np.transpose(signals(5000, [3000])), delimiter=",")
+    result = run("replay --algorithm nlms --taps 16", path)
+    assert result.exit_code == 0
+    assert "Note: the plant changed at about sample 3,0" in result.stderr

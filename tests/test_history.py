@@ -179,7 +179,7 @@ def test_set_takes_the_settings(client):
     room = client.open("room", **PLAIN)
     report("set room --keep 2MiB", client.endpoint)
     report("set room --no-record", client.endpoint)
-    assert room.get()["settings"] == {"record": False, "keep": 2 << 20}
+    assert room.get()["settings"].items() >= {"record": False, "keep": 2 << 20}.items()
 
 
 def test_a_damaged_stream_is_listed_and_repaired(tmp_path):

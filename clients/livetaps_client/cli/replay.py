@@ -28,7 +28,7 @@ from livetaps_client.cli.options import (
 from livetaps_client.cli.replay_run import Run
 from livetaps_client.cli.replay_stream import Place
 from livetaps_client.cli.replay_summary import summary
-from livetaps_client.cli.reporting import filter_notes, note, print_json
+from livetaps_client.cli.reporting import filter_notes, note, note_detections, print_json
 from livetaps_client.cli.source import Source, source_options
 from livetaps_client.cli.training import take_seed, train, training_options
 from livetaps_client.recordings import Contents, Output, Signals, check_destination
@@ -171,6 +171,8 @@ def replay(
             if changes and not (resumption and resumption.played):
                 target.set(**changes)
             report, seconds = run.through(target, run.blocks(), resumption)
+            if not place:
+                note_detections(here.events)
         if save:
             target.save(save)
         if trained and place:

@@ -3,7 +3,7 @@
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +24,13 @@ def print_json(report: Mapping[str, Any]) -> None:
 
 def note(text: str) -> None:
     print(f"Note: {printable(text)}", file=sys.stderr, flush=True)
+
+
+def note_detections(events: Collection[tuple[str, int, str]]) -> None:
+    """One note for each kind, since a long recording may hold many."""
+    for kind in ("changed", "stalled"):
+        if messages := [message for event, _, message in events if event == kind]:
+            note(messages[-1] if len(messages) == 1 else f"{messages[-1]} (the last of several such events)")
 
 
 class _Notes(logging.Handler):
