@@ -82,13 +82,13 @@ class Overview:
         self._thread.start()
 
     def rows(self) -> list[Row]:
-        """As from `Client.list`, those in most trouble first and then by name.
+        """As from `Client.list`, those in most trouble first, those never fed last, and otherwise by name.
 
         Each has a `state`, which may be `damaged`, and `trouble`: why and what to do, or None.
         """
         with self._lock:
             rows = [followed.row for followed in self._streams.values()]
-        return sorted(rows, key=lambda row: (urgency(row), row["stream"]))
+        return sorted(rows, key=lambda row: (urgency(row), not row.get("count"), row["stream"]))
 
     def row(self, name: str) -> Row | None:
         followed = self._streams.get(name)
