@@ -43,8 +43,8 @@ def options_for(algorithm):
 
 
 def marks_for(algorithm, label):
-    """The quick run gives every algorithm every check, and the most used ones every option too."""
-    return () if label == "plain" or algorithm in ("nlms", "mlp", "auto") else pytest.mark.slow
+    """The quick run gives every algorithm every check, and nlms every option too."""
+    return () if label == "plain" or algorithm == "nlms" else pytest.mark.slow
 
 
 class Case:

@@ -99,7 +99,9 @@ def test_the_statistics_are_those_of_the_regressors(spec, dtype, gaps, monkeypat
     assert found.min_mse_by_taps[-1] == pytest.approx(found.min_mse)
 
 
-@pytest.mark.parametrize("spec", SPECS, ids=str)
+@pytest.mark.parametrize(
+    "spec", [*SPECS[:3], *(pytest.param(spec, marks=pytest.mark.slow) for spec in SPECS[3:])], ids=str
+)
 def test_a_filter_with_the_wiener_weights_leaves_the_least_error_on_the_same_samples(spec):
     x, d = samples_for(spec, float)
     x, d = with_gaps(x, 1), with_gaps(d, 2)

@@ -81,7 +81,7 @@ CASES = {
     "scope": (table("loggers/rigol_NewFile1.csv", 2, (0, 1)), {"taps": 32}),
     "logger": (table("loggers/hobo_readout.csv", 2, (2, 3)), {"taps": 32}),
 }
-SLOW = ("long", "arrhythmia", "noecho", "doubletalk", "logo", "silverbox", "train")
+SLOW = ("long", "arrhythmia", "noecho", "doubletalk", "logo", "silverbox", "train", "test")
 NAMES = [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in CASES]
 
 

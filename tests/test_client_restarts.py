@@ -50,6 +50,7 @@ def calls(round):
     yield "set", {"mu": SPEC["mu"] | {"start": 1 / (2 + round % 5)}}
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_calls_is_only_a_pause(served):
     rounds, ending = {"blocking": 0, "asyncio": 0}, []
 

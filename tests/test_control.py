@@ -102,6 +102,7 @@ def mistakes(f, y, sent, turns=None):
 @pytest.mark.parametrize("oversampling", [1, 2])
 @pytest.mark.parametrize(("constellation", "channel"), [("qpsk", HARSH), ("16qam", CHANNEL)])
 @pytest.mark.parametrize("algorithm", ["cma", "mma"])
+@pytest.mark.slow
 def test_blind_equalisers_open_the_eye(algorithm, constellation, channel, oversampling, scale):
     keys = {"constellation": constellation, "oversampling": oversampling, "dtype": "complex128"}
     f = Filter(algorithm, taps=15 * oversampling, **keys)

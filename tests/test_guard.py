@@ -48,6 +48,7 @@ def test_lms_with_too_large_a_step_recovers(mu, jump, before):
 )
 @pytest.mark.parametrize("size", [1e3, 1e6, 1e30, 1e100, 1e200, np.inf, np.nan])
 @pytest.mark.parametrize("column", [0, 1], ids=["x", "d"])
+@pytest.mark.slow
 def test_after_a_spike_it_follows_a_new_plant(algorithm, keys, size, column):
     old, new = (padded(plant, keys["taps"]) for plant in (PLANT, OTHER_PLANT))
     for seed, at in enumerate(3 * PLACES):
@@ -272,18 +273,18 @@ def assert_untouched(x, d, **keys):
 @pytest.mark.parametrize(
     "keys",
     [
-        {"algorithm": "lms", "taps": 1, "mu": 0.1},
+        pytest.param({"algorithm": "lms", "taps": 1, "mu": 0.1}, marks=pytest.mark.slow),
         {"algorithm": "lms", "taps": 4, "mu": 0.1},
-        {"algorithm": "lms", "taps": 32},
-        {"algorithm": "nlms", "taps": 1, "mu": 1},
-        {"algorithm": "nlms", "taps": 1, "eps": 0},
-        {"algorithm": "nlms", "taps": 2, "eps": 0, "mu": 1.5},
+        pytest.param({"algorithm": "lms", "taps": 32}, marks=pytest.mark.slow),
+        pytest.param({"algorithm": "nlms", "taps": 1, "mu": 1}, marks=pytest.mark.slow),
+        pytest.param({"algorithm": "nlms", "taps": 1, "eps": 0}, marks=pytest.mark.slow),
+        pytest.param({"algorithm": "nlms", "taps": 2, "eps": 0, "mu": 1.5}, marks=pytest.mark.slow),
         {"algorithm": "nlms", "taps": 4},
-        {"algorithm": "nlms", "taps": 32, "bias": True},
-        {"algorithm": "nlms", "taps": 32, "eps": 1e-12},
-        {"algorithm": "nlms", "taps": 300},
+        pytest.param({"algorithm": "nlms", "taps": 32, "bias": True}, marks=pytest.mark.slow),
+        pytest.param({"algorithm": "nlms", "taps": 32, "eps": 1e-12}, marks=pytest.mark.slow),
+        pytest.param({"algorithm": "nlms", "taps": 300}, marks=pytest.mark.slow),
         {"algorithm": "mlp", "taps": 4},
-        {"algorithm": "mlp", "taps": 32},
+        pytest.param({"algorithm": "mlp", "taps": 32}, marks=pytest.mark.slow),
     ],
     ids=str,
 )

@@ -108,7 +108,9 @@ def test_other_types_match_the_textbook(shape, dtype, tolerance):
     assert_agrees(spec, *signals(spec, 2600), 1e-3, tolerance)
 
 
-@pytest.mark.parametrize("taps", [8, 13, 32, 100, 200, 1000])
+@pytest.mark.parametrize(
+    "taps", [13, 200, *(pytest.param(n, marks=pytest.mark.slow) for n in (8, 32, 100, 1000))]
+)
 @pytest.mark.parametrize("eps", [0.0, 1e-12, 1e10])
 @pytest.mark.parametrize("loud", [slice(1403, 2110), slice(1403, 1404)], ids=["passage", "click"])
 def test_quiet_passages_keep_their_digits_beside_one_180_db_louder(taps, eps, loud):

@@ -73,6 +73,7 @@ def assert_equals_its_twin(keys, dtype="float64", **shape):
 
 
 @pytest.mark.parametrize("keys", RELATIVES, ids=str)
+@pytest.mark.slow
 def test_equals_its_twin(keys):
     assert_equals_its_twin(keys, taps=2, inputs=2, outputs=2, bias=True, leak=0.01)
 

@@ -52,7 +52,9 @@ def interrupt(monkeypatch):
     return interrupted
 
 
-@pytest.mark.parametrize("flags", ["", "--delay -7", "--loop 2", "--dtype float32"])
+@pytest.mark.parametrize(
+    "flags", ["", "--delay -7", "--loop 2", pytest.param("--dtype float32", marks=pytest.mark.slow)]
+)
 def test_it_ends_as_if_never_interrupted(pair, client, interrupt, flags):
     wanted, results = report(f"{REPLAY} {flags}"), saved_results()
     for _ in range(2):

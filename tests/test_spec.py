@@ -51,6 +51,7 @@ def test_a_resolved_spec_is_complete_plain_and_settled(spec):
     assert all(resolved[key] == value for key, value in spec.items() if not isinstance(value, dict))
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(specs, st.sampled_from(["algorithm", *KEYS]) | words, anything)
 def test_any_value_is_resolved_or_refused_in_one_short_line(spec, key, value):
