@@ -148,7 +148,7 @@ def test_a_stream_has_filters_verbs_with_the_same_results(client, spec, tmp_path
         both(lambda f: f.process(None if x is None else x[:50], d[:50]))
         both(lambda f: (f.weights, f.offset))
     assert (ours.count, ours.spec) == (theirs.count, theirs.spec)
-    assert ours.stats == pytest.approx(theirs.stats)
+    assert ours.stats == {key: pytest.approx(value) for key, value in theirs.stats.items()}
 
     ours.save(tmp_path / "room.taps")
     assert_same(Filter.load(tmp_path / "room.taps").weights, theirs.weights)

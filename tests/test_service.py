@@ -3,6 +3,7 @@
 import math
 import re
 from itertools import pairwise
+from unittest.mock import ANY
 
 import msgpack
 import numpy as np
@@ -39,7 +40,7 @@ def test_a_streams_life(wires, kind):
     assert peer.do("flush", name)["synced"] == 100
     state = peer.do("get", name)
     assert_allclose(weights(state), twin.weights)
-    assert state["stats"] == pytest.approx(twin.stats)
+    assert state["stats"] == {key: pytest.approx(value) for key, value in twin.stats.items()}
     assert [(s["stream"], s["count"]) for s in peer.do("list")["streams"]] == [(name, 100)]
     saved = peer.do("save", name)["saved"]
     assert peer.do("open", "copy", saved=saved)["count"] == 100
@@ -238,6 +239,8 @@ def test_bad_input_is_explained_and_changes_nothing(peer, request_, words):
     assert not reply["ok"]
     assert reply["code"] != "internal"
     assert re.search(words, reply["error"]), reply["error"]
+    for row in before[1]["streams"]:
+        row |= {"speed": ANY, "idle": ANY}
     assert (peer.do("get"), peer.do("list")) == before
 
 

@@ -54,6 +54,8 @@ class Opening:
             with catalog.room_for(memory_of(spec), new=stream is None):
                 make = partial(Filter.from_bytes, request.saved) if request.saved else partial(Filter, **spec)
                 taps = await self._tasks.in_thread(make)
+                if taps.alerts and "alerts" not in (request.settings or {}):  # they were saved with it
+                    settings = settings | {"alerts": taps.alerts}
                 if stream is None:
                     return await self._create(request.stream, taps, origin, settings)
                 await self._service.apart(
