@@ -238,7 +238,7 @@ def test_more_noise_is_no_stall_if_the_step_is_ample():
 def test_real_echo_raises_few_events(recordings, name):
     x, d = (soundfile.read(recordings / "echo" / f"{name}_{end}.wav")[0] for end in ("far", "mic"))
     samples = min(len(x), len(d))
-    assert len(after(new(taps=1024), x[:samples], d[:samples]).events) <= 3
+    assert len(after(new(taps=1024), x[:samples], d[:samples]).events) <= samples / 80_000  # 5 s
 
 
 def test_heartbeats_raise_no_event(recordings):

@@ -236,7 +236,7 @@ def test_an_idle_filter_is_small():
         ({"predict": 1}, lambda f: f.process(D), "d alone"),
         ({}, lambda f: f.forecast(), "predict"),
         ({"predict": 1}, lambda f: f.forecast(0), "steps must be a whole number from 1"),
-        ({}, lambda f: f.set(taps=3), "what can: mu, frozen, weights$"),
+        ({}, lambda f: f.set(taps=3), "what can: mu, frozen, weights, alerts$"),
         ({}, lambda f: f.set(offset=1), "offset"),
         ({}, lambda f: f.set(frozen=True, mu=-1), "mu must be"),
         ({}, lambda f: f.set(mu=0.1, frozen="no"), "true or false"),
