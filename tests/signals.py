@@ -3,6 +3,7 @@
 from itertools import cycle
 
 import numpy as np
+import pytest
 
 from livetaps.spec import ALGORITHMS
 
@@ -52,3 +53,9 @@ def listening(f):
     events = []
     f.on_event = lambda event, at, message: event in FAULTS and events.append((event, at))
     return events
+
+
+def same_stats(ours, theirs):
+    """But for rounding. `approx` takes no list among a map's values."""
+    flat = [stats | {"alerts": ",".join(stats["alerts"])} for stats in (ours, theirs)]
+    return flat[0] == pytest.approx(flat[1])

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from livetaps import Filter
 from livetaps.spec import ALGORITHMS
-from signals import as_taken, in_pieces, listening
+from signals import as_taken, in_pieces, listening, same_stats
 from twins import pipeline
 
 SAMPLES = 1300  # past two whole periods
@@ -108,7 +108,7 @@ def test_the_same_however_it_is_cut(case):
     assert_close(np.swapaxes(list(map(single.process, xs, ds)), 0, 1), expected)
     for f in (ragged, single):
         assert_close(f.weights, whole.weights)
-        assert f.stats == pytest.approx(whole.stats)
+        assert same_stats(f.stats, whole.stats)
 
 
 def test_saved_and_loaded_it_carries_on_exactly(case):
@@ -119,7 +119,7 @@ def test_saved_and_loaded_it_carries_on_exactly(case):
             restarted.process(*case.part(start, stop)), steady.process(*case.part(start, stop))
         )
     assert_array_equal(restarted.weights, steady.weights)
-    assert restarted.stats == pytest.approx(steady.stats)
+    assert same_stats(restarted.stats, steady.stats)
 
 
 def test_reading_changes_nothing(case):
