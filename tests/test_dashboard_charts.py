@@ -3,6 +3,7 @@
 import msgspec
 import numpy as np
 import pytest
+from scipy.signal import welch
 
 from livetaps.samples import Shapes
 from livetaps.spec import resolve
@@ -10,6 +11,7 @@ from livetaps.spec.terms import group_sizes
 from livetaps_client.dashboard.charts import peaks
 from livetaps_client.dashboard.past import Curve
 from livetaps_client.dashboard.portrait import Portrait
+from livetaps_client.dashboard.signal_charts import power_density
 from livetaps_client.messages import Message
 
 NOTHING_RECENT = {"count": [], "mse": [], "mu": [], "events": []}
@@ -78,6 +80,12 @@ def test_the_chosen_member_and_output_are_shown():
         "Taps, member 2"
     ].traces[0]
     assert (taps["x"], taps["y"]) == ([5, 6, 7, 8], weights[2, 1].tolist())
+
+
+def test_the_spectrum_is_welchs():
+    samples = np.random.default_rng(0).standard_normal(4096).view(complex)
+    expected = welch(samples, nperseg=512, return_onesided=False, detrend=False)[1]
+    assert power_density(samples) == pytest.approx(expected)
 
 
 def test_thinning_keeps_a_lone_tap():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.signal import welch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from livetaps.samples import Array
 from livetaps.spec import Spec
@@ -97,12 +97,18 @@ def signal_charts(
         yield Chart("Estimate against measurement", meaning, _NAMES["d"], _NAMES["y"], traces)
 
 
+def power_density(samples: Array) -> Array:
+    """Welch's, in the FFT's order. Importing scipy.signal for it would take longer than all the rest."""
+    length = min(_SEGMENT, len(samples) // 4)
+    taper = np.hanning(length + 1)[:-1]
+    segments = sliding_window_view(samples, length)[:: length // 2] * taper
+    return np.asarray(np.mean(abs(np.fft.fft(segments)) ** 2, axis=0) / (taper @ taper))
+
+
 def _spectra(signals: dict[str, Array], rate: float | None, is_complex: bool) -> Chart:
     traces = []
     for name in "de":
-        row = np.where(np.isfinite(signals[name]), signals[name], 0)
-        segment = min(_SEGMENT, len(row) // 4)
-        power = welch(row, rate or 1, nperseg=segment, return_onesided=False, detrend=False)[1]
+        power = power_density(np.where(np.isfinite(signals[name]), signals[name], 0)) / (rate or 1)
         traces.append(spectrum(_NAMES[name], power * (1 if is_complex else 2), rate, is_complex, name))
     meaning = "The gap between the curves is how much the filter removes at each frequency."
     return Chart("Spectra", meaning, frequency_title(rate), "power density (dB)", traces, least_height=10)
