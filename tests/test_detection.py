@@ -59,9 +59,8 @@ def test_a_new_plant_is_reported_within_50_samples(algorithm):
     assert hits >= 95
 
 
-@pytest.mark.parametrize(
-    "algorithm", ["nlms", "lms", *(pytest.param(name, marks=pytest.mark.slow) for name in ("rls", "auto"))]
-)
+@pytest.mark.slow
+@each_rule
 def test_ten_million_steady_samples_raise_nothing(algorithm):
     f = after(new(algorithm), *signals(10_000_000))
     assert not f.events
@@ -134,6 +133,7 @@ def test_each_change_is_one_event_however_samples_are_cut_or_saved(algorithm):
     assert after(loaded, x[3020:], d[3020:]).events == whole.events
 
 
+@pytest.mark.slow
 def test_a_long_call_loses_no_event():
     heard, f = [], new()
     f.on_event = lambda event, at, message: heard.append(event)
