@@ -11,6 +11,7 @@ import livetaps
 from livetaps.errors import Refused
 from livetaps_client.cli.analyze import analyze
 from livetaps_client.cli.backup import backup
+from livetaps_client.cli.bridge import bridge
 from livetaps_client.cli.dashboard import dashboard
 from livetaps_client.cli.demo import demo
 from livetaps_client.cli.export import export
@@ -30,6 +31,7 @@ COMMANDS = [
     analyze,
     tune,
     serve,
+    bridge,
     watch,
     dashboard,
     list_streams,
