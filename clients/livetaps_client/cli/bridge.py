@@ -2,7 +2,10 @@
 
 import click
 
+from livetaps_client.cli.bridge_audio import audio
+from livetaps_client.cli.bridge_gnuradio import gnuradio
 
-@click.group(commands=[])
+
+@click.group(commands=[audio, gnuradio])
 def bridge() -> None:
     """Connect a live source to a filter, and send the results back."""
