@@ -82,10 +82,6 @@ def _with_x_as_d(source: Source, algorithm: str) -> Source:
 
 
 def new_spec(chosen: Spec, signals: Signals) -> Spec:
-    if "mu" in chosen and "algorithm" not in chosen:
-        raise Refused(
-            "--mu needs --algorithm, since a step means something else to each rule; try --algorithm nlms"
-        )
     members = chosen.get("bank", 1)
     from_file: Spec = {
         "inputs": math.ceil(signals.x_signals / members) or None,
@@ -97,10 +93,18 @@ def new_spec(chosen: Spec, signals: Signals) -> Spec:
         from_file["taps"] = None
     if signals.d_names:
         from_file |= classes.keys_for(signals, chosen)
+    return with_defaults(chosen, from_file)
+
+
+def with_defaults(chosen: Spec, from_source: Spec) -> Spec:
+    """The flags, over what the source shows, over the command line's defaults."""
+    if "mu" in chosen and "algorithm" not in chosen:
+        raise Refused(
+            "--mu needs --algorithm, since a step means something else to each rule; try --algorithm nlms"
+        )
     algorithm = ALGORITHMS.get(chosen.get("algorithm", ""))
-    if algorithm and algorithm.keys["taps"].default:
-        from_file["taps"] = None
-    return resolve(DEFAULTS | from_file | chosen)
+    own_taps = {"taps": None} if algorithm and algorithm.keys["taps"].default else {}
+    return resolve(DEFAULTS | from_source | own_taps | chosen)
 
 
 def loaded_spec(saved: Spec, chosen: Spec) -> Spec:

@@ -1,10 +1,7 @@
 """The three sockets: their addresses and their options."""
 
-import errno
 import ipaddress
-import os
 import re
-import socket as os_socket
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +11,7 @@ import zmq
 
 from livetaps import wire
 from livetaps.errors import Refused, shown
+from livetaps.listening import listen
 
 Socket = zmq.Socket[bytes]
 _TCP = re.compile(r"tcp://(.+):([0-9]{1,5}|\*)")
@@ -75,7 +73,7 @@ def bound(
             wire.keep_alive(socket)
             if protect:
                 protect(socket, role)
-            _bind(socket, endpoint)
+            listen(socket, endpoint)
     except Refused:
         for socket in sockets:
             socket.close(0)
@@ -90,31 +88,7 @@ def bind_again(socket: Socket, endpoint: str) -> None:
         time.sleep(0.002)
         socket.poll(0)
         try:
-            return _bind(socket, endpoint)
+            return listen(socket, endpoint)
         except Refused:
             continue
-    return _bind(socket, endpoint)
-
-
-def _bind(socket: Socket, endpoint: str) -> None:
-    if endpoint.startswith("ipc://"):
-        _check_path(Path(endpoint.removeprefix("ipc://")))
-    try:
-        socket.bind(endpoint)
-    except (zmq.ZMQError, UnicodeError) as error:
-        hint = "; is another service there?" if getattr(error, "errno", 0) == zmq.EADDRINUSE else ""
-        raise Refused(f"cannot listen on {shown(endpoint)}: {error}{hint}") from None
-
-
-def _check_path(path: Path) -> None:
-    """ZeroMQ would delete whatever is there."""
-    if len(bytes(path)) > zmq.IPC_PATH_MAX_LEN:
-        raise Refused(f"cannot listen on {path}: an ipc path has at most {zmq.IPC_PATH_MAX_LEN} bytes")
-    if not os.path.lexists(path):
-        return
-    if not path.is_socket():
-        raise Refused(f"cannot listen on {path}: a file is there")
-    with os_socket.socket(os_socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        if probe.connect_ex(str(path)) != errno.ECONNREFUSED:  # the only sign that nobody listens
-            raise Refused(f"cannot listen on {path}: another service is there")
+    return listen(socket, endpoint)
