@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from livetaps.errors import Refused
+from livetaps.errors import Refused, shown
 from livetaps.spec import ALGORITHMS, Spec
 from livetaps.spec.keys import results_of
 
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 
+_MOST_INDEX = 1 << 53
 ONE_NUMBER = frozenset((float, np.float64, np.float32))  # the types that get the quickest path
 
 
@@ -32,6 +33,25 @@ def numbers(name: str, values: Any, dtype: np.dtype[Any]) -> Array:
         with np.errstate(over="ignore"):  # what overflows is infinite, and so missing
             return array.astype(dtype, order="C")
     return np.asarray(array, dtype, order="C")
+
+
+def indices(at: Any, count: int) -> Array:
+    """The samples that so many measurements are for: `at` is the first of a run, or lists them all."""
+    if type(at) is int and 0 <= at < _MOST_INDEX:
+        return np.arange(at, at + count)
+    given = np.asarray(at if isinstance(at, range) else numbers("at", at, np.dtype(float)))
+    strays = given[~((given >= 0) & (given < _MOST_INDEX) & (given == np.rint(given)))]
+    if strays.size or np.asarray(at).dtype == bool:
+        stray = strays[0].item() if strays.size else bool(given.any())
+        raise Refused(f"at must be a sample's index, a whole number from 0, not {shown(stray)}")
+    if not given.ndim:
+        return np.arange(count) + int(given)
+    if given.shape != (count,):
+        raise Refused(f"at must be one index, or one for each of d's {count:,}, but has shape {given.shape}")
+    samples, times = np.unique(given, return_counts=True)
+    if len(samples) < count:
+        raise Refused(f"at names sample {int(samples[times.argmax()]):,} more than once")
+    return given.astype(int)
 
 
 class Shapes:
@@ -70,6 +90,15 @@ class Shapes:
         if self.classes:
             self._check_classes(d_flat, self.classes)
         return x_flat, d_flat, (d_time if x is None else x_time) + self.y_row
+
+    def measurements(self, d: Any) -> tuple[Array, Shape]:
+        """A d that comes alone, flat, and its time axis if it has one."""
+        if d is None:
+            raise Refused("d is missing: learn needs the measurement")
+        flat, time = self._flat("d", d, self.d_row, "outputs")
+        if self.classes:
+            self._check_classes(flat, self.classes)
+        return flat, time
 
     def aims(self, x: Array, d: Array) -> Array:
         """What y should be, from flat arrays: d, or 1 for d's class and 0 for the others, or x."""

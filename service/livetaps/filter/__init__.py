@@ -13,20 +13,22 @@ from typing import Any, Self
 import numpy as np
 
 from livetaps import saved
-from livetaps.alerts import Alerts, Thresholds
-from livetaps.errors import Diverged, FilterWarning, Refused, shown
+from livetaps.alerts import Thresholds
+from livetaps.errors import FilterWarning, Refused
 from livetaps.files import replacing
-from livetaps.filter import snapshot, training
+from livetaps.filter import snapshot, stopping, training
+from livetaps.filter.changes import changed, check_changes
 from livetaps.filter.design import LOGGED_AT_ONCE, design_for
 from livetaps.filter.events import Event, Watch, divergence, starvation
+from livetaps.filter.late import Late, Lesson
 from livetaps.filter.stats import read_member_stats, read_stats, summed
-from livetaps.kernels import detector, plateau, schedules
-from livetaps.kernels.pipeline import DIVERGED, LOGGED, MOSTLY_SKIPPED
-from livetaps.kernels.state import DETECTOR, State
-from livetaps.members import checked_members, named
-from livetaps.samples import ONE_NUMBER, Array, numbers
+from livetaps.kernels import schedules
+from livetaps.kernels.pipeline import DIVERGED, MOSTLY_SKIPPED
+from livetaps.kernels.state import State
+from livetaps.members import checked_members
+from livetaps.samples import ONE_NUMBER, Array
 from livetaps.spec import KEYS, Spec, resolve
-from livetaps.spec.kinds import Flag, Integer
+from livetaps.spec.kinds import Integer
 
 MOST_FORECAST = 100_000
 _MOST_FORECAST_VALUES = 1 << 23
@@ -41,8 +43,8 @@ def _warn(event: str, at: int, message: str) -> None:
     if event not in _FAULTS:
         return
     level = 2
-    while sys._getframe(level - 1).f_globals is globals():  # so that it points at the user's line
-        level += 1
+    while sys._getframe(level - 1).f_globals.get("__package__") == __name__:
+        level += 1  # so that it points at the user's line
     warnings.warn(message, FilterWarning, stacklevel=level)
 
 
@@ -65,7 +67,8 @@ class Filter:
         self._state = design.new_state(schedules.encode(self._spec.get("mu", 1.0)))
         # Kernels run without the GIL. The busiest paths take the lock by hand, at a third of `with`'s cost.
         self._lock = threading.RLock()
-        self._run = self._run_or_stop if self._spec["on_divergence"] == "stop" else design.process
+        self._take = self._run_or_stop if self._spec["on_divergence"] == "stop" else design.process
+        self._run, self._late = self._take, Late(design)  # `_run` is for samples that have their d
         self.on_event: Callable[[str, int, str], None] = _warn
         """Called with an event's name, its sample and a sentence. By default, faults give warnings."""
         self.events: deque[Event] = deque(maxlen=_MOST_EVENTS)
@@ -88,9 +91,11 @@ class Filter:
                 return self.process_flat(x.ravel(), d.ravel())
             scratch, singles = design.per_thread.singles
             values, y, e = None, next(singles), next(singles)
+            lacking = design.lacks(d, design.largest)
         elif kind in ONE_NUMBER and type(d) in ONE_NUMBER and design.plain is not None:
             values, scratch, one_x, one_d, y, e = design.per_thread.one
             values[0], values[1], x, d = x, d, one_x, one_d
+            lacking = not abs(values[1]) <= design.largest
         else:
             x, d, shape = design.shapes.flatten(x, d)
             y, e = self.process_flat(x, d)
@@ -99,7 +104,7 @@ class Filter:
         # For a single sample, one more call to Python would be a good part of the cost.
         self._lock.acquire()
         try:
-            news = self._run(self._state, scratch, x, d, y, e)
+            news = (self._run_and_keep if lacking else self._run)(self._state, scratch, x, d, y, e)
             if values is not None:
                 y, e = values[2], values[3]
             if news:
@@ -120,17 +125,38 @@ class Filter:
         scratch = design.per_thread.scratch
         if size < _LONG:
             y, e = _empty(size, shapes.dtype), _empty(size, shapes.dtype)
+            lacking = design.lacks(d, design.largest)
         else:  # glibc would hand two such blocks back to the system when freed, and fault them in again
             y, e = _empty((2, size), shapes.dtype)
+            lacking = True  # perhaps: to find out afterwards is cheaper than one more pass over d
             if size > LOGGED_AT_ONCE:
                 scratch = design.scratch_for(size)
         self._lock.acquire()
         try:
-            if news := self._run(self._state, scratch, x, d, y, e):
+            if news := (self._run_and_keep if lacking else self._run)(self._state, scratch, x, d, y, e):
                 self._tell(news, scratch)
         finally:
             self._lock.release()
         return y, e
+
+    def learn(self, d: Any, at: Any) -> tuple[Any, Any]:
+        """Adapt to measurements of earlier samples that came without one, each exactly once.
+
+        `at` is the sample of d's first row, or lists the sample of each. Gives y and e, from the regressors
+        that those samples had and the weights as they are now.
+        """
+        with self._lock:
+            lesson, state = self.lesson(d, at), self._state
+            if state.progress[0]["stopped"] and lesson.fresh:
+                raise stopping.stopped(self._design, state, lesson.aims[:0], lesson.aims[:0])
+            y, e = self._late.take(state, lesson, self._tell)
+            if state.progress[0]["stopped"] and lesson.fresh:
+                raise stopping.stopped(self._design, state, y, e)
+        return y.reshape(lesson.shape)[()], e.reshape(lesson.shape)[()]
+
+    def lesson(self, d: Any, at: Any) -> Lesson:
+        """What `learn` would take, or its refusal. It changes nothing."""
+        return self._late.lesson(self.count, d, at)
 
     def fit(self, x: Any = None, d: Any = None, **options: Any) -> Any:
         """Learn from a training set, in epochs. The options are those of `training.fit`."""
@@ -166,47 +192,15 @@ class Filter:
 
     def checked(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The changes in the form that `apply` takes, or a refusal."""
-        parts = self._design.rule.shown
-        allowed = [*(["mu"] if "mu" in self._spec else []), "frozen", *parts, "alerts"]
-        checked: dict[str, Any] = {}
-        for name, value in changes.items():
-            if name not in allowed:
-                raise Refused(f"{shown(name)} cannot be set on this filter; what can: {', '.join(allowed)}")
-            if value is None:
-                continue
-            if name in parts:
-                checked[name] = self._checked_part(name, value)
-            elif name == "alerts":
-                checked[name] = Alerts().check(name, value)
-            else:
-                checked[name] = (KEYS[name].kind if name == "mu" else Flag()).check(name, value)
-        return checked
+        return check_changes(self._design, changes)
 
     def apply(self, changes: Mapping[str, Any]) -> None:
         with self._lock:
-            state, design = self._state, self._design
-            now = state.progress
-            state.learned[:] = design.sound(state, state.learned)
+            self._state = changed(self._design, self._state, changes)
             if "mu" in changes:
                 self._spec = self._spec | {"mu": changes["mu"]}
-                self._state = state._replace(schedule=schedules.encode(changes["mu"]))
-                now["adapted"] %= design.rule.batch
-                now["caution"], now["patience"], now["ceiling"] = 0, 0, np.inf
-                for name in plateau.FIELDS:
-                    now[name] = 0
-            if "mu" in changes or changes.get("frozen", now["frozen"][0]) != now["frozen"][0]:
-                now[["phase", "anchor", "stalled"]] = detector.CONVERGING, 0, False
-            if "frozen" in changes:
-                now["frozen"] = changes["frozen"]
-            for name in changes.keys() & {"weights", "offset"}:
-                for target in (state.learned, state.candidate, state.good):
-                    design.write(target, name, changes[name])
-                now[[name for name, _ in DETECTOR]] = 0
-                now["given"], now["unsettled"] = True, now["age"] > now["period_start"]
             if "alerts" in changes:
                 self._watch.set(copy.deepcopy(changes["alerts"]))
-                now["reporting"] = bool(changes["alerts"])
-            now["stopped"] &= changes.keys() <= {"alerts"}
 
     def reset(self, members: Any = None) -> None:
         """Forget the weights and the signals, and restart the schedule. Counters, `frozen` and alerts stay.
@@ -222,6 +216,7 @@ class Filter:
             if chosen is not None:
                 snapshot.put_members(self._state, before, chosen)
                 self._state = before
+            self._forget_waiting()
 
     def take_over(self, old: "Filter", weights: bool = True) -> None:
         """Go on from another filter's count and, if they mean the same here, its weights and inputs.
@@ -229,6 +224,7 @@ class Filter:
         Each member of a bank goes on from the one with its index, if there was one.
         """
         self._state.progress["count"] = old.count
+        self._forget_waiting()
         with old._lock:
             self._watch.take_over(old._watch)
             self._state.progress["reporting"] = bool(self._watch.thresholds)
@@ -260,6 +256,11 @@ class Filter:
         return int(self._state.progress["count"][0])
 
     @property
+    def reach(self) -> int:
+        """How many of the latest samples `learn` can give a measurement. 0 if this filter cannot."""
+        return self._design.reach
+
+    @property
     def spec(self) -> Spec:
         """With the defaults filled in."""
         return copy.deepcopy(self._spec)
@@ -268,10 +269,11 @@ class Filter:
     def stats(self) -> dict[str, Any]:
         """Of a bank, the totals of its members' counts and the means of their figures."""
         with self._lock:
+            alerts = {"alerts": self._watch.names()} if self._watch.thresholds else {}
             if self._design.members:
-                return summed(self._member_figures()) | {"alerts": self._watch.names()}
+                return summed(self._member_figures()) | alerts
             step = float(self._next_steps()[0]) if "mu" in self._spec else None
-            return read_stats(self._state) | {"mu": step, "alerts": self._watch.names()}
+            return read_stats(self._state) | {"mu": step} | alerts
 
     @property
     def member_stats(self) -> dict[str, Array] | None:
@@ -279,7 +281,8 @@ class Filter:
         if not self._design.members:
             return None
         with self._lock:
-            return self._member_figures() | {"alerts": self._watch.member_names()}
+            alerts = {"alerts": self._watch.member_names()} if self._watch.thresholds else {}
+            return self._member_figures() | alerts
 
     @property
     def alerts(self) -> Thresholds:
@@ -302,7 +305,9 @@ class Filter:
         """What `save` writes."""
         with self._lock:
             state = snapshot.export(self._design, self._state)
-            return saved.pack({"spec": self._spec} | state | self._watch.export())
+            return saved.pack(
+                {"spec": self._spec} | state | self._watch.export() | self._late.export(self.count)
+            )
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -312,6 +317,8 @@ class Filter:
             loaded._begin(contents["spec"])
             snapshot.restore(loaded._design, loaded._state, contents)
             loaded._watch.restore(contents)
+            loaded._late.restore(contents, loaded.count)
+            loaded._expect_waiting(loaded._state.held)
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise Refused(f"its contents do not make a filter ({error})") from None
         return loaded
@@ -340,74 +347,45 @@ class Filter:
         self._design.start(state.learned)
         state.candidate[:] = state.good[:] = state.learned
 
-    def _shape_of(self, part: str) -> tuple[int, ...]:
-        design = self._design
-        return design.members + design.rule.weights_shape if part == "weights" else design.shapes.y_row
-
     def _part(self, name: str) -> Array:
         with self._lock:
             weights = self._design.sound(self._state, self._state.learned)
-            return self._design.read(weights, name).reshape(self._shape_of(name))
-
-    def _checked_part(self, name: str, value: Any) -> Array:
-        array, shape = numbers(name, value, self._design.shapes.dtype), self._shape_of(name)
-        if array.shape != shape and array.shape != (int(np.prod(shape)),):
-            raise Refused(f"{name} has shape {array.shape}, but this filter's has shape {shape}")
-        if not np.isfinite(array).all():
-            raise Refused(f"{name} must be finite, but holds NaN or infinity")
-        return array.copy()
+            return self._design.read(weights, name).reshape(self._design.shape_of(name))
 
     def _run_or_stop(self, state: State, scratch: Any, x: Array, d: Array, y: Array, e: Array) -> int:
-        """The kernel cannot take samples back, so after a divergence the call is run again up to it.
-
-        The members of a bank share their count, so all of them stop at the first divergence of any.
-        """
-        design, shapes, now, taken = self._design, self._design.shapes, state.progress, 0
-        if not now["stopped"].any():
-            undo, start, taken = snapshot.undoer(state, max(x.size, y.size)), self.count, y.size
-            while (news := int(design.process(state, scratch, x, d, y[:taken], e[:taken]))) & DIVERGED:
-                failed = self._concerned(DIVERGED)
-                self._concerned(MOSTLY_SKIPPED)
-                at = int(now["diverged_at"][failed].min())
-                failed, taken = failed[now["diverged_at"][failed] == at], (at - start) * shapes.outputs
-                undo()
-                design.take_readings(scratch)
+        taken = 0
+        if not state.progress["stopped"].any():
+            news, taken = stopping.run_up_to_failure(self._design, state, scratch, x, d, y, e)
             if taken == y.size:
                 return news
-            self._concerned(MOSTLY_SKIPPED)
-            rows = failed if design.members else slice(None)
-            state.learned[rows] = state.candidate[rows] = state.good[rows]
-            now["stopped"][failed], now["diverged_at"][failed], now["strikes"][failed] = True, at, 0
-            now["divergences"][failed] += 1
-            self._tell(LOGGED, scratch)
-        who = f"{named(np.flatnonzero(now['stopped']))} of the bank" if design.members else "the filter"
-        error = Diverged(
-            f"{who} diverged at sample {self.count:,} and {'the bank ' * bool(design.members)}has stopped, "
-            "with its last good weights; set a smaller mu, or reset it, to carry on",
-            count=self.count,
-        )
-        error.y, error.e = (results[:taken].reshape(-1, *shapes.y_row).copy() for results in (y, e))
-        raise error
+            self._tell(news, scratch)
+        raise stopping.stopped(self._design, state, y[:taken], e[:taken])
 
-    def _concerned(self, bit: int) -> Array:
-        """The members that this piece of the last call's news is about. A bank's are given only once."""
-        if not self._design.members:
-            return np.zeros(1, int)
-        news = self._design.per_thread.scratch.news
-        members = np.flatnonzero(news & bit)
-        news[members] ^= bit
-        return members
+    def _run_and_keep(self, state: State, scratch: Any, x: Array, d: Array, y: Array, e: Array) -> int:
+        """For samples of which some may lack a measurement, and get it later."""
+        if not self._design.reach:
+            return self._take(state, scratch, x, d, y, e)
+        self._expect_waiting(d)
+        return self._late.keeping(self._take, state, scratch, x, d, y, e)
+
+    def _expect_waiting(self, d: Array) -> None:
+        """With a negative delay, a missing d meets its regressor in a later call, which may lack nothing."""
+        if self._design.d_lag and self._design.reach and self._design.lacks(d, self._design.largest):
+            self._run = self._run_and_keep
+
+    def _forget_waiting(self) -> None:
+        self._run, self._late = self._take, Late(self._design, self.count)
 
     def _tell(self, news: int, scratch: Any) -> None:
         """All are gathered first, since `on_event` may raise, or run another filter in the same scratch."""
         now, bank = self._state.progress, bool(self._design.members)
         events = self._watch.events(self._design.take_readings(scratch), bank, now["frozen"][0])
         if news & DIVERGED:
-            failed = self._concerned(DIVERGED)
+            failed = self._design.concerned(DIVERGED)
             step = self._next_steps()[failed[0]] if "mu" in self._spec else None
             events.append(divergence(now, failed, bank, step))
         if news & MOSTLY_SKIPPED:
-            events.append(starvation(now, self._concerned(MOSTLY_SKIPPED), bank))
+            events.append(starvation(now, self._design.concerned(MOSTLY_SKIPPED), bank))
         self._announce(events)
 
     def _announce(self, events: list[Event]) -> None:

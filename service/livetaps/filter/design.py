@@ -10,6 +10,7 @@ import numpy as np
 
 from livetaps.filter import bank_layout
 from livetaps.filter.compiling import kernels_for
+from livetaps.filter.lacking import lacking_for
 from livetaps.kernels import levels
 from livetaps.kernels.block import ALIGNMENT, SLACK, aligned_zeros, period_of
 from livetaps.kernels.guard import BY_POWER
@@ -18,6 +19,7 @@ from livetaps.kernels.state import ON_DIVERGENCE, PLAN, PROGRESS, READING, Scrat
 from livetaps.rules import Rule, rule_for
 from livetaps.samples import Shape, Shapes
 from livetaps.spec import Spec
+from livetaps.spec.late import reach_of
 
 _MOST_AT_ONCE = 1 << 18  # values of x or d in one block
 LOGGED_AT_ONCE = 1 << 17  # results, for which the usual scratch's log is long enough
@@ -68,6 +70,9 @@ class Design:
         self.line_size = self.history.stop + max(rows, kept) * rule.inputs + SLACK
         lag = spec["predict"] or spec["delay"]
         self.held_size = abs(lag) * (rule.outputs if lag < 0 else rule.inputs)
+        self.d_lag, self.reach = max(-lag, 0), reach_of(spec)
+        self.largest = 1e140 if np.finfo(dtype).bits == 64 else 1e15
+        self.lacks = lacking_for(dtype)
 
         entry, process, adapt = kernels_for(rule)
         self.process, self._pipeline = entry.call, process.address
@@ -83,7 +88,7 @@ class Design:
             "period": rule.period,
             "rows": rows,
             "on_divergence": ON_DIVERGENCE[spec["on_divergence"]],
-            "largest": 1e140 if np.finfo(dtype).bits == 64 else 1e15,
+            "largest": self.largest,
             "rounding": float(np.finfo(dtype).eps) ** 1.2,
             "eps": spec.get("eps") or 0.0,
             "follows": rule.normalised and spec.get("eps") is None,
@@ -127,6 +132,13 @@ class Design:
     def discard_news(self) -> None:
         """After samples that were no part of the stream, or the next call would tell of them."""
         self.take_readings(self.per_thread.scratch)
+
+    def concerned(self, bit: int) -> Array:
+        """The members that this piece of the last call's news is about. A bank's are given only once."""
+        return np.zeros(1, int)
+
+    def shape_of(self, part: str) -> Shape:
+        return self.members + self.rule.weights_shape if part == "weights" else self.shapes.y_row
 
     def sound(self, state: State, weights: Array) -> Array:
         """These, or the good ones after an overflow, which the guard learns of only at the next sample."""
@@ -183,6 +195,12 @@ class BankDesign(Design):
     def discard_news(self) -> None:
         super().discard_news()
         self.per_thread.scratch.news[:] = 0
+
+    def concerned(self, bit: int) -> Array:
+        news = self.per_thread.scratch.news
+        members = np.flatnonzero(news & bit)
+        news[members] ^= bit
+        return members
 
     def each(self, state: State) -> Iterator[State]:
         for member, (held, line, sums, *padded) in enumerate(zip(*state[4:], strict=True)):

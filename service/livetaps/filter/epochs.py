@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from livetaps.filter.design import Design, design_for
-from livetaps.filter.pairs import Pairs, surely_good
+from livetaps.filter.pairs import WAIT_FOR_TAPS, Pairs, surely_good
 from livetaps.kernels import levels, plateau
 from livetaps.kernels.block import SLACK
 from livetaps.kernels.jit import Array
@@ -15,8 +15,6 @@ from livetaps.rules.lms import Lms
 
 _AT_ONCE = 1 << 16  # values of u, so that they are still in the cache when the rule reads them
 _WEIGHTS = ("learned", "candidate", "good")
-# In a stream these pass over the zeros before the start, which are far from a signal's mean.
-_WAIT_FOR_TAPS = ("auto", "bayes", "pca")
 # Of a state's progress: what learning changes, and what belongs to the recording that was playing.
 _OF_LEARNING = ["adapted", "divergences", "caution", "patience", "ceiling", *plateau.FIELDS]
 _OF_RECORDING = [
@@ -152,7 +150,7 @@ class _Learner:
 
         self._generator = None if seed is None else np.random.default_rng(seed)
         self._usable = pairs.usable
-        if self._generator and (spec["algorithm"] in _WAIT_FOR_TAPS or spec.get("normalize")):
+        if self._generator and (spec["algorithm"] in WAIT_FOR_TAPS or spec.get("normalize")):
             self._usable = self._usable[self._usable >= pairs.filling]
             for name in ("age", "period_start", "period_end"):
                 self.now[name] += pairs.filling

@@ -7,6 +7,7 @@ from livetaps.filter.design import aligned_size
 from livetaps.kernels.state import PROGRESS
 from livetaps.rules import rule_for
 from livetaps.spec import Spec
+from livetaps.spec.late import sample_bytes
 
 _FIXED = 16 << 10
 
@@ -24,4 +25,5 @@ def _memory(text: str) -> int:
     # The guard keeps two more copies of what is learned.
     weights, history = 3 * aligned_size(rule), (rule.taps + rule.history) * rule.inputs
     member = PROGRESS.itemsize + (weights + history + held + 3 * rule.outputs) * rule.dtype.itemsize
-    return int(_FIXED + history * rule.dtype.itemsize + (spec["bank"] or 1) * member)
+    backlog = (spec["reach"] or 0) * sample_bytes(spec)  # the usual one is made only if it is needed
+    return int(_FIXED + backlog + history * rule.dtype.itemsize + (spec["bank"] or 1) * member)

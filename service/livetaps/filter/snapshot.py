@@ -22,11 +22,11 @@ def _signals(design: Design, state: State) -> tuple[Array, Array]:
     return state.line[..., end - design.plan["history"][0] : end], held
 
 
-def _packed(values: Array) -> bytes:
+def packed(values: Array) -> bytes:
     return np.asarray(values, values.dtype.newbyteorder("<")).tobytes()
 
 
-def _unpacked(data: bytes, dtype: np.dtype[Any], size: int) -> Array:
+def unpacked(data: bytes, dtype: np.dtype[Any], size: int) -> Array:
     values = np.frombuffer(data, dtype.newbyteorder("<"))
     if values.size != size:
         raise ValueError(f"{values.size} values for {size} places")
@@ -35,16 +35,16 @@ def _unpacked(data: bytes, dtype: np.dtype[Any], size: int) -> Array:
 
 def export(design: Design, state: State) -> dict[str, Any]:
     """In a bank each scalar is a column of the members' values, and each array is theirs end to end."""
-    values = (_packed(state.progress[name]) for name in _SCALARS) if design.members else state.progress.item()
+    values = (packed(state.progress[name]) for name in _SCALARS) if design.members else state.progress.item()
     scalars = dict(zip(_SCALARS, values, strict=True))
     del scalars["end"], scalars["cursor"]  # their buffers are saved from the beginning
     history, held = _signals(design, state)
-    contents: dict[str, Any] = {"scalars": scalars, "history": _packed(history), "held": _packed(held)}
-    contents["sums"] = _packed(state.sums)
+    contents: dict[str, Any] = {"scalars": scalars, "history": packed(history), "held": packed(held)}
+    contents["sums"] = packed(state.sums)
     for name in _WEIGHTS:
         weights = design.sound(state, getattr(state, name))
         contents[name] = {
-            part: _packed(weights.take(places, -1)) for part, places in design.rule.places.items()
+            part: packed(weights.take(places, -1)) for part, places in design.rule.places.items()
         }
     return contents
 
@@ -58,7 +58,7 @@ def _restore_scalars(state: State, now: dict[str, Any]) -> None:
 def _restore_columns(state: State, columns: dict[str, bytes]) -> None:
     now = state.progress
     for name in set(_SCALARS) - {"end", "cursor"}:
-        column = _unpacked(columns[name], PROGRESS[name], now.size)
+        column = unpacked(columns[name], PROGRESS[name], now.size)
         now[name] = column.view(np.uint8) if column.dtype == bool else column
     if not all(((now[name] >= 0) & (now[name] < 2**62)).all() for name in _COUNTS):
         raise ValueError("a count is out of range")
@@ -71,7 +71,7 @@ def restore(design: Design, state: State, contents: dict[str, Any]) -> None:
     # Kernels check no bounds, so the counts that place things must make sense.
     scalars, now = contents["scalars"] | {"end": design.history.stop, "cursor": 0}, state.progress
     for name in {*dict(DETECTOR), "reporting"} - scalars.keys():  # the detector can always start afresh
-        scalars[name] = _packed(now[name]) if design.members else now[name].item()
+        scalars[name] = packed(now[name]) if design.members else now[name].item()
     (_restore_columns if design.members else _restore_scalars)(state, scalars)
     if not ((now["period_start"] <= now["age"]) & (now["age"] < now["period_end"])).all():
         raise ValueError("its period has ended")
@@ -79,11 +79,11 @@ def restore(design: Design, state: State, contents: dict[str, Any]) -> None:
         raise ValueError("its state is unknown")
     signals = {"history": state.line[..., design.history], "held": state.held, "sums": state.sums}
     for name, target in signals.items():
-        target[:] = _unpacked(contents[name], target.dtype, target.size).reshape(target.shape)
+        target[:] = unpacked(contents[name], target.dtype, target.size).reshape(target.shape)
     for name in _WEIGHTS:
         weights = getattr(state, name)
         for part, places in design.rule.places.items():
-            values = _unpacked(contents[name][part], weights.dtype, now.size * places.size)
+            values = unpacked(contents[name][part], weights.dtype, now.size * places.size)
             weights[..., places] = values.reshape(*design.members, places.size)
         if design.rule.spec["on_divergence"] != "ignore" and not np.isfinite(weights).all():
             raise ValueError("a weight is not finite")

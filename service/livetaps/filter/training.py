@@ -101,6 +101,7 @@ def fit(
     if as_pairs or start:
         _go_to_the_end(design, best, recording if start else training)
     filter._state = best
+    filter._forget_waiting()
     if times := epochs.divergences() - divergences:
         message = (
             f"the filter diverged in training, {times:,} time(s), and went back to its last good weights"
@@ -119,6 +120,7 @@ def frozen_at_start(filter: "Filter") -> "Filter":
     """A frozen copy with empty taps, which shows what training has made of a recording."""
     frozen = copy.copy(filter)
     rewind(frozen._design, frozen._state, 0)
+    frozen._forget_waiting()
     frozen.set(frozen=True)
     return frozen
 

@@ -9,6 +9,7 @@ from livetaps.errors import Refused, TooLarge, shown, unknown
 from livetaps.spec import families
 from livetaps.spec.keys import KEYS, MOST_DELAY, Algorithm, Spec, results_of
 from livetaps.spec.kinds import checked
+from livetaps.spec.late import check_reach
 from livetaps.spec.terms import has_terms, settle_terms, weight_groups
 
 __all__ = ["ALGORITHMS", "KEYS", "Spec", "resolve", "weight_groups"]
@@ -56,6 +57,7 @@ def resolve(given: Mapping[str, Any]) -> Spec:
         settle_terms(spec, keys, algorithm)
     else:
         algorithm.settle(spec)
+    check_reach(spec)
     return spec
 
 

@@ -46,12 +46,15 @@ KEYS: dict[str, Key] = {
     "volterra": Key(Integer(2, MOST_ORDER), None, "also sees all products of the taps, up to this order"),
     "classes": Key(Integer(2, MOST_CLASSES), None, "d is the number of one of this many classes, from 0"),
     "labels": Key(Several(Text(), MOST_CLASSES), None, "a name for each class"),
+    "reach": Key(
+        Integer(0, MOST_DELAY), None, "how many samples late `learn` may bring d; by default 65,536"
+    ),
     "rate": Key(Number(above=True), None, "samples a second"),
     "on_divergence": Key(
         Choice(("recover", "stop", "ignore")), "recover", "what to do if the filter blows up"
     ),
 }
-_COMMON = ("taps", "inputs", "outputs", "bank", "dtype", "delay", "predict", "rate", "on_divergence")
+_COMMON = ("taps", "inputs", "outputs", "bank", "dtype", "delay", "predict", "reach", "rate", "on_divergence")
 # An algorithm whose regressor can gain a constant, by `bias`, can gain these too.
 TERMS = ("tones", "harmonics", "notch", "feedback", "polynomial", "volterra")
 

@@ -1,0 +1,160 @@
+"""The recent samples that came without d: what their regressors were made of, and what came of them since.
+
+A sample's place is its index, plus the samples for which a negative delay holds d back. The rings are made
+when the first such sample comes, and are written only around those that do.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from livetaps.filter.design import Design
+from livetaps.filter.pairs import mended, surely_good
+from livetaps.filter.snapshot import packed, unpacked
+from livetaps.kernels.jit import Array
+from livetaps.kernels.state import State
+
+# A sample's mark. SPOILED joins the others where its x was missing, so that it can teach nothing.
+MEASURED, WAITING, ANSWERED, SPOILED = 0, 1, 2, 4
+
+
+class Before(NamedTuple):
+    """What a call will overwrite, and its first regressors need."""
+
+    start: int
+    skipped: int
+    missing_run: int
+    tainted: int
+    x: Array  # under the taps
+    held: Array  # what will leave the delay
+    past: Array  # of d
+
+
+def before(design: Design, state: State, samples: int) -> Before:
+    rule, now, held = design.rule, state.progress[0], state.held
+    if held.size:
+        columns = rule.outputs if design.d_lag else rule.inputs
+        held = held.take(now["cursor"] + np.arange(min(samples * columns, held.size)), mode="wrap")
+    end, past = now["end"], (rule.spec.get("feedback") or 0) * rule.outputs
+    x, fed_back = (
+        state.line[end - rule.width : end].copy(),
+        state.learned[rule.size - past : rule.size].copy(),
+    )
+    return Before(int(now["count"]), now["skipped"], now["missing_run"], now["tainted"], x, held, fed_back)
+
+
+def _spoiled(missing: Array, then: Before, taps: int) -> Array:
+    """As the intake does: a missing x spoils its sample, and two in a row spoil all that have them."""
+    index = np.arange(len(missing))
+    twice = missing & np.r_[then.missing_run > 0, missing[:-1]]
+    spoiled: Array = missing | (index < np.maximum.accumulate(np.where(twice, index + taps, then.tainted)))
+    return spoiled
+
+
+class Backlog:
+    def __init__(self, design: Design) -> None:
+        rule, self._design = design.rule, design
+        self._fed_back = rule.spec.get("feedback") or 0
+        self._span = max(rule.taps, self._fed_back + 1)  # places that one regressor draws on
+        self.size = design.reach + self._span
+        self.end = 0  # the places from here on had their measurement
+        self.marks = np.zeros(self.size, np.uint8)
+        self.x = np.zeros((self.size, rule.inputs), rule.dtype)  # delayed and mended
+        self.past = np.zeros((self.size, rule.outputs * bool(self._fed_back)), rule.dtype)  # d, or else y
+        self.answers = np.zeros((self.size, 2, rule.outputs), rule.dtype)  # a late d, and its y
+        self._taps, self._lags = np.arange(1 - rule.taps, 1), -np.arange(1, self._fed_back + 1)
+        self._simple = not (self._fed_back or design.d_lag or design.shapes.predicts)
+
+    def follows_on(self, now: Any) -> bool:
+        """Whether `keep_one` will do for the next sample."""
+        return self._simple and now["count"] == self.end and not now["tainted"]
+
+    def keep_one(self, state: State, now: Any) -> None:
+        """The sample just taken, which had no d."""
+        slot, end = self.end % self.size, now["end"]
+        self.x[slot] = state.line[end - self.x.shape[1] : end]
+        self.marks[slot] = WAITING | SPOILED if now["missing_run"] else WAITING
+        self.end += 1
+
+    def keep(self, then: Before, taken: int, x: Array, d: Array, y: Array) -> None:
+        """The samples just taken, from the flat arrays of their call."""
+        rule, largest = self._design.rule, self._design.largest
+        d = d if d.size else np.full(taken * rule.outputs, np.nan, rule.dtype)
+        if then.held.size and self._design.d_lag:
+            d = np.concatenate([then.held, d])
+        elif then.held.size:
+            x = np.concatenate([then.held, x])
+        x, d, y = (a[: taken * n].reshape(taken, n) for a, n in zip((x, d, y), self._columns(), strict=True))
+        good = abs(d) <= largest
+        marks, earlier = (~good.all(1)).view(np.uint8), then.x.reshape(-1, rule.inputs)
+        if rule.spec["taps"] and (then.tainted or not surely_good(x, largest)):
+            marks *= WAITING + SPOILED * _spoiled(~(abs(x) <= largest).all(1), then, rule.taps).view(np.uint8)
+            x = mended(np.concatenate([earlier[-1:], x]), largest)[1:]
+
+        start = then.start
+        self._write(self.marks, start, np.zeros(min(max(start - self.end, 0), self.size), np.uint8))
+        self.end = start + taken
+        self._write(self.marks, self.end, marks)
+        self._write(self.x, start, earlier)
+        self._write(self.x, self.end, x)
+        if self._fed_back:
+            self._write(self.past, start, then.past.reshape(-1, rule.outputs))
+            self._write(self.past, self.end, np.where(marks[:, None], y, d))
+
+    def marks_at(self, places: Array) -> Array:
+        marks: Array = self.marks.take(places, mode="wrap") * (places < self.end)
+        return marks
+
+    def signals(self, slots: Array) -> tuple[Array, Array | None]:
+        """For each, x under the taps, oldest first, and d's past, newest first."""
+        slots = slots[:, None]
+        past = self.past.take(slots + self._lags, 0, mode="wrap") if self._fed_back else None
+        return self.x.take(slots + self._taps, 0, mode="wrap"), past
+
+    def export(self, count: int) -> dict[str, Any] | None:
+        """Only what can still matter, so that it is small and does not depend on how the samples were cut."""
+        first = count - self._design.reach
+        marks = self.marks_at(np.arange(first, count))
+        if not marks.any():
+            return None
+        skip = int(marks.astype(bool).argmax())
+        marks = np.trim_zeros(marks)
+        kept = {name: packed(ring[slots]) for name, ring, slots in self._needed(first + skip, marks)}
+        return kept | {"first": first + skip, "marks": marks.tobytes()}
+
+    def restore(self, contents: dict[str, Any], count: int) -> None:
+        first, marks = contents["first"], np.frombuffer(contents["marks"], np.uint8)
+        self.end = first + len(marks)
+        if not isinstance(first, int) or not count - self._design.reach <= first <= self.end <= count:
+            raise ValueError("the samples that wait for d are out of its reach")
+        self._write(self.marks, self.end, marks)
+        for name, ring, slots in self._needed(first, marks):
+            values = unpacked(contents[name], ring.dtype, len(slots) * ring[0].size)
+            if name == "x" and not np.isfinite(values).all():
+                raise ValueError("a kept sample is not finite")
+            ring[slots] = values.reshape(len(slots), *ring.shape[1:])
+
+    def _needed(self, first: int, marks: Array) -> list[tuple[str, Array, Array]]:
+        """Each ring, with the slots in it that these marks call for."""
+
+        def behind(length: int, gap: int) -> Array:
+            waiting = np.pad(marks & WAITING, length).cumsum(dtype=int)
+            return (
+                np.flatnonzero(waiting[length:] > waiting[:-length]) + first + 1 - length - gap
+            ) % self.size
+
+        answered = (first + np.flatnonzero(marks & ANSWERED)) % self.size
+        rings = [("answers", self.answers, answered)]
+        rings += [("x", self.x, behind(len(self._taps), 0))] if self._design.rule.spec["taps"] else []
+        return rings + ([("past", self.past, behind(self._fed_back, 1))] if self._fed_back else [])
+
+    def _columns(self) -> tuple[int, int, int]:
+        rule = self._design.rule
+        return rule.inputs, rule.outputs, rule.outputs
+
+    def _write(self, ring: Array, end: int, rows: Array) -> None:
+        """Put in the rows that come just before that place."""
+        rows, slot = rows[-self.size :], end % self.size
+        wrapped = max(len(rows) - slot, 0)
+        ring[slot - len(rows) + wrapped : slot] = rows[wrapped:]
+        ring[self.size - wrapped :] = rows[:wrapped]

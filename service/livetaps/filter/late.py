@@ -1,0 +1,190 @@
+"""Measurements that come after their samples: which of them are new, and learning from those."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from livetaps.errors import Conflict, Expired, Gap, Refused
+from livetaps.filter.backlog import ANSWERED, SPOILED, WAITING, Backlog, before
+from livetaps.filter.design import Design
+from livetaps.filter.tutor import Tutor
+from livetaps.kernels.jit import Array
+from livetaps.kernels.pipeline import DIVERGED, MOSTLY_SKIPPED
+from livetaps.kernels.state import Scratch, State
+from livetaps.samples import Shape, indices
+from livetaps.spec.late import cannot_learn
+
+Run = Callable[[State, Any, Array, Array, Array, Array], int]
+_AT_ONCE = 1 << 18  # values of u
+
+
+class Lesson(NamedTuple):
+    """Measurements that are known to be acceptable, with a row for each."""
+
+    places: Array
+    aims: Array
+    marks: Array  # 0 where the measurement is itself missing
+    shape: Shape  # of y and e
+
+    @property
+    def fresh(self) -> int:
+        """How many are not repeats."""
+        return int(np.count_nonzero(self.marks & WAITING))
+
+
+class Late:
+    """It holds nothing until a sample comes without d."""
+
+    __slots__ = ("_backlog", "_design", "_tutor", "since")
+
+    def __init__(self, design: Design, since: int = 0) -> None:
+        self._design, self.since = design, since  # the samples before `since` belong to other signals
+        self._backlog: Backlog | None = None
+        self._tutor: Tutor | None = None
+
+    def keeping(self, run: Run, state: State, scratch: Any, x: Array, d: Array, y: Array, e: Array) -> int:
+        """Run the samples, and keep those that lack a measurement."""
+        design, backlog, now = self._design, self._backlog, state.progress[0]
+        samples = y.size // design.rule.outputs
+        if samples == 1 and backlog and backlog.follows_on(now) and design.lacks(d, design.largest):
+            news = run(state, scratch, x, d, y, e)
+            backlog.keep_one(state, now)
+            return news
+        then = before(design, state, samples)
+        try:
+            return run(state, scratch, x, d, y, e)
+        finally:  # a filter that stops has taken some
+            taken = int(now["count"]) - then.start
+            if taken and (not d.size or now["skipped"] > then.skipped):
+                self._backlog = backlog = backlog or Backlog(design)
+                backlog.keep(then, taken, x, d, y)
+
+    def lesson(self, count: int, d: Any, at: Any) -> Lesson:
+        """The measurements in the form that `take` needs, or a refusal."""
+        design, shapes = self._design, self._design.shapes
+        if not design.reach:
+            raise Refused(
+                cannot_learn(design.rule.spec) or "with reach=0 no sample waits for its measurement"
+            )
+        flat, time = shapes.measurements(d)
+        samples = indices(at, flat.size // shapes.targets)
+        aims = shapes.aims(flat, flat).reshape(len(samples), shapes.outputs)
+        self._check_range(samples, count)
+        places = samples + design.d_lag if design.d_lag else samples
+        marks = self._backlog.marks_at(places) if self._backlog else np.zeros(len(places), np.uint8)
+        given: Any = True
+        if design.lacks(aims.ravel(), design.largest):
+            given = (abs(aims) <= design.largest).all(1)
+            marks *= given
+        if np.count_nonzero(marks & WAITING) < len(marks):
+            self._check_repeats(samples, aims, marks, given & (marks & WAITING == 0), count)
+        return Lesson(places, aims, marks, time + shapes.y_row)
+
+    def take(self, state: State, lesson: Lesson, tell: Callable[[int, Scratch], None]) -> tuple[Array, Array]:
+        """y and e. If the filter stops, they are NaN from the measurement that failed, which still waits."""
+        places, aims, marks, _ = lesson
+        y, e = np.empty((2, *aims.shape), aims.dtype)
+        if len(marks) == 1 and marks[0] == WAITING:
+            self._teach(state, places, aims, False, y, e, tell)
+            return y, e
+        fresh = np.flatnonzero(marks & WAITING)
+        spoiled = marks[fresh] & SPOILED > 0
+        for alike in np.split(fresh, np.flatnonzero(np.diff(spoiled)) + 1) if fresh.size else ():
+            done, useless = 0, bool(marks[alike[0]] & SPOILED)
+            while done < len(alike) and not state.progress["stopped"][0]:
+                rows = alike[done : done + min(self._tutor_for(state).room, self._most_rows())]
+                self._teach(state, places[rows], aims[rows], useless, y[: len(rows)], e[: len(rows)], tell)
+                done += len(rows)
+        y[:] = e[:] = np.nan
+        if backlog := self._backlog:
+            now = backlog.marks_at(places) * (marks > 0)
+            known = now & ANSWERED > 0
+            y[known] = backlog.answers[places[known] % backlog.size, 1]
+            np.subtract(aims, y, e, where=(now == ANSWERED)[:, None])
+        return y, e
+
+    def export(self, count: int) -> dict[str, Any]:
+        return {"since": self.since, "backlog": self._backlog and self._backlog.export(count)}
+
+    def restore(self, contents: dict[str, Any], count: int) -> None:
+        self.since = contents["since"]
+        if not isinstance(self.since, int) or not 0 <= self.since <= count:
+            raise ValueError("a count is out of range")
+        if contents["backlog"]:
+            self._backlog = Backlog(self._design)
+            self._backlog.restore(contents["backlog"], count)
+
+    def _check_range(self, samples: Array, count: int) -> None:
+        if not len(samples):
+            return
+        lag, reach = self._design.d_lag, self._design.reach
+        low, high = (samples.item(),) * 2 if len(samples) == 1 else (int(samples.min()), int(samples.max()))
+        if high >= count:
+            raise Gap(f"there is no sample {high:,} yet: the count is {count:,}", count=count)
+        if high + lag >= count:
+            raise Gap(
+                f"with delay={-lag:,}, the d of sample {high:,} needs x up to sample {high + lag:,}, "
+                f"but the count is {count:,}",
+                count=count,
+            )
+        if low < (first := max(self.since, count - reach)):
+            cause = (
+                "the filter was reset, replaced or trained there"
+                if first == self.since
+                else f"the reach is {reach:,} samples, which the key reach sets"
+            )
+            message = f"sample {low:,} is too old: the first that can be measured is {first:,}, since {cause}"
+            raise Expired(message, first=first, count=count)
+
+    def _check_repeats(self, samples: Array, aims: Array, marks: Array, again: Array, count: int) -> None:
+        wrong = again & (marks & ANSWERED == 0)
+        if backlog := self._backlog:
+            earlier = backlog.answers[(samples + self._design.d_lag) % backlog.size, 0]
+            wrong |= again & (earlier != aims).any(1)
+        if wrong.any():
+            row = wrong.argmax()
+            had = "was already given another d" if marks[row] else "came with its measurement"
+            raise Conflict(f"sample {samples[row]:,} {had}, and each is learned from only once", count=count)
+
+    def _most_rows(self) -> int:
+        return max(_AT_ONCE // self._design.rule.chain()[-1].width, 1)
+
+    def _tutor_for(self, state: State) -> Tutor:
+        if self._tutor is None or self._tutor.serves is not state:
+            self._tutor = Tutor(self._design, state)
+        return self._tutor
+
+    def _teach(
+        self,
+        state: State,
+        places: Array,
+        aims: Array,
+        useless: bool,
+        y: Array,
+        e: Array,
+        tell: Callable[[int, Scratch], None],
+    ) -> None:
+        design, backlog, tutor = self._design, self._backlog, self._tutor_for(state)
+        assert backlog  # or none would be waiting
+        now, slots, scratch = tutor.now, places % backlog.size, design.per_thread.scratch
+        ages = places - (now["count"] - now["age"])
+        u = tutor.terms.regressors(*backlog.signals(slots), ages)
+        marks: Any = ANSWERED | SPOILED * useless
+        d = design.shapes.nothing if useless else aims.ravel()
+        if tutor.filling and not useless and ages.min() < tutor.filling:
+            d = np.where(ages[:, None] < tutor.filling, np.nan, aims).astype(aims.dtype).ravel()
+            marks = np.where(ages < tutor.filling, ANSWERED | SPOILED, ANSWERED)
+        first = int(places[0]) - design.d_lag
+        news = tutor.present(scratch, first, u.ravel(), d, y.ravel(), e.ravel()) & ~MOSTLY_SKIPPED
+        if news & DIVERGED:
+            failed = now["diverged_at"] - first
+            now["diverged_at"] = places[failed] - design.d_lag
+            if design.rule.spec["on_divergence"] == "stop":
+                now["stopped"], news = True, news ^ DIVERGED
+                marks = np.broadcast_to(marks, len(slots))[:failed]
+                slots, aims, y = slots[:failed], aims[:failed], y[:failed]
+        backlog.marks[slots] = marks
+        backlog.answers[slots, 0], backlog.answers[slots, 1] = aims, y
+        if news:
+            tell(news, scratch)
