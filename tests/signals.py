@@ -56,6 +56,5 @@ def listening(f):
 
 
 def same_stats(ours, theirs):
-    """But for rounding. `approx` takes no list among a map's values."""
-    flat = [stats | {"alerts": ",".join(stats["alerts"])} for stats in (ours, theirs)]
-    return flat[0] == pytest.approx(flat[1])
+    """But for rounding."""
+    return ours == pytest.approx(theirs)

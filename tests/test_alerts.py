@@ -56,7 +56,7 @@ def test_a_raised_alert_survives_saving_a_reset_and_the_same_setting():
     loaded.process(*with_powers(1, 0))
     assert heard(loaded) == [("cleared", 1535)]
     f.set(alerts={})
-    assert f.stats["alerts"] == []
+    assert "alerts" not in f.stats
 
 
 def test_reduction_novelty_and_skipped_samples():

@@ -48,7 +48,7 @@ def test_an_alert_is_still_raised_after_a_restart_and_is_not_told_again(tmp_path
         assert np.array_equal(room.history(0, 5000).e, e)
         assert room.clone("then", 5000).stats["alerts"] == ["mse"]
         room.set(settings={"alerts": None})
-        assert room.stats["alerts"] == []
+        assert "alerts" not in room.stats
 
 
 def test_a_saved_filter_brings_its_alerts(client, tmp_path):

@@ -24,7 +24,9 @@ def _diverged(row: Row) -> str:
 
 
 def _alerted(row: Row) -> str:
-    crossed = " and ".join(f"{name} ({number(row[name])})" if name in row else name for name in row["alerts"])
+    crossed = " and ".join(
+        f"{name} ({number(row[name])})" if name in row else name for name in row.get("alerts", ())
+    )
     return f"Past your threshold on {crossed}: check its signals, or the limits in {_command('get', row)}."
 
 

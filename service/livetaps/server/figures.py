@@ -64,7 +64,7 @@ def foremost(rows: Iterable[Row], most: int) -> list[Row]:
 def _trouble(row: Row) -> int:
     if row["state"] in ("damaged", "diverged"):
         return 4
-    if row["alerts"] or row["stalled"]:
+    if row.get("alerts") or row["stalled"]:
         return 3
     return {"changed": 2, "silent": 1}.get(row["state"], 0)
 
@@ -80,7 +80,7 @@ def _summed(rows: list[Row], others: dict[str, int], most: int) -> Snapshot:
     return {
         "states": dict.fromkeys(STATES, 0) | dict(states),
         "stalled": sum(bool(row["stalled"]) for row in rows),
-        "alerting": sum(bool(row["alerts"]) for row in rows),
+        "alerting": sum(bool(row.get("alerts")) for row in rows),
         "journal_lag_samples": sum(row["lag"] or 0 for row in rows),
         "streams": foremost(rows, most),
     }
