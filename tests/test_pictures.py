@@ -185,7 +185,7 @@ def test_recent_history_is_bounded_for_each_stream_and_for_all(streams, points, 
     recent = Recent()
     for count in range(300):
         recent.add_point({"count": count, "mse": None, "reduction_db": 1.0, "mu": 0.5}, streams)
-        recent.add_event("changed", count, "", streams)
+        recent.add_event({"event": "changed", "at": count, "message": ""}, streams)
     latest = recent.latest(1000)
     assert (latest["count"], latest["mse"]) == (list(range(300 - points, 300)), [None] * points)
     assert [event["at"] for event in latest["events"]] == list(range(300 - events, 300))

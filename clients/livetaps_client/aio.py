@@ -29,18 +29,23 @@ class AsyncStream(StreamVerbs["AsyncStream"], Awaited):
     _client: "AsyncClient"
 
     @verb
-    def process(self, x: Any = None, d: Any = None) -> Steps[tuple[Any, Any]]:
-        """y and e. Large arrays are cut into pushes, which are pipelined."""
-        return self._writer.process(x, d)
+    def process(self, x: Any = None, d: Any = None, *, t: Any = None) -> Steps[tuple[Any, Any]]:
+        """y and e. `t` is the time of each sample, or of the first. Large arrays go as pipelined pushes."""
+        return self._writer.process(x, d, t)
 
-    async def send(self, x: Any = None, d: Any = None) -> None:
+    async def send(self, x: Any = None, d: Any = None, *, t: Any = None) -> None:
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""
         writer, client = self._writer, self._client
         try:
-            if writer.takes_as_number(x, d) and not client._closed and self.name not in client._turns:
+            if (
+                t is None
+                and writer.takes_as_number(x, d)
+                and not client._closed
+                and self.name not in client._turns
+            ):
                 writer.numbers += x, d
             else:
-                await self._run(writer.send(x, d))
+                await self._run(writer.send(x, d, t))
         finally:
             if not writer.listed:
                 client._linger(writer)

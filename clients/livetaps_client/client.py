@@ -17,13 +17,13 @@ from livetaps_client.writer import LINGER, Writer
 class Stream(StreamVerbs["Stream"], Blocking):
     _client: "Client"
 
-    def process(self, x: Any = None, d: Any = None) -> tuple[Any, Any]:
-        """y and e. Large arrays are cut into pushes, which are pipelined."""
+    def process(self, x: Any = None, d: Any = None, *, t: Any = None) -> tuple[Any, Any]:
+        """y and e. `t` is the time of each sample, or of the first. Large arrays go as pipelined pushes."""
         writer, client = self._writer, self._client
         with client._lock:
             flat_x, flat_d, shape = writer.shapes.flatten(x, d)
-            if client._closed or (call := writer.push_at_once(flat_x, flat_d)) is None:
-                return client._run(writer.process(x, d))
+            if client._closed or t is not None or (call := writer.push_at_once(flat_x, flat_d)) is None:
+                return client._run(writer.process(x, d, t))
             try:
                 client._link.exchange(call)
             except BaseException as error:
@@ -32,14 +32,14 @@ class Stream(StreamVerbs["Stream"], Blocking):
                 raise
             return writer.results(call, shape, not shape and type(x) in ONE_NUMBER and type(d) in ONE_NUMBER)
 
-    def send(self, x: Any = None, d: Any = None) -> None:
+    def send(self, x: Any = None, d: Any = None, *, t: Any = None) -> None:
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""
         writer, client = self._writer, self._client
         try:
-            if writer.takes_as_number(x, d) and not client._closed:
+            if t is None and writer.takes_as_number(x, d) and not client._closed:
                 writer.numbers += x, d
             else:
-                client._run(writer.send(x, d))
+                client._run(writer.send(x, d, t))
         finally:
             if not writer.listed:
                 client._linger(writer)

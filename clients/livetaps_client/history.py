@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from livetaps.errors import Expired, Refused
 from livetaps.samples import Array, Shapes
 from livetaps.spec import Spec
 from livetaps.spec.kinds import Integer
+from livetaps.timing import spoken
+from livetaps_client.instants import instant
 from livetaps_client.session import Reply, Steps
 
 INDEX = Integer(0, 2**62)
@@ -25,10 +27,20 @@ class History:
     y: Array
     e: Array
     spec: Spec  # as it was at `at`
+    t: Array | None = None  # None if the stream has no times, and NaN for a sample that has none
 
     @property
     def stop(self) -> int:
         return self.at + len(self.e)
+
+
+class Limits(NamedTuple):
+    """Of a range: indices, times, or both."""
+
+    start: int | None
+    stop: int | None
+    since: Any
+    until: Any
 
 
 def arrays_in(reply: Reply) -> dict[str, Array]:
@@ -54,26 +66,34 @@ def _shape(spec: Spec) -> str:
     return f"({bank}{x}, {d if Shapes(spec).targets else 'no d'}, {spec['dtype']})"
 
 
-def read_span(
-    ask: Callable[..., Steps[Reply]], start: int | None, stop: int | None
-) -> Steps[tuple[int, int, Reply]]:
+def read_span(ask: Callable[..., Steps[Reply]], limits: Limits) -> Steps[tuple[int, int, Reply]]:
     """The range with its ends filled in, and the reply that has its first sample."""
-    start, stop = (n if n is None else INDEX.check(name, n) for name, n in (("start", start), ("stop", stop)))
+    start, stop = (
+        n if n is None else INDEX.check(name, n)
+        for name, n in zip(("start", "stop"), limits[:2], strict=True)
+    )
+    since, until = (
+        t if t is None else instant(name, t) for name, t in zip(("since", "until"), limits[2:], strict=True)
+    )
+    if since is not None and until is not None and until < since:
+        raise Refused(f"the range ends at {spoken(until)}, before it begins at {spoken(since)}")
     if start is not None and stop is not None and stop < start:
         raise Refused(f"stop ({stop:,}) is before start ({start:,})")
-    reply = yield from ask(at=start, samples=1)
+    reply = yield from ask(at=start, samples=1, since=since, until=until)
     at, count = reply["at"], reply["count"]
     if stop is not None and start is None and at and stop <= at:
         raise Expired(f"the samples before {at:,} are no longer kept", first=at, count=count)
-    return at, count if stop is None else min(stop, count), reply
+    end = reply.get("stop", count)
+    return at, end if stop is None else max(at, min(stop, end)), reply
 
 
-def read_history(ask: Callable[..., Steps[Reply]], start: int | None, stop: int | None) -> Steps[History]:
-    start, stop, reply = yield from read_span(ask, start, stop)
+def read_history(ask: Callable[..., Steps[Reply]], limits: Limits) -> Steps[History]:
+    start, stop, reply = yield from read_span(ask, limits)
     spec, at = reply["spec"], start
     whole: dict[str, Any] = {
         name: np.empty((stop - start, *rows.shape[1:]), rows.dtype) for name, rows in arrays_in(reply).items()
     }
+    times = np.empty(stop - start) if "t" in reply else None
     while at < stop:
         if at > start:
             reply = yield from ask(at=at, samples=stop - at)
@@ -82,5 +102,7 @@ def read_history(ask: Callable[..., Steps[Reply]], start: int | None, stop: int 
             raise Refused(f"the stream went back to sample {reply['count']:,} while it was being read")
         for name, rows in arrays_in(reply).items():
             whole[name][at - start :][: len(rows)] = rows
+        if times is not None:
+            times[at - start :][: reply["samples"]] = np.frombuffer(reply["t"])
         at += reply["samples"]
-    return History(start, whole.get("x"), whole.get("d"), whole["y"], whole["e"], spec)
+    return History(start, whole.get("x"), whole.get("d"), whole["y"], whole["e"], spec, times)

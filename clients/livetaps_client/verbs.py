@@ -18,7 +18,7 @@ from livetaps.samples import Array, numbers
 from livetaps.spec import Spec, resolve
 from livetaps.spec.files import FilePath, over_file
 from livetaps.spec.kinds import Integer
-from livetaps_client.history import INDEX, History, read_history, read_span
+from livetaps_client.history import INDEX, History, Limits, read_history, read_span
 from livetaps_client.keys import KeyFile, Keys
 from livetaps_client.link import Link
 from livetaps_client.session import Reply, Result, Steps
@@ -33,6 +33,8 @@ _ARRAYS = {"d", "y", "e", "weights", "low", "high", "rms"}
 def with_arrays(fields: Reply) -> Reply:
     """A reply or a publication, with NumPy arrays for its payload."""
     arrays = {name: wire.unpack_array(fields, name) for name in fields.keys() & _ARRAYS}
+    if isinstance(fields.get("t"), bytes):
+        arrays["t"] = np.frombuffer(fields["t"]).copy()
     if (offset := fields.get("offset")) is not None:
         dtype = np.dtype(fields["dtype"])
         offset = np.array(offset, np.finfo(dtype).dtype)
@@ -249,14 +251,23 @@ class StreamVerbs(Generic[Handle]):
             draft.write_bytes(reply["saved"])
 
     @verb
-    def history(self, start: int | None = None, stop: int | None = None) -> Steps[History]:
-        """x, d, y and e from sample `start` up to `stop`. By default, all that are kept."""
-        return read_history(partial(self._ask, "history"), start, stop)
+    def history(
+        self, start: int | None = None, stop: int | None = None, *, since: Any = None, until: Any = None
+    ) -> Steps[History]:
+        """x, d, y, e and t from sample `start` or time `since`, up to sample `stop` or time `until`.
+
+        By default, all that are kept.
+        """
+        return read_history(partial(self._ask, "history"), Limits(start, stop, since, until))
 
     @verb
-    def span(self, start: int | None = None, stop: int | None = None) -> Steps[range]:
+    def span(
+        self, start: int | None = None, stop: int | None = None, *, since: Any = None, until: Any = None
+    ) -> Steps[range]:
         """The indices that `history` would give, for reading them a part at a time."""
-        start, stop, _ = yield from read_span(partial(self._ask, "history"), start, stop)
+        start, stop, _ = yield from read_span(
+            partial(self._ask, "history"), Limits(start, stop, since, until)
+        )
         return range(start, stop)
 
     @verb

@@ -11,6 +11,8 @@ import numpy as np
 from livetaps import wire
 from livetaps.errors import Diverged, Refused, Storage
 from livetaps.samples import ONE_NUMBER, Array, Shape, Shapes
+from livetaps.timing import Clock, Times, spread
+from livetaps_client.instants import times_of
 from livetaps_client.session import Call, Reply, Session, Steps
 
 PUSH_BYTES = 120 << 10  # of x or d in one push
@@ -20,6 +22,8 @@ BATCH = 1 << 16  # bytes of small sends that go out together
 LINGER = 0.005  # seconds that they wait for more
 _MOST_NUMBERS = BATCH // 8
 _OVERHEAD = 400  # bytes that a push takes beyond its samples
+
+_Piece = tuple[memoryview, memoryview, int, Times | None]  # x, d, their number of samples, and t
 
 
 class _Push(msgspec.Struct, tag_field="op", tag="push", omit_defaults=True, gc=False):
@@ -34,6 +38,8 @@ class _Push(msgspec.Struct, tag_field="op", tag="push", omit_defaults=True, gc=F
     results: bool = True
     writer: int = 0
     follows: bool = False
+    t: Any = None
+    sure: bool = False
 
 
 class Writer:
@@ -44,6 +50,8 @@ class Writer:
         self.listed = False  # whether its client knows that it may have a batch to dispatch
         self.numbers: list[float] = []  # x, d, x, d... of single sends
         self._x, self._d, self._batched = bytearray(), bytearray(), 0
+        self._t = bytearray()
+        self._clock = Clock()  # once the service has taken a time, the next ones are judged here
         self._sends: dict[int, Call] = {}  # those on their way
         self._turned_away: list[Call] = []  # sends for which the service had no room
         self._refused: Call | None = None  # the first such send, for the next verb to raise
@@ -57,6 +65,7 @@ class Writer:
         self.shapes = shapes = Shapes(opened["spec"])
         self._per_push = max(1, PUSH_BYTES // (max(shapes.inputs, shapes.outputs) * shapes.dtype.itemsize))
         spec = opened["spec"]
+        self._rate: float | None = spec["rate"]
         light = wire.LIGHT_WORK // ((spec["taps"] or 1) * shapes.inputs * spec["outputs"] + 128)
         if (
             light >= self._per_push // 4
@@ -81,12 +90,13 @@ class Writer:
 
     # Pushes whose results are wanted
 
-    def process(self, x: Any, d: Any) -> Steps[tuple[Any, Any]]:
+    def process(self, x: Any, d: Any, t: Any = None) -> Steps[tuple[Any, Any]]:
         yield from self.settle()
         as_floats = type(x) in ONE_NUMBER and type(d) in ONE_NUMBER
         x, d, shape = self.shapes.flatten(x, d)
         session, shapes, start = self._session, self.shapes, self.next
         y, e = (np.empty(shapes.count(x, d) * shapes.outputs, shapes.dtype) for _ in "ye")
+        sure, times = self._clock.last is not None, self._admit(t, shapes.count(x, d))
         calls: deque[Call] = deque()
         filled = 0
 
@@ -103,11 +113,11 @@ class Writer:
             self._keep(calls.popleft())
 
         try:
-            for piece in self._pieces(x, d):
+            for piece in self._pieces(x, d, times):
                 while calls and (calls[0].answer or session.unanswered_bytes >= WINDOW):
                     yield from collect()
                 yield from self._make_room()
-                calls.append(self._push(*piece, True, self._token, bool(calls)))
+                calls.append(self._push(*piece, True, self._token, bool(calls), sure or self.next > start))
                 session.enqueue(calls[-1])
                 session.transmit()
             while calls:
@@ -115,6 +125,7 @@ class Writer:
         except BaseException as error:
             final = isinstance(error, Refused) and not isinstance(error, Storage)
             self.take_back(calls, self.next if final else start)
+            self._clock = Clock()
             raise
         return _shaped(y, e, shape, as_floats)
 
@@ -123,7 +134,7 @@ class Writer:
         shapes = self.shapes
         count = len(x) if shapes.plain else shapes.count(x, d)
         if 0 < count <= self._per_push and self._session.kept_bytes < MOST_KEPT and not self.owes:
-            return self._push(x.tobytes(), d.tobytes(), count)
+            return self._push(x.tobytes(), d.tobytes(), count, None)
         return None
 
     def results(self, call: Call, shape: Shape, as_floats: bool) -> tuple[Any, Any]:
@@ -155,9 +166,12 @@ class Writer:
             and (self.listed or self._has_room())
         )
 
-    def send(self, x: Any, d: Any) -> Steps[None]:
+    def send(self, x: Any, d: Any, t: Any = None) -> Steps[None]:
+        if t is not None and self._clock.last is None:  # refused later, it would take other sends with it
+            yield from self.process(x, d, t)
+            return
         x, d, _ = self.shapes.flatten(x, d)
-        for piece in self._pieces(x, d):
+        for piece in self._pieces(x, d, self._admit(t, self.shapes.count(x, d))):
             if self._refused or self._held_up:
                 yield from self.settle()
             yield from self._make_room()
@@ -191,30 +205,37 @@ class Writer:
             if self._held_up:
                 raise wire.error_from(call.reply or {})
             self.numbers.clear()
-            self._x, self._d, self._batched = bytearray(), bytearray(), 0
+            self._empty_batch()
             raise self._refusal(call)
 
     def _batch_numbers(self) -> None:
         if size := len(self.numbers):  # another thread may be adding to them
             pairs = np.fromiter(self.numbers[:size], self.shapes.dtype, size)
             del self.numbers[:size]
-            self._batch(pairs[::2].tobytes(), pairs[1::2].tobytes(), size // 2)
+            self._batch(pairs[::2].tobytes(), pairs[1::2].tobytes(), size // 2, None)
 
-    def _batch(self, x: Any, d: Any, count: int) -> None:
-        if bool(d) != bool(self._d):  # a push has d for all of its samples or for none
+    def _batch(self, x: Any, d: Any, count: int, t: Times | None) -> None:
+        if bool(d) != bool(self._d) or (t is None) == bool(self._t):  # all of a push has d, or t, or none
             self._push_batch()
+        if t is not None:
+            self._t += spread(t, count, self._rate).tobytes()
         self._x += x
         self._d += d
         self._batched += count
         if self._batched * self._sample_bytes >= BATCH:
             self._push_batch()
 
+    def _empty_batch(self) -> None:
+        self._x, self._d, self._t, self._batched = bytearray(), bytearray(), bytearray(), 0
+
     def _push_batch(self) -> None:
         if self._batched:
             follows = bool(self._sends or self._held_up)
-            call = self._push(self._x, self._d, self._batched, False, self._token, follows)
+            call = self._push(
+                self._x, self._d, self._batched, self._t or None, False, self._token, follows, True
+            )
             call.watcher = self._sent
-            self._x, self._d, self._batched = bytearray(), bytearray(), 0
+            self._empty_batch()
             if self._held_up:  # it must not overtake them
                 self._turned_away.append(call)
             elif not self._refused:
@@ -302,23 +323,47 @@ class Writer:
             if self._session.kept_bytes >= MOST_KEPT and self._refused:
                 yield from self.settle()
 
-    def _pieces(self, x: Array, d: Array) -> Iterator[tuple[memoryview, memoryview, int]]:
+    def _admit(self, t: Any, count: int) -> Times | None:
+        if t is None:
+            return None
+        times = times_of(t, count, self._rate)
+        if count:
+            self._clock.admit(times, count, self._rate)
+        return times
+
+    def _pieces(self, x: Array, d: Array, t: Times | None) -> Iterator[_Piece]:
         count, inputs, targets = self.shapes.count(x, d), self.shapes.inputs, self.shapes.targets
+        each = np.frombuffer(t) if isinstance(t, bytes) else None
         for start in range(0, count, self._per_push):
             stop = min(start + self._per_push, count)
             yield (
                 x[start * inputs : stop * inputs].data,
                 d[start * targets : stop * targets].data,
                 stop - start,
+                each[start:stop].tobytes() if each is not None else self._later(t, start),
             )
 
+    def _later(self, t: Any, samples: int) -> Any:
+        return t + samples / self._rate if samples and t is not None and self._rate else t
+
     def _push(
-        self, x: Any, d: Any, count: int, results: bool = True, writer: int = 0, follows: bool = False
+        self,
+        x: Any,
+        d: Any,
+        count: int,
+        t: Any,
+        results: bool = True,
+        writer: int = 0,
+        follows: bool = False,
+        sure: bool = False,
     ) -> Call:
         """One that `follows` an unanswered push must not be taken after another writer's instead."""
         session, at = self._session, self.next
         session.last_id = id = session.last_id + 1
-        frame = _encode(_Push(id, self.name, self.epoch, at, x or None, d or None, results, writer, follows))
+        push = _Push(id, self.name, self.epoch, at, x or None, d or None, results, writer, follows)
+        if t is not None:
+            push.t, push.sure = t, sure
+        frame = _encode(push)
         self.next = end = at + count
         return Call(id, frame, count * self._sample_bytes + _OVERHEAD, None, at, end)
 

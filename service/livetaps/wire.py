@@ -17,7 +17,7 @@ DEFAULT_ENDPOINT = "tcp://127.0.0.1:7460"
 KINDS = ("errors", "weights", "stats", "events")
 EVENTS = (
     *("opened", "reset", "deleted", "diverged", "skipped", "gap", "refused", "damaged", "repaired"),
-    *("changed", "stalled", "alert", "cleared", "silent", "resumed"),
+    *("changed", "stalled", "alert", "cleared", "silent", "resumed", "reboot", "jumped"),
 )
 NAMED_KINDS = ("overview", "envelope", "window")  # made only for a subscription that names them
 
@@ -32,6 +32,7 @@ SAMPLE_TYPES = {f"{kind}{n}": np.dtype(f"{kind}{n}") for kind, bits in _BITS.ite
 
 Index = Annotated[int, Meta(ge=0, le=2**62)]
 Numbers = bytes | float | list[Any] | None
+Token = Any  # text, a number or bin, which one union cannot hold
 NO_ID = Raw()
 
 
@@ -76,6 +77,17 @@ class Push(ForStream):
     results: bool = True
     writer: int = 0
     follows: bool = False
+    t: Numbers = None
+    sure: bool = False
+    boot: Token = None
+    input: str | int | None = None
+
+
+class Learn(ForStream):
+    d: Numbers = None
+    at: Index | None = None
+    t: float | None = None
+    dtype: str | None = None
 
 
 class Get(ForStream):
@@ -114,6 +126,8 @@ class Save(ForStream):
 class History(ForStream):
     at: Index | None = None
     samples: Index | None = None
+    since: float | None = None
+    until: float | None = None
 
 
 class Clone(ForStream, kw_only=True):
@@ -126,7 +140,20 @@ class Repair(ForStream):
 
 
 AnyRequest = (
-    Info | List | Open | Push | Get | Set | Flush | Delete | Forecast | Save | History | Clone | Repair
+    Info
+    | List
+    | Open
+    | Push
+    | Get
+    | Set
+    | Flush
+    | Delete
+    | Forecast
+    | Save
+    | History
+    | Clone
+    | Repair
+    | Learn
 )
 OPS: dict[str, type[Request]] = {kind.__name__.lower(): kind for kind in AnyRequest.__args__}
 

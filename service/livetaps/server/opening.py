@@ -13,6 +13,7 @@ from livetaps.filter.memory import memory_of
 from livetaps.server import recording, recovery
 from livetaps.server.catalog import Catalog
 from livetaps.server.publisher import Publisher
+from livetaps.server.replay import Replay
 from livetaps.server.service import Reply, Service
 from livetaps.server.stream import Stream
 from livetaps.server.tasks import Tasks, finished
@@ -84,10 +85,11 @@ class Opening:
             with self._catalog.room_for(source.memory, new=True):
                 if at == source.count:
                     taps, settings = await self._service.apart(source, copy, source.filter), source.settings
+                    past: Stream | Replay = source
                 else:
                     past = await self._tasks.in_thread(recording.as_it_was, source, at)
                     taps, settings = past.filter, past.label["settings"]
-                return await self._create(name, taps, origin, settings)
+                return await self._create(name, taps, origin, settings, past)
 
         if name == source.name or name in self._cloning:  # two lanes must never wait for each other
             raise taken
@@ -124,8 +126,13 @@ class Opening:
                 catalog.admit(name, None)
         return {}
 
-    async def _create(self, name: str, taps: Filter, origin: Spec, settings: Settings) -> Stream:
+    async def _create(
+        self, name: str, taps: Filter, origin: Spec, settings: Settings, past: Stream | Replay | None = None
+    ) -> Stream:
         stream = Stream(name, taps, origin, settings)
+        if past:
+            stream.timeline = past.timeline.carried(stream.count, past.timeline.rate)
+            stream.numbering = past.numbering
         await self._tasks.in_thread(stream.create_in, self._catalog.store)
         return await self._announce(stream)
 

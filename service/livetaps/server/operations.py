@@ -9,7 +9,7 @@ import numpy as np
 from livetaps import __version__, wire
 from livetaps.errors import Conflict, Gap, Refused
 from livetaps.members import checked_members, named
-from livetaps.server import catalog, recording
+from livetaps.server import catalog, recording, timetable
 from livetaps.server.catalog import Catalog
 from livetaps.server.opening import Opening
 from livetaps.server.ordering import MOST_GAP, Ordering
@@ -23,6 +23,7 @@ from livetaps.server.stream import Stream
 from livetaps.server.tasks import Slices, Tasks
 from livetaps.spec import keys
 from livetaps.spec.settings import resolve_settings
+from livetaps.timing import check_time
 
 HISTORY_BYTES = 4 << 20  # of each array in one reply
 
@@ -110,6 +111,8 @@ class Operations:
             "settings": stream.settings,
             "first": stream.journal.chapters[0].at,
         }
+        if stream.timeline.marks:
+            reply["t"] = stream.t
         if request.recent:
             reply["recent"] = stream.recent.latest(request.recent)
         if request.member_stats:
@@ -153,16 +156,24 @@ class Operations:
         stream = await self._catalog.find(request)
         first = stream.journal.chapters[0].at
         start = first if request.at is None else request.at
+        if request.since is not None:
+            since = check_time(request.since, "since")
+            start = max(start, await self._tasks.in_thread(timetable.first_from, stream, since, start))
         if start > stream.count:
             raise Gap(
                 f"there is no sample {start:,}: the stream's count is {stream.count:,}", count=stream.count
             )
         stop = stream.count if request.samples is None else min(stream.count, start + request.samples)
         reply = {"at": start, "count": stream.count, "first": first}
+        if request.until is not None:
+            until = check_time(request.until, "until")
+            reply["stop"] = await self._tasks.in_thread(timetable.first_from, stream, until, start)
+            stop = min(stop, reply["stop"])
+        names = "xdyet" if stream.timeline.marks else "xdye"
         if start == stop:
-            return reply | {"samples": 0, "spec": stream.filter.spec} | dict.fromkeys("xdye", b"")
+            return reply | {"samples": 0, "spec": stream.filter.spec} | dict.fromkeys(names, b"")
         replay, kept = await self._tasks.in_thread(self._recordings.read, stream, start, stop, HISTORY_BYTES)
-        arrays = {name: getattr(kept, name).tobytes() for name in "xdye"}
+        arrays = {name: getattr(kept, name).tobytes() for name in names}
         return reply | {"samples": len(kept.y), "spec": replay.filter.spec} | arrays
 
     async def save(self, request: wire.Save) -> Reply:

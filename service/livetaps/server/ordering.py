@@ -1,13 +1,15 @@
-"""Pushes that do not simply follow on: those that open their stream, repeat samples, or leave a gap."""
+"""Pushes that do not simply follow on: they open their stream, repeat samples, leave a gap or reboot."""
 
 import math
 
 import numpy as np
+from msgspec.structs import replace
 
 from livetaps import wire
-from livetaps.errors import Conflict, Diverged, Gap, TooLarge
+from livetaps.errors import Conflict, Diverged, Gap, Refused, TooLarge, shown
 from livetaps.samples import Shapes
 from livetaps.server.catalog import Catalog
+from livetaps.server.numbering import Leap, Numbering, Run
 from livetaps.server.opening import Opening
 from livetaps.server.publisher import Publisher
 from livetaps.server.pushes import Forms
@@ -17,8 +19,13 @@ from livetaps.server.service import Reply, Service
 from livetaps.server.stream import Stream
 from livetaps.server.tasks import Tasks
 from livetaps.spec import resolve
+from livetaps.timing import WITNESSES, Clock, read_times, spread
 
-MOST_GAP = 1 << 24  # samples that the feed may leave out at once, counting each member of a bank
+# Samples that the feed may leave out, counting each member of a bank.
+MOST_GAP = 1 << 17  # on the word of one push
+_MOST_BORNE_OUT = 1 << 20  # on that of several. A longer gap is not filled in
+_BREAK = 2  # missing samples stand for it, which keeps the filter from learning across it
+_LATE = 16  # pushes by which one may be out of order
 
 
 class Ordering:
@@ -37,25 +44,60 @@ class Ordering:
     async def push(self, push: wire.Push, sender: Sender | None) -> Reply | None:
         """None if the push was run, which answers it."""
         if push.spec is not None:
-            # A push that is refused must not leave a stream behind.
             if not await self._catalog.lookup(push.stream):
-                forms = Forms(Shapes(resolve(push.spec)))
-                forms.read(push)
-                _check_gap(push.at or 0, 0, sender, forms)
+                _check_first(push, sender)
             opened = await self._opening.stream_for(
                 wire.Open(stream=push.stream, epoch=push.epoch, spec=push.spec)
             )
             opened.spec_in_pushes = push.spec
         stream = await self._catalog.find(push)
-        if push.at is not None and push.at < stream.count:
-            return await self._repeat(stream, push, push.at)
-        if push.at is not None and push.at > stream.count:
-            stream.forms.read(push)
-            _check_gap(push.at, stream.count, sender, stream.forms)
-            await self._fill_gap(stream, push.at)
+        at = push.at
+        if push.boot is not None or at not in (None, stream.count):
+            at = await self._place(stream, push, sender)
+            if at < stream.count:
+                return await self._repeat(stream, push, at)
+            push = replace(push, at=at, boot=None)
         stream.gather(sender, push)
         await self._service.run(stream)
         return None
+
+    async def _place(self, stream: Stream, push: wire.Push, sender: Sender | None) -> int:
+        """The index of the push's first sample, once any reboot or gap before it has been dealt with."""
+        numbering, count, at = stream.numbering, stream.count, push.at or 0
+        samples, rebooted = stream.forms.read(push)[2], push.boot is not None and numbering.is_new(push.boot)
+        if rebooted:
+            index = count + at
+        elif push.boot is not None:
+            index = numbering.index_of(push.boot, push.at, samples, count)
+        else:
+            index = at if sender else numbering.on_the_feed(at, count)
+        if index < count:
+            if sender or not _never_left(stream, push, samples):
+                return index
+            await self._renumber(stream, numbering.with_run(Run(push.boot, at, count)))
+            message = f"the sender is back at {at:,}, so its leap was a mistake; the stream carries on"
+            self._publisher.event(stream.name, "jumped", count, message)
+            return count
+
+        gap, due = index - count, at - (index - count)
+        t = _judge(stream, push, sender, samples, gap)
+        if rebooted:
+            await self._renumber(stream, numbering.with_run(Run(push.boot, 0, count)))
+            if count:
+                message = f"the sender has a new boot, {shown(push.boot)}; the stream carries on"
+                self._publisher.event(stream.name, "reboot", count, message, t)
+        if gap:
+            filled = gap if gap <= _MOST_BORNE_OUT // math.prod(stream.forms.shapes.members) else _BREAK
+            await self._fill_gap(stream, gap, count + filled)
+            if filled < gap or gap > _LATE * samples:
+                leap = Leap(due, at, stream.count + samples)
+                moved = stream.numbering.with_run(Run(push.boot, at, stream.count), leap)
+                await self._renumber(stream, moved if filled < gap else replace(stream.numbering, leap=leap))
+        push.sure = True
+        return stream.count
+
+    async def _renumber(self, stream: Stream, numbering: Numbering) -> None:
+        await self._service.apart(stream, stream.renumber, numbering)
 
     async def _repeat(self, stream: Stream, push: wire.Push, at: int) -> Reply:
         x, d, count, form = stream.forms.read(push)
@@ -87,9 +129,11 @@ class Ordering:
             message = f"the filter diverged at sample {stream.count:,} and has stopped"
             raise Diverged(message, count=stream.count, at=at, y=results[0], e=results[1])
 
-    async def _fill_gap(self, stream: Stream, at: int) -> None:
+    async def _fill_gap(self, stream: Stream, gap: int, at: int) -> None:
         forms = stream.forms
-        message = f"{at - stream.count:,} samples never arrived, and are taken as missing"
+        message = f"{gap:,} samples never arrived, and are taken as missing"
+        if stream.count + gap > at:
+            message += f"; they are too many to fill in, so {at - stream.count} stand for them"
         self._publisher.event(stream.name, "gap", stream.count, message)
         while count := min(at - stream.count, max(1, forms.most // 64)):
             x, d = (
@@ -104,10 +148,66 @@ class Ordering:
                 raise Gap(f"the samples from {before:,} to {at:,} could not be filled in", count=before)
 
 
-def _check_gap(at: int, count: int, sender: Sender | None, forms: Forms) -> None:
-    if at > count and sender is not None:
-        raise Gap(f"the push is at {at:,}, but the stream's count is {count:,}: send from there", count=count)
-    if at - count > (most := MOST_GAP // math.prod(forms.shapes.members)):
-        raise TooLarge(
-            f"the push is {at - count:,} samples beyond the count; the limit for a gap is {most:,}"
+def _check_first(push: wire.Push, sender: Sender | None) -> None:
+    """A push that is refused must not leave a stream behind, unless a next one may bear it out."""
+    spec = resolve(push.spec or {})
+    samples = Forms(Shapes(spec)).read(push)[2]
+    if push.t is not None and samples:
+        Clock().admit(read_times(push.t, samples, spec["rate"]), samples, spec["rate"], push.sure)
+    if push.at and sender:
+        raise _gap(push, push.at, 0)
+
+
+def _judge(stream: Stream, push: wire.Push, sender: Sender | None, samples: int, gap: int) -> float | None:
+    """Refuse a wild index or time, or give the push's first time. It is a witness for both either way."""
+    refusal: Refused | None = None
+    most = MOST_GAP // math.prod(stream.forms.shapes.members)
+    if gap and sender:
+        refusal = _gap(push, gap, stream.count)
+    elif gap > most and not _borne_out(stream, push, samples):
+        refusal = TooLarge(
+            f"the push is {gap:,} samples beyond the count; the limit for a gap is {most:,}, "
+            f"until {WITNESSES} pushes in a row agree on it"
         )
+    first, timeline = None, stream.timeline
+    if push.t is not None and samples:
+        t = read_times(push.t, samples, timeline.rate)
+        first = float(spread(t, 1, None)[0])
+        try:
+            if not push.sure:
+                timeline.clock.judge(t, samples, timeline.rate, gap)
+        except Refused as wild:
+            refusal = refusal or wild
+    if refusal:
+        raise refusal
+    return first
+
+
+def _gap(push: wire.Push, gap: int, count: int) -> Gap:
+    at = push.at or 0
+    if push.boot is None:
+        return Gap(
+            f"the push is at {at:,}, but the stream's count is {count:,}: send from there", count=count
+        )
+    message = f"the push is at {at:,}, but boot {shown(push.boot)} is at {at - gap:,}: send from there"
+    return Gap(message, count=count, next=at - gap)
+
+
+def _borne_out(stream: Stream, push: wire.Push, samples: int) -> bool:
+    """Whether enough pushes have gone on from one another, with nothing taken in between."""
+    count, end, witnesses = stream.doubt
+    at = push.at or 0
+    if count != stream.count or abs(at - end) > _LATE * samples:
+        stream.doubt = (stream.count, at + samples, 1)
+    elif at >= end:
+        stream.doubt = (count, at + samples, witnesses + 1)
+    return stream.doubt[2] >= WITNESSES
+
+
+def _never_left(stream: Stream, push: wire.Push, samples: int) -> bool:
+    """Whether a push from among those that a leap gave up shows that the leap was wild."""
+    leap, runs, at = stream.numbering.leap, stream.numbering.runs, push.at or 0
+    if leap is None or not leap.start <= at < leap.stop or (runs and runs[-1].boot != push.boot):
+        return False
+    alone = leap.count == stream.count and at - leap.start < (leap.stop - leap.start) // 2
+    return alone or _borne_out(stream, push, samples)

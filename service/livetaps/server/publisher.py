@@ -96,11 +96,11 @@ class Publisher:
             rows = e.reshape(-1, *stream.forms.shapes.y_row)
             step = max(1, _PIECE // stream.forms.y_bytes)
             for start in range(0, len(rows), step):
-                self.send(
-                    "errors",
-                    stream.name,
-                    {"at": at + start} | wire.pack_array("e", rows[start : start + step]),
-                )
+                piece, first = rows[start : start + step], at + start
+                fields = {"at": first} | wire.pack_array("e", piece)
+                if stream.timeline.marks:
+                    fields["t"] = stream.timeline.times(first, first + len(piece)).tobytes()
+                self.send("errors", stream.name, fields)
         if "envelope" in wanted and e.size:
             self._pictures.envelope(stream, at).add(e)
         if "window" in wanted and e.size:
@@ -115,11 +115,14 @@ class Publisher:
         while stream.events:
             self._announce(stream.name, *stream.events.pop(0))
 
-    def event(self, name: str, event: str, at: int, message: str) -> None:
+    def event(self, name: str, event: str, at: int, message: str, t: float | None = None) -> None:
+        fields: dict[str, Any] = {"at": at, "event": event, "message": message}
         if stream := self._streams.get(name):
-            stream.recent.add_event(event, at, message, len(self._streams))
+            if t is not None or (t := stream.timeline.time_near(at)) is not None:
+                fields["t"] = t
+            stream.recent.add_event(fields, len(self._streams))
         if "events" in self._wants(name):
-            self.send("events", name, {"at": at, "event": event, "message": message})
+            self.send("events", name, fields)
         for listener in self.listeners:
             listener(name, event, at, message)
 

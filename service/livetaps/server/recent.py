@@ -7,7 +7,7 @@ from typing import Any
 
 MOST_POINTS, MOST_EVENTS = 240, 32
 _ALL_POINTS, _ALL_EVENTS = 2_000_000, 400_000  # the streams share these, some 80 MB of each
-_FIGURES = ("count", "mse", "reduction_db", "mu")
+_FIGURES = ("count", "mse", "reduction_db", "mu", "t")
 _WIDTH = 1 + len(_FIGURES)  # the time leads
 
 
@@ -16,15 +16,15 @@ class Recent:
 
     def __init__(self) -> None:
         self._points = array("d")
-        self._events: list[tuple[float, int, str, str]] = []
+        self._events: list[tuple[float, dict[str, Any]]] = []
 
     def add_point(self, stats: dict[str, Any], streams: int) -> None:
         self._points.append(time.monotonic())
-        self._points.extend([math.nan if stats[key] is None else stats[key] for key in _FIGURES])
+        self._points.extend([math.nan if stats.get(key) is None else stats[key] for key in _FIGURES])
         del self._points[: -_WIDTH * min(MOST_POINTS, _ALL_POINTS // streams)]
 
-    def add_event(self, event: str, at: int, message: str, streams: int) -> None:
-        self._events.append((time.monotonic(), at, event, message))
+    def add_event(self, fields: dict[str, Any], streams: int) -> None:
+        self._events.append((time.monotonic(), fields))
         del self._events[: -min(MOST_EVENTS, _ALL_EVENTS // streams)]
 
     def latest(self, most: int) -> dict[str, Any]:
@@ -37,8 +37,5 @@ class Recent:
         return figures | {
             "count": list(map(int, points[1::_WIDTH])),
             "age": [now - then for then in points[::_WIDTH]],
-            "events": [
-                {"age": now - then, "at": at, "event": event, "message": message}
-                for then, at, event, message in self._events[-most:]
-            ],
+            "events": [{"age": now - then} | fields for then, fields in self._events[-most:]],
         }

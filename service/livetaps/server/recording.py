@@ -29,7 +29,7 @@ class Recordings:
         with self._lock:
             replay = self._take(chapter)
         pieces: list[Samples] = []
-        with _reading(stream, chapter, start):
+        with reading(stream, chapter, start):
             if replay is None or (last := replay.last) is None or last.at > start:
                 replay = Replay(chapter)
             widest = max(replay.shapes.inputs, replay.shapes.outputs) * replay.shapes.dtype.itemsize
@@ -80,7 +80,7 @@ class Recordings:
 def as_it_was(stream: Stream, at: int) -> Replay:
     """With `at` samples taken, and the changes made there."""
     chapter = _chapter_for(stream, at)
-    with _reading(stream, chapter, at):
+    with reading(stream, chapter, at):
         replay = Replay(chapter)
         while replay.advance(at):
             pass
@@ -94,7 +94,7 @@ def was_changed(stream: Stream, at: int, change: bytes) -> bool:
     chapters = tuple(stream.journal.chapters)
     for chapter, following in zip(chapters, (*chapters[1:], None), strict=True):
         if chapter.at <= at and (following is None or at <= following.at):
-            with _reading(stream, chapter, at):
+            with reading(stream, chapter, at):
                 if any(
                     (r.kind, r.at) == (records.CHANGE, at) and r.payload == change for r in chapter.records()
                 ):
@@ -118,7 +118,7 @@ def _expired(stream: Stream, at: int) -> Expired:
 
 
 @contextmanager
-def _reading(stream: Stream, chapter: Chapter, at: int) -> Iterator[None]:
+def reading(stream: Stream, chapter: Chapter, at: int) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, TornSnapshot):

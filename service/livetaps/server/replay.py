@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from livetaps import wire
 from livetaps.errors import Diverged
 from livetaps.filter import Filter
 from livetaps.samples import Array, Shapes
+from livetaps.server.numbering import Numbering, read_numbering
+from livetaps.server.timeline import Timeline
 from livetaps.store import records
 from livetaps.store.chapter import Chapter
 from livetaps.store.journal import RECORD_WORK
@@ -25,6 +28,7 @@ class Samples(NamedTuple):
     d: Array
     y: Array
     e: Array
+    t: Array  # NaN where a sample has no time
 
     @property
     def stop(self) -> int:
@@ -46,6 +50,10 @@ def apply_change(taps: Filter, change: Change) -> None:
     taps.apply(changes)
 
 
+def timeline_in(label: dict[str, Any]) -> Timeline:
+    return msgspec.msgpack.decode(wire.encode(label["timeline"]), type=Timeline)
+
+
 class TornSnapshot(Exception):
     """The chapter was being begun when the service died, and nothing in it was ever reported as on disk."""
 
@@ -60,6 +68,8 @@ class Replay:
         if label is None or saved is None:
             raise TornSnapshot if chapter.draft else Damage(records.START, "the snapshot is cut short")
         self.label: dict[str, Any] = wire.decode(label.payload)
+        self.timeline = timeline_in(self.label)
+        self.numbering: Numbering = read_numbering(wire.encode(self.label["numbering"]))
         self.filter = Filter.from_bytes(bytes(saved.payload))
         self.filter.on_event = lambda *_: None
         self.shapes = Shapes(self.filter.spec)
@@ -80,7 +90,8 @@ class Replay:
         taken = y.size // outputs
         d = d if d.size else np.full(taken * targets, np.nan, y.dtype)
         columns = zip((x, d, y, e), (self._inputs, targets, outputs, outputs), strict=True)
-        return Samples(at, *(values.ravel()[: taken * size].reshape(taken, size) for values, size in columns))
+        x, d, y, e = (values.ravel()[: taken * size].reshape(taken, size) for values, size in columns)
+        return Samples(at, x, d, y, e, self.timeline.times(at, at + taken))
 
     def advance(self, limit: int | None = None) -> bool:
         """Replay one record. False at the chapter's end, or at `limit`, after which it cannot go on."""
@@ -97,7 +108,13 @@ class Replay:
             change = wire.decode(record.payload)
             apply_change(self.filter, change)
             self.label["settings"] = change.get("settings", self.label["settings"])
+        elif record.kind == records.NUMBERING:
+            self.numbering = read_numbering(record.payload)
         elif samples:
+            if record.kind == records.STAMPED:
+                stamp, payload = records.unstamped(record.payload)
+                self.timeline.replay(stamp)
+                record = record._replace(payload=payload)
             self._process(record, samples)
         self.offset = record.end
         self.work += RECORD_WORK + samples * self._work_each

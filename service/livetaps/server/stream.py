@@ -15,16 +15,19 @@ from livetaps.errors import Conflict, Diverged, Refused
 from livetaps.filter import Filter
 from livetaps.filter.memory import memory_of
 from livetaps.samples import Array, Shape, Shapes
+from livetaps.server.numbering import Numbering
 from livetaps.server.pulse import Pulse
 from livetaps.server.pushes import Forms
 from livetaps.server.recent import Recent
 from livetaps.server.replay import Change, apply_change
 from livetaps.server.replies import Sender
+from livetaps.server.timeline import Mark, Timeline
 from livetaps.spec import Spec
 from livetaps.spec.settings import Settings
 from livetaps.store import Store
 from livetaps.store.journal import Journal
-from livetaps.store.records import CHANGE, INPUTS, SAMPLES
+from livetaps.store.records import CHANGE, INPUTS, NUMBERING, SAMPLES, STAMPED, stamped
+from livetaps.timing import read_times
 from livetaps.wire import LIGHT_WORK
 
 _LIGHT_SECONDS = 0.002  # a filter that is seen to take longer over LIGHT_WORK is held to less
@@ -61,6 +64,9 @@ class Stream:
         self.gathered: list[Gathered] = []
         self._x: list[bytes] = []
         self._d: list[bytes] = []
+        self._marks: list[Mark] = []  # the times of the gathered pushes
+        self.timeline, self.numbering = Timeline(taps.spec["rate"]), Numbering()
+        self.doubt = (-1, 0, 0)  # of refused feed pushes in a row: the count, where they end, and how many
         self.pulse, self.recent = Pulse(taps.count, monotonic()), Recent()
         self.unheard = True  # no samples have come in this round
         self._adopt(taps, opened_with)
@@ -87,6 +93,7 @@ class Stream:
         apply_change(taps, {"settings": settings})
         self.journal.begin_chapter(self.count, *self._snapshot_of(taps, opened_with, settings))
         self.settings = settings
+        self.timeline = self.timeline.carried(self.count, taps.spec["rate"])
         self.attach(self.journal)
         self._adopt(taps, opened_with)
 
@@ -98,6 +105,17 @@ class Stream:
         self.settings = change.get("settings", self.settings)
         self.attach(self.journal)
         self.known_stats = self.filter.stats
+
+    def renumber(self, numbering: Numbering) -> None:
+        if self.journal.due:
+            self.snapshot()
+        self.journal.append(NUMBERING, self.count, 0, wire.encode(numbering))
+        self.numbering = numbering
+
+    @property
+    def t(self) -> float | None:
+        """The time of the last sample."""
+        return self.timeline.time_of(self.count - 1)
 
     @property
     def synced(self) -> int:
@@ -113,7 +131,11 @@ class Stream:
         Gives the work that it adds, or 0 if it was not taken.
         """
         if (
-            (push.at is not None and push.at != self.next)
+            (
+                push.at is not None and push.at != self.next
+                if push.boot is None
+                else not self.numbering.is_next(push.boot, push.at, self.next)
+            )
             or (push.epoch is not None and push.epoch != self.epoch)
             or (push.spec is not None and push.spec != self.spec_in_pushes)
         ):
@@ -124,14 +146,16 @@ class Stream:
                     "another program has pushed to the stream since this one's last push", count=self.next
                 )
             x, d, count, form = self.forms.read(push)
+            if self.gathered and (
+                self._alone or self.next + count - self.count > self.light or (not d) != (not self._d[0])
+            ):
+                return 0
+            if push.t is not None:
+                self._mark(push, count)
         except Refused:
             if refusing:
                 raise
             return 0  # it will be refused in its turn
-        if self.gathered and (
-            self._alone or self.next + count - self.count > self.light or (not d) != (not self._d[0])
-        ):
-            return 0
         self.gathered.append((sender, push, count, form))
         self._x.append(x)
         self._d.append(d)
@@ -142,13 +166,18 @@ class Stream:
     def run(self) -> Outcome | Exception:
         """Put the gathered samples through the filter. This may be in any thread."""
         x, d, dtype = b"".join(self._x), b"".join(self._d), self.forms.shapes.dtype
-        self._x, self._d = [], []
+        marks, self._x, self._d, self._marks = self._marks, [], [], []
         stopped, samples = self._alone and self.filter_stats()["stopped"], self.next - self.count
         try:
             if samples and not stopped:
                 if self.journal.due:
                     self.snapshot()
-                self.journal.append(SAMPLES if d else INPUTS, self.count, samples, x, d, samples * self._work)
+                kind, first = SAMPLES if d else INPUTS, x
+                if marks:
+                    kind, first = STAMPED, stamped(self.timeline.stamp(marks), x)
+                self.journal.append(kind, self.count, samples, first, d, samples * self._work)
+                if marks:
+                    self.timeline.extend(marks)
             process = self.filter.process_flat if samples * self._cost < _WORTH_TIMING else self._timed
             y, e = process(_frombuffer(x, dtype), _frombuffer(d, dtype))
         except Diverged as error:
@@ -170,6 +199,8 @@ class Stream:
         now, pulse = monotonic(), self.pulse
         idle = now - pulse.heard_at if pulse.count == self.count else 0.0
         stats = self.filter_stats() | {"speed": pulse.speed(now), "idle": idle}
+        if self.timeline.marks:
+            stats["t"] = self.t
         if pulse.silent:
             stats["state"] = "silent"
         return stats
@@ -192,6 +223,14 @@ class Stream:
         return wire.pack_array("weights", self.filter.weights) | (
             {} if offset is None else {"offset": wire.plain(offset)}
         )
+
+    def _mark(self, push: wire.Push, count: int) -> None:
+        timeline = self.timeline
+        t = read_times(push.t, count, timeline.rate)
+        if count:
+            if jump := timeline.clock.admit(t, count, timeline.rate, push.sure):
+                self.events.append(("jumped", self.next, f"the sender's time jumped by {jump:+,.0f} s"))
+            self._marks.append((self.next, t))
 
     def _timed(self, x: Array, d: Array) -> tuple[Array, Array]:
         start = thread_time()
@@ -220,7 +259,14 @@ class Stream:
 
     def _snapshot_of(self, taps: Filter, opened_with: Spec, settings: Settings) -> tuple[bytes, bytes]:
         summary = _summary(self.name, taps.spec, taps.stats | {"speed": 0.0, "idle": 0.0})
-        label = {"summary": summary, "epoch": self.epoch, "opened_with": opened_with, "settings": settings}
+        label: dict[str, Any] = {
+            "summary": summary,
+            "epoch": self.epoch,
+            "opened_with": opened_with,
+            "settings": settings,
+        }
+        label["timeline"] = self.timeline.carried(self.count, taps.spec["rate"])
+        label["numbering"] = self.numbering
         return wire.encode(label | {"pause": self.pulse.pause}), taps.to_bytes()
 
 

@@ -28,7 +28,7 @@ def slot_of(key: str) -> int:
 class Chapter:
     """It is a draft until its snapshot is on disk, so only a draft can have a torn one."""
 
-    __slots__ = ("at", "draft", "durable", "end", "failed", "folder", "key", "marked", "number")
+    __slots__ = ("at", "draft", "durable", "end", "failed", "folder", "key", "marked", "number", "span")
 
     def __init__(self, folder: Path, key: str, number: int, at: int, draft: bool, length: int) -> None:
         self.folder, self.key, self.number, self.at, self.draft = folder, key, number, at, draft
@@ -37,6 +37,7 @@ class Chapter:
         self.durable = self.end  # as much as is on disk
         self.marked = length  # as much as its mark need not be rewritten for
         self.failed = False  # a sync failed, so what was written may never reach the disk
+        self.span: tuple[float, float] | None = None  # of its samples' times, once it is complete and read
 
     @classmethod
     def found_in(cls, folder: Path) -> Iterator[Self]:

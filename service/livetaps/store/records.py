@@ -9,10 +9,12 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest as checksum
 
 LABEL, FILTER, SAMPLES, INPUTS, CHANGE = range(1, 6)  # INPUTS are samples that came without d
+STAMPED, NUMBERING = 16, 17  # samples of either kind with their times; a sender's new boot or leap
 
 _MARK = struct.Struct("<8sQQ")  # a signature; then a length that is known to be on disk, and the count there
 _HEAD = struct.Struct("<IIBQI")  # the payload's size, its complement, the kind, at, samples
 _SUM = struct.Struct("<Q")
+_SIZE = struct.Struct("<I")
 _SIGNATURE = b"livetaps"
 _ONES = 0xFFFFFFFF
 _SECTOR = 512
@@ -62,6 +64,17 @@ def record(kind: int, at: int, samples: int, first: bytes, second: bytes = b"") 
     size = len(first) + len(second)
     body = b"".join((_HEAD.pack(size, size ^ _ONES, kind, at, samples), first, second))
     return body + _SUM.pack(checksum(body))
+
+
+def stamped(stamp: bytes, x: bytes) -> bytes:
+    """The first part of a STAMPED record."""
+    return b"".join((_SIZE.pack(len(stamp)), stamp, x))
+
+
+def unstamped(payload: memoryview) -> tuple[memoryview, memoryview]:
+    """The stamp, and the samples."""
+    end = _SIZE.size + _SIZE.unpack_from(payload)[0]
+    return payload[_SIZE.size : end], payload[end:]
 
 
 def read_records(data: bytes, base: int, durable: int) -> Iterator[Record]:
