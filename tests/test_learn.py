@@ -1,13 +1,20 @@
 """Measurements that come after their samples."""
 
+import asyncio
 import copy
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
 import pytest
 
+from conftest import running
 from livetaps import Filter
 from livetaps.errors import Conflict, Diverged, Expired, Gap, Refused, TooLarge
+from livetaps_client import AsyncClient, Client
+from plain_client import wired
+from stored import eventually, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::livetaps.errors.FilterWarning")
 
@@ -229,3 +236,81 @@ def test_a_filter_that_always_gets_its_d_keeps_nothing():
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 4096
+
+
+def test_a_stream_learns_as_a_filter_does(client):
+    twin, (x, d) = Filter(**NLMS), signals(200)
+    room = client.open("room", **NLMS)
+    twin.process(x)
+    room.send(x)
+    for measured, at in ((d[7], 7), (d[20:90], np.int64(20)), (d[[150, 3]], np.array([150, 3])), (d[7], 7)):
+        np.testing.assert_array_equal(room.learn(measured, at), twin.learn(measured, at))
+    assert room.stats == twin.stats
+    for at, error in ((7, Conflict), (200, Gap), (None, Refused)):
+        with pytest.raises(error):
+            room.learn(1.0, at)
+    np.testing.assert_array_equal(room.weights, twin.weights)
+
+
+def test_the_asyncio_client_learns_by_time(endpoint):
+    twin, d = waiting()
+
+    async def main():
+        async with AsyncClient(endpoint) as client:
+            room = await client.open("room", **NLMS, rate=10)
+            await room.process(signals(100)[0], t=1e9)
+            for t, error in ((1e9 + 10, Gap), (1e9 - 1, Expired)):
+                with pytest.raises(error):
+                    await room.learn(1.0, t=t)
+            await room.learn(d[42], t=1e9 + 4.21)
+            return await room.weights
+
+    twin.learn(d[42], at=42)
+    np.testing.assert_array_equal(asyncio.run(main()), twin.weights)
+
+
+def test_the_feed_takes_plain_numbers(endpoint):
+    twin, d = waiting()
+    with wired(endpoint) as wires:
+        peer, feed = wires.peer, wires.feed()
+        peer.do("push", spec=NLMS, x=signals(100)[0].tolist())
+        feed.send("learn", d=d[5], at=5)
+        y, e = twin.learn(d[5], at=5)
+        eventually(lambda: weights(peer).any())
+        assert peer.do("learn", d=d[5], at=5) == {"ok": True, "at": 5, "count": 100, "y": y, "e": e}
+        np.testing.assert_array_equal(weights(peer), twin.weights)
+
+
+def test_a_stream_that_stops_says_so(client):
+    room, (x, d) = client.open("room", "lms", taps=4, mu=3.0, on_divergence="stop"), signals(500)
+    room.process(x)
+    for _ in range(2):
+        with pytest.raises(Diverged):
+            room.learn(d, at=0)
+    assert room.clone("copy", 500).stats == room.stats
+
+
+def test_what_was_learned_outlasts_a_kill_and_is_in_history_and_clones(tmp_path):
+    twin, (x, d), estimates = Filter(**NLMS), signals(900), []
+    command = [sys.executable, "-m", "livetaps_client", "serve", "--state", tmp_path, "--bind"]
+    endpoint = f"ipc://{tmp_path}/socket"
+    with subprocess.Popen([*command, endpoint], stderr=subprocess.DEVNULL) as service:
+        try:
+            with Client(endpoint, connect_timeout=60) as client:
+                room = client.open("room", **NLMS)
+                for at in range(0, 900, 100):
+                    room.send(x[at : at + 100])
+                    estimates.append(twin.process(x[at : at + 100])[0])
+                    answer = room.learn(d[at // 2], at // 2)
+                    twin.learn(d[at // 2], at // 2)
+                    if at == 400:
+                        then = copy.copy(twin)
+        finally:
+            service.kill()
+    with running(state=tmp_path) as server, Client(server.endpoint) as client:
+        room = client.stream("room")
+        np.testing.assert_array_equal(room.history().y, np.concatenate(estimates))
+        np.testing.assert_array_equal(room.clone("then", 500).weights, then.weights)
+        assert room.learn(d[400], 400) == answer
+        assert room.learn(d[1], 1) == twin.learn(d[1], 1)
+        assert room.stats == twin.stats

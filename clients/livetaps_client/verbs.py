@@ -1,6 +1,7 @@
 """What can be asked of a service and of a stream, once for both kinds of client."""
 
 import builtins
+import math
 import os
 from abc import ABC, abstractmethod
 from collections import deque
@@ -14,11 +15,12 @@ from livetaps import wire
 from livetaps.errors import Refused
 from livetaps.files import replacing
 from livetaps.members import checked_members
-from livetaps.samples import Array, numbers
+from livetaps.samples import Array, indices, numbers
 from livetaps.spec import Spec, resolve
 from livetaps.spec.files import FilePath, over_file
 from livetaps.spec.kinds import Integer
 from livetaps_client.history import INDEX, History, Limits, read_history, read_span
+from livetaps_client.instants import instant
 from livetaps_client.keys import KeyFile, Keys
 from livetaps_client.link import Link
 from livetaps_client.session import Reply, Result, Steps
@@ -237,6 +239,21 @@ class StreamVerbs(Generic[Handle]):
         """
         chosen = checked_members(members, self._writer.shapes.members)
         yield from self._ask("set", reset=True, members=None if chosen is None else chosen.tolist())
+
+    @verb
+    def learn(self, d: Any, at: Any = None, *, t: Any = None) -> Steps[tuple[Any, Any]]:
+        """Adapt to measurements of earlier samples that came without one, each exactly once. Gives y and e.
+
+        `at` is the sample of d's first row, or lists the sample of each. Or else `t` is the time of the first.
+        """
+        shapes = self._writer.shapes
+        flat, time = shapes.measurements(d)
+        if at is not None:
+            at = indices(at, math.prod(time)).tolist() if np.ndim(at) else indices(at, 1).item()
+        t = None if t is None else instant("t", t)
+        reply = yield from self._ask("learn", d=flat.tobytes(), at=at, t=t)
+        y, e = (np.frombuffer(reply[name], shapes.dtype).reshape(time + shapes.y_row).copy() for name in "ye")
+        return y[()], e[()]
 
     @verb
     def forecast(self, steps: int = 1) -> Steps[Array]:

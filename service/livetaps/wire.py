@@ -85,7 +85,7 @@ class Push(ForStream):
 
 class Learn(ForStream):
     d: Numbers = None
-    at: Index | None = None
+    at: Index | list[Index] | None = None
     t: float | None = None
     dtype: str | None = None
 

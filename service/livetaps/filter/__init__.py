@@ -147,16 +147,17 @@ class Filter:
         """
         with self._lock:
             lesson, state = self.lesson(d, at), self._state
-            if state.progress[0]["stopped"] and lesson.fresh:
+            now = state.progress[0]
+            if lesson.fresh and now["stopped"]:
                 raise stopping.stopped(self._design, state, lesson.aims[:0], lesson.aims[:0])
             y, e = self._late.take(state, lesson, self._tell)
-            if state.progress[0]["stopped"] and lesson.fresh:
+            if lesson.fresh and now["stopped"]:
                 raise stopping.stopped(self._design, state, y, e)
         return y.reshape(lesson.shape)[()], e.reshape(lesson.shape)[()]
 
     def lesson(self, d: Any, at: Any) -> Lesson:
         """What `learn` would take, or its refusal. It changes nothing."""
-        return self._late.lesson(self.count, d, at)
+        return self._late.lesson(self._state.progress[0], d, at)
 
     def fit(self, x: Any = None, d: Any = None, **options: Any) -> Any:
         """Learn from a training set, in epochs. The options are those of `training.fit`."""
@@ -224,7 +225,6 @@ class Filter:
         Each member of a bank goes on from the one with its index, if there was one.
         """
         self._state.progress["count"] = old.count
-        self._forget_waiting()
         with old._lock:
             self._watch.take_over(old._watch)
             self._state.progress["reporting"] = bool(self._watch.thresholds)
@@ -365,7 +365,8 @@ class Filter:
         """For samples of which some may lack a measurement, and get it later."""
         if not self._design.reach:
             return self._take(state, scratch, x, d, y, e)
-        self._expect_waiting(d)
+        if self._design.d_lag:
+            self._expect_waiting(d)
         return self._late.keeping(self._take, state, scratch, x, d, y, e)
 
     def _expect_waiting(self, d: Array) -> None:
@@ -374,7 +375,7 @@ class Filter:
             self._run = self._run_and_keep
 
     def _forget_waiting(self) -> None:
-        self._run, self._late = self._take, Late(self._design, self.count)
+        self._run, self._late = self._take, Late(self._design)
 
     def _tell(self, news: int, scratch: Any) -> None:
         """All are gathered first, since `on_event` may raise, or run another filter in the same scratch."""

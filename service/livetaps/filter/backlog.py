@@ -58,6 +58,7 @@ class Backlog:
         self._span = max(rule.taps, self._fed_back + 1)  # places that one regressor draws on
         self.size = design.reach + self._span
         self.end = 0  # the places from here on had their measurement
+        self._in_step = False  # whether all the taps before `end` are here, which a saved one may leave out
         self.marks = np.zeros(self.size, np.uint8)
         self.x = np.zeros((self.size, rule.inputs), rule.dtype)  # delayed and mended
         self.past = np.zeros((self.size, rule.outputs * bool(self._fed_back)), rule.dtype)  # d, or else y
@@ -67,7 +68,7 @@ class Backlog:
 
     def follows_on(self, now: Any) -> bool:
         """Whether `keep_one` will do for the next sample."""
-        return self._simple and now["count"] == self.end and not now["tainted"]
+        return self._simple and now["count"] == self.end and self._in_step and not now["tainted"]
 
     def keep_one(self, state: State, now: Any) -> None:
         """The sample just taken, which had no d."""
@@ -79,27 +80,30 @@ class Backlog:
     def keep(self, then: Before, taken: int, x: Array, d: Array, y: Array) -> None:
         """The samples just taken, from the flat arrays of their call."""
         rule, largest = self._design.rule, self._design.largest
-        d = d if d.size else np.full(taken * rule.outputs, np.nan, rule.dtype)
-        if then.held.size and self._design.d_lag:
-            d = np.concatenate([then.held, d])
-        elif then.held.size:
+        if then.held.size and not self._design.d_lag:
             x = np.concatenate([then.held, x])
-        x, d, y = (a[: taken * n].reshape(taken, n) for a, n in zip((x, d, y), self._columns(), strict=True))
-        good = abs(d) <= largest
-        marks, earlier = (~good.all(1)).view(np.uint8), then.x.reshape(-1, rule.inputs)
+        x, earlier = x[: taken * rule.inputs].reshape(taken, -1), then.x.reshape(-1, rule.inputs)
+        if d.size or not self._simple:
+            d = d if d.size else np.full(taken * rule.outputs, np.nan, rule.dtype)
+            d = np.concatenate([then.held, d]) if self._design.d_lag else d
+            d = d[: taken * rule.outputs].reshape(taken, -1)
+            marks = (~(abs(d) <= largest).all(1)).view(np.uint8)
+        else:
+            marks = np.ones(taken, np.uint8)
         if rule.spec["taps"] and (then.tainted or not surely_good(x, largest)):
             marks *= WAITING + SPOILED * _spoiled(~(abs(x) <= largest).all(1), then, rule.taps).view(np.uint8)
             x = mended(np.concatenate([earlier[-1:], x]), largest)[1:]
 
         start = then.start
-        self._write(self.marks, start, np.zeros(min(max(start - self.end, 0), self.size), np.uint8))
-        self.end = start + taken
+        if start > self.end:
+            self._write(self.marks, start, np.zeros(min(start - self.end, self.size), np.uint8))
+        self.end, self._in_step = start + taken, True
         self._write(self.marks, self.end, marks)
         self._write(self.x, start, earlier)
         self._write(self.x, self.end, x)
         if self._fed_back:
             self._write(self.past, start, then.past.reshape(-1, rule.outputs))
-            self._write(self.past, self.end, np.where(marks[:, None], y, d))
+            self._write(self.past, self.end, np.where(marks[:, None], y[: d.size].reshape(d.shape), d))
 
     def marks_at(self, places: Array) -> Array:
         marks: Array = self.marks.take(places, mode="wrap") * (places < self.end)
@@ -148,13 +152,9 @@ class Backlog:
         rings += [("x", self.x, behind(len(self._taps), 0))] if self._design.rule.spec["taps"] else []
         return rings + ([("past", self.past, behind(self._fed_back, 1))] if self._fed_back else [])
 
-    def _columns(self) -> tuple[int, int, int]:
-        rule = self._design.rule
-        return rule.inputs, rule.outputs, rule.outputs
-
     def _write(self, ring: Array, end: int, rows: Array) -> None:
         """Put in the rows that come just before that place."""
         rows, slot = rows[-self.size :], end % self.size
-        wrapped = max(len(rows) - slot, 0)
-        ring[slot - len(rows) + wrapped : slot] = rows[wrapped:]
-        ring[self.size - wrapped :] = rows[:wrapped]
+        if (wrapped := len(rows) - slot) > 0:
+            ring[-wrapped:], rows = rows[:wrapped], rows[wrapped:]
+        ring[slot - len(rows) : slot] = rows

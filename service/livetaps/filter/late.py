@@ -25,21 +25,17 @@ class Lesson(NamedTuple):
     places: Array
     aims: Array
     marks: Array  # 0 where the measurement is itself missing
+    fresh: int  # how many are not repeats
     shape: Shape  # of y and e
-
-    @property
-    def fresh(self) -> int:
-        """How many are not repeats."""
-        return int(np.count_nonzero(self.marks & WAITING))
 
 
 class Late:
     """It holds nothing until a sample comes without d."""
 
-    __slots__ = ("_backlog", "_design", "_tutor", "since")
+    __slots__ = ("_backlog", "_design", "_tutor")
 
-    def __init__(self, design: Design, since: int = 0) -> None:
-        self._design, self.since = design, since  # the samples before `since` belong to other signals
+    def __init__(self, design: Design) -> None:
+        self._design = design
         self._backlog: Backlog | None = None
         self._tutor: Tutor | None = None
 
@@ -60,7 +56,7 @@ class Late:
                 self._backlog = backlog = backlog or Backlog(design)
                 backlog.keep(then, taken, x, d, y)
 
-    def lesson(self, count: int, d: Any, at: Any) -> Lesson:
+    def lesson(self, now: Any, d: Any, at: Any) -> Lesson:
         """The measurements in the form that `take` needs, or a refusal."""
         design, shapes = self._design, self._design.shapes
         if not design.reach:
@@ -70,21 +66,22 @@ class Late:
         flat, time = shapes.measurements(d)
         samples = indices(at, flat.size // shapes.targets)
         aims = shapes.aims(flat, flat).reshape(len(samples), shapes.outputs)
-        self._check_range(samples, count)
+        count = int(now["count"])
+        self._check_range(samples, count, count - int(now["age"]))
         places = samples + design.d_lag if design.d_lag else samples
         marks = self._backlog.marks_at(places) if self._backlog else np.zeros(len(places), np.uint8)
         given: Any = True
         if design.lacks(aims.ravel(), design.largest):
             given = (abs(aims) <= design.largest).all(1)
             marks *= given
-        if np.count_nonzero(marks & WAITING) < len(marks):
+        if (fresh := int(np.count_nonzero(marks & WAITING))) < len(marks):
             self._check_repeats(samples, aims, marks, given & (marks & WAITING == 0), count)
-        return Lesson(places, aims, marks, time + shapes.y_row)
+        return Lesson(places, aims, marks, fresh, time + shapes.y_row)
 
     def take(self, state: State, lesson: Lesson, tell: Callable[[int, Scratch], None]) -> tuple[Array, Array]:
         """y and e. If the filter stops, they are NaN from the measurement that failed, which still waits."""
-        places, aims, marks, _ = lesson
-        y, e = np.empty((2, *aims.shape), aims.dtype)
+        places, aims, marks, *_ = lesson
+        y, e = np.empty_like(aims), np.empty_like(aims)
         if len(marks) == 1 and marks[0] == WAITING:
             self._teach(state, places, aims, False, y, e, tell)
             return y, e
@@ -105,17 +102,15 @@ class Late:
         return y, e
 
     def export(self, count: int) -> dict[str, Any]:
-        return {"since": self.since, "backlog": self._backlog and self._backlog.export(count)}
+        return {"backlog": self._backlog and self._backlog.export(count)}
 
     def restore(self, contents: dict[str, Any], count: int) -> None:
-        self.since = contents["since"]
-        if not isinstance(self.since, int) or not 0 <= self.since <= count:
-            raise ValueError("a count is out of range")
-        if contents["backlog"]:
+        if contents.get("backlog"):
             self._backlog = Backlog(self._design)
             self._backlog.restore(contents["backlog"], count)
 
-    def _check_range(self, samples: Array, count: int) -> None:
+    def _check_range(self, samples: Array, count: int, since: int) -> None:
+        """The samples before `since` belong to other signals."""
         if not len(samples):
             return
         lag, reach = self._design.d_lag, self._design.reach
@@ -128,10 +123,10 @@ class Late:
                 f"but the count is {count:,}",
                 count=count,
             )
-        if low < (first := max(self.since, count - reach)):
+        if low < (first := max(since, count - reach)):
             cause = (
                 "the filter was reset, replaced or trained there"
-                if first == self.since
+                if first == since
                 else f"the reach is {reach:,} samples, which the key reach sets"
             )
             message = f"sample {low:,} is too old: the first that can be measured is {first:,}, since {cause}"

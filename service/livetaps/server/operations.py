@@ -11,6 +11,7 @@ from livetaps.errors import Conflict, Gap, Refused
 from livetaps.members import checked_members, named
 from livetaps.server import catalog, recording, timetable
 from livetaps.server.catalog import Catalog
+from livetaps.server.learning import Learning
 from livetaps.server.opening import Opening
 from livetaps.server.ordering import MOST_GAP, Ordering
 from livetaps.server.publisher import MOST_SUBSCRIPTIONS, Publisher
@@ -51,6 +52,7 @@ class Operations:
         self._recordings = recording.Recordings()
         self.opening = opening = Opening(catalog, tasks, publisher, service)
         self._ordering = Ordering(catalog, opening, self._recordings, tasks, publisher, service)
+        self._learning = Learning(catalog, tasks, publisher, service)
         self._table: dict[type, Callable[[Any], Awaitable[Reply]]] = {
             wire.Info: self.info,
             wire.List: self.list,
@@ -71,8 +73,10 @@ class Operations:
             raise request.error
         if isinstance(request, wire.Push):
             return await self._ordering.push(request, sender)
+        if isinstance(request, wire.Learn):
+            return await self._learning.learn(request, answered=sender is not None)
         if sender is None:
-            raise Refused("the feed takes only push")
+            raise Refused("the feed takes only push and learn")
         return await self._table[type(request)](request)
 
     async def info(self, request: wire.Info) -> Reply:

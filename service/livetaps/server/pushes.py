@@ -37,11 +37,7 @@ class Forms:
             elif type(x) is float and type(d) is float and self.doubles:
                 return _DOUBLE.pack(x), _DOUBLE.pack(d), 1, ()
 
-        shapes, dtype = self.shapes, self.shapes.dtype
-        if push.dtype is not None:
-            if push.dtype not in wire.SAMPLE_TYPES:
-                raise unknown("dtype", push.dtype, wire.SAMPLE_TYPES)
-            dtype = wire.SAMPLE_TYPES[push.dtype]
+        shapes, dtype = self.shapes, self._dtype(push.dtype)
         x_flat, d_flat, shape = shapes.flatten(
             self._array("x", x, dtype, shapes.x_row), self._array("d", d, dtype, shapes.d_row)
         )
@@ -54,6 +50,14 @@ class Forms:
             None if type(d if x is None else x) is bytes else shape,
         )
 
+    def measurements(self, request: wire.Learn) -> Array:
+        """Its d, shaped as `Filter.learn` takes it."""
+        shapes = self.shapes
+        flat, time = shapes.measurements(
+            self._array("d", request.d, self._dtype(request.dtype), shapes.d_row)
+        )
+        return flat.reshape(time + shapes.d_row)
+
     def add_results(
         self, reply: dict[str, Any], push: wire.Push, form: Shape | None, y: bytes, e: bytes
     ) -> None:
@@ -63,6 +67,11 @@ class Forms:
             reply["y"], reply["e"] = y, e
             if push.dtype is not None:
                 reply["dtype"] = self.shapes.dtype.name
+
+    def _dtype(self, name: str | None) -> np.dtype[Any]:
+        if name is not None and name not in wire.SAMPLE_TYPES:
+            raise unknown("dtype", name, wire.SAMPLE_TYPES)
+        return wire.SAMPLE_TYPES[name] if name else self.shapes.dtype
 
     def _plain(self, results: bytes, form: Shape) -> Any:
         if self.doubles and not form:

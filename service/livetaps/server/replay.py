@@ -1,6 +1,7 @@
 """A snapshot, then the journal up to sample n: recovery, repeated pushes, history and cloning."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,7 +18,8 @@ from livetaps.store.chapter import Chapter
 from livetaps.store.journal import RECORD_WORK
 from livetaps.store.records import Damage, Record
 
-Change = dict[str, Any]  # any of reset and its members, mu, frozen, settings, and weights and offset as bytes
+Change = dict[str, Any]
+"""learn; or any of reset and its members, mu, frozen, settings, and weights and offset as bytes."""
 
 
 class Samples(NamedTuple):
@@ -40,6 +42,11 @@ class Samples(NamedTuple):
 
 
 def apply_change(taps: Filter, change: Change) -> None:
+    if late := change.get("learn"):
+        shapes = Shapes(taps.spec)
+        with suppress(Diverged):
+            taps.learn(np.frombuffer(late["d"], shapes.dtype).reshape(-1, *shapes.d_row), late["at"])
+        return
     if change.get("reset"):
         taps.reset(change.get("members"))
     changes = {name: change[name] for name in change.keys() & {"mu", "frozen"}}

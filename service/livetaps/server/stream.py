@@ -97,10 +97,10 @@ class Stream:
         self.attach(self.journal)
         self._adopt(taps, opened_with)
 
-    def change(self, change: Change) -> None:
+    def change(self, change: Change, updates: int = 1) -> None:
         if self.journal.due:
             self.snapshot()
-        self.journal.append(CHANGE, self.count, 0, wire.encode(change), work=self._work)
+        self.journal.append(CHANGE, self.count, 0, wire.encode(change), work=updates * self._work)
         apply_change(self.filter, change)
         self.settings = change.get("settings", self.settings)
         self.attach(self.journal)
