@@ -29,9 +29,14 @@ class AsyncStream(StreamVerbs["AsyncStream"], Awaited):
     _client: "AsyncClient"
 
     @verb
-    def process(self, x: Any = None, d: Any = None, *, t: Any = None) -> Steps[tuple[Any, Any]]:
-        """y and e. `t` is the time of each sample, or of the first. Large arrays go as pipelined pushes."""
-        return self._writer.process(x, d, t)
+    def process(
+        self, x: Any = None, d: Any = None, *, t: Any = None, sure: bool = False
+    ) -> Steps[tuple[Any, Any]]:
+        """y and e. `t` is the time of each sample, or of the first. Large arrays go as pipelined pushes.
+
+        With `sure`, a time is believed however far it is from the last.
+        """
+        return self._writer.process(x, d, t, sure)
 
     async def send(self, x: Any = None, d: Any = None, *, t: Any = None) -> None:
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""

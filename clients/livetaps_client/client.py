@@ -17,13 +17,16 @@ from livetaps_client.writer import LINGER, Writer
 class Stream(StreamVerbs["Stream"], Blocking):
     _client: "Client"
 
-    def process(self, x: Any = None, d: Any = None, *, t: Any = None) -> tuple[Any, Any]:
-        """y and e. `t` is the time of each sample, or of the first. Large arrays go as pipelined pushes."""
+    def process(self, x: Any = None, d: Any = None, *, t: Any = None, sure: bool = False) -> tuple[Any, Any]:
+        """y and e. `t` is the time of each sample, or of the first. Large arrays go as pipelined pushes.
+
+        With `sure`, a time is believed however far it is from the last.
+        """
         writer, client = self._writer, self._client
         with client._lock:
             flat_x, flat_d, shape = writer.shapes.flatten(x, d)
             if client._closed or t is not None or (call := writer.push_at_once(flat_x, flat_d)) is None:
-                return client._run(writer.process(x, d, t))
+                return client._run(writer.process(x, d, t, sure))
             try:
                 client._link.exchange(call)
             except BaseException as error:

@@ -90,13 +90,13 @@ class Writer:
 
     # Pushes whose results are wanted
 
-    def process(self, x: Any, d: Any, t: Any = None) -> Steps[tuple[Any, Any]]:
+    def process(self, x: Any, d: Any, t: Any = None, sure: bool = False) -> Steps[tuple[Any, Any]]:
         yield from self.settle()
         as_floats = type(x) in ONE_NUMBER and type(d) in ONE_NUMBER
         x, d, shape = self.shapes.flatten(x, d)
         session, shapes, start = self._session, self.shapes, self.next
         y, e = (np.empty(shapes.count(x, d) * shapes.outputs, shapes.dtype) for _ in "ye")
-        sure, times = self._clock.last is not None, self._admit(t, shapes.count(x, d))
+        sure, times = sure or self._clock.last is not None, self._admit(t, shapes.count(x, d), sure)
         calls: deque[Call] = deque()
         filled = 0
 
@@ -323,12 +323,12 @@ class Writer:
             if self._session.kept_bytes >= MOST_KEPT and self._refused:
                 yield from self.settle()
 
-    def _admit(self, t: Any, count: int) -> Times | None:
+    def _admit(self, t: Any, count: int, sure: bool = False) -> Times | None:
         if t is None:
             return None
         times = times_of(t, count, self._rate)
         if count:
-            self._clock.admit(times, count, self._rate)
+            self._clock.admit(times, count, self._rate, sure)
         return times
 
     def _pieces(self, x: Array, d: Array, t: Times | None) -> Iterator[_Piece]:
