@@ -24,9 +24,11 @@ class Stream(StreamVerbs["Stream"], Blocking):
         """
         writer, client = self._writer, self._client
         with client._lock:
-            flat_x, flat_d, shape = writer.shapes.flatten(x, d)
-            if client._closed or t is not None or (call := writer.push_at_once(flat_x, flat_d)) is None:
+            if t is not None or writer.joined:
                 return client._run(writer.process(x, d, t, sure))
+            flat_x, flat_d, shape = writer.shapes.flatten(x, d)
+            if client._closed or (call := writer.push_at_once(flat_x, flat_d)) is None:
+                return client._run(writer.process(x, d))
             try:
                 client._link.exchange(call)
             except BaseException as error:

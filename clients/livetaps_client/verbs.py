@@ -5,6 +5,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -23,6 +24,7 @@ from livetaps_client.history import INDEX, History, Limits, read_history, read_s
 from livetaps_client.instants import instant
 from livetaps_client.keys import KeyFile, Keys
 from livetaps_client.link import Link
+from livetaps_client.offers import Released, names_of
 from livetaps_client.session import Reply, Result, Steps
 from livetaps_client.twins import reading, verb
 from livetaps_client.writer import Writer
@@ -204,9 +206,28 @@ class StreamVerbs(Generic[Handle]):
         self._client, self._writer, self.name = client, writer, writer.name
 
     @verb
-    def flush(self) -> Steps[None]:
-        """Wait until all that was sent is processed and on disk."""
-        yield from self._ask("flush")
+    def flush(self, drain: bool = False) -> Steps[None]:
+        """Wait until all that was sent is processed and on disk. `drain` ends the wait of a joined stream."""
+        yield from self._ask("flush", drain=drain)
+
+    @verb
+    def offer(
+        self,
+        t: Any,
+        x: Any = None,
+        d: Any = None,
+        *,
+        input: str | int | None = None,
+        boot: wire.Token = None,
+        at: int | None = None,
+        also: str | Sequence[str] = (),
+        sure: bool = False,
+    ) -> Steps[Released]:
+        """With `join`: one source's samples, for this stream and those in `also`. It is safe to repeat.
+
+        `input` says which column x is. `at` is the sender's own count of samples since its `boot`.
+        """
+        return self._writer.offer(t, x, d, input, boot=boot, at=at, also=names_of(also), sure=sure)
 
     @verb
     def get(self) -> Steps[Reply]:
@@ -230,6 +251,9 @@ class StreamVerbs(Generic[Handle]):
                 array = numbers(name, value, self._writer.shapes.dtype)
                 fields |= {name: array.tobytes()} | ({"shape": array.shape} if name == "weights" else {})
         yield from self._ask("set", **fields)
+        if "join" in (settings := changes.get("settings") or {}):
+            self._writer.joined = bool(settings["join"])
+            self._writer.next = (yield from self._ask("get"))["count"]
 
     @verb
     def reset(self, members: Any = None) -> Steps[None]:

@@ -13,6 +13,7 @@ from livetaps.errors import Diverged, Refused, Storage
 from livetaps.samples import ONE_NUMBER, Array, Shape, Shapes
 from livetaps.timing import Clock, Times, spread
 from livetaps_client.instants import times_of
+from livetaps_client.offers import Released, offered, released
 from livetaps_client.session import Call, Reply, Session, Steps
 
 PUSH_BYTES = 120 << 10  # of x or d in one push
@@ -65,6 +66,7 @@ class Writer:
         self.shapes = shapes = Shapes(opened["spec"])
         self._per_push = max(1, PUSH_BYTES // (max(shapes.inputs, shapes.outputs) * shapes.dtype.itemsize))
         spec = opened["spec"]
+        self.joined, self._grid_rate = bool(opened.get("settings", {}).get("join")), spec["rate"]
         self._rate: float | None = spec["rate"]
         light = wire.LIGHT_WORK // ((spec["taps"] or 1) * shapes.inputs * spec["outputs"] + 128)
         if (
@@ -90,7 +92,20 @@ class Writer:
 
     # Pushes whose results are wanted
 
+    def offer(self, t: Any, x: Any, d: Any, input: str | int | None = None, **fields: Any) -> Steps[Released]:
+        yield from self.settle()
+        if not self.joined:  # another program may have set it since
+            self.resume((yield from self._session.ask(self.request("get"))))
+        if not self.joined:
+            raise Refused("offer is for a stream with join in its settings, such as {'join': {'wait': 1.0}}")
+        fields |= offered(self.shapes, self._grid_rate, t, x, d, input is not None)
+        return released(
+            self.shapes, (yield from self._session.ask(self.request("push", input=input, **fields)))
+        )
+
     def process(self, x: Any, d: Any, t: Any = None, sure: bool = False) -> Steps[tuple[Any, Any]]:
+        if self.joined:
+            return (yield from self.offer(t, x, d, sure=sure))[1:3]
         yield from self.settle()
         as_floats = type(x) in ONE_NUMBER and type(d) in ONE_NUMBER
         x, d, shape = self.shapes.flatten(x, d)
@@ -167,6 +182,9 @@ class Writer:
         )
 
     def send(self, x: Any, d: Any, t: Any = None) -> Steps[None]:
+        if self.joined:
+            yield from self.offer(t, x, d)
+            return
         if t is not None and self._clock.last is None:  # refused later, it would take other sends with it
             yield from self.process(x, d, t)
             return

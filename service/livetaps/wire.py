@@ -17,7 +17,7 @@ DEFAULT_ENDPOINT = "tcp://127.0.0.1:7460"
 KINDS = ("errors", "weights", "stats", "events")
 EVENTS = (
     *("opened", "reset", "deleted", "diverged", "skipped", "gap", "refused", "damaged", "repaired"),
-    *("changed", "stalled", "alert", "cleared", "silent", "resumed", "reboot", "jumped"),
+    *("changed", "stalled", "alert", "cleared", "silent", "resumed", "reboot", "jumped", "late"),
 )
 NAMED_KINDS = ("overview", "envelope", "window")  # made only for a subscription that names them
 
@@ -81,6 +81,7 @@ class Push(ForStream):
     sure: bool = False
     boot: Token = None
     input: str | int | None = None
+    also: list[str] | None = None
 
 
 class Learn(ForStream):
@@ -108,7 +109,7 @@ class Set(ForStream):
 
 
 class Flush(ForStream):
-    pass
+    drain: bool = False
 
 
 class Delete(ForStream):

@@ -49,6 +49,10 @@ def power_in_db(power: float | None) -> float | None:
 
 def setting(value: Any) -> str:
     """A value of a spec as it is written on the command line."""
+    if isinstance(value, Mapping) and "wait" in value:  # join
+        return ",".join(
+            f"{k}={printable(':'.join(v)) if isinstance(v, list) else setting(v)}" for k, v in value.items()
+        )
     if isinstance(value, Mapping) and "schedule" not in value:  # alerts
         return ",".join(f"{figure}:{_pairs(threshold)}" for figure, threshold in value.items()) or "none"
     if isinstance(value, Mapping):

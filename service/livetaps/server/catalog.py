@@ -44,6 +44,7 @@ class Catalog:
             self.dormant[name], self._names[journal] = summary, name
             if damage:
                 self._note_damage(name, damage)
+        service.find = self.find
         store.wants_snapshot = lambda journal: tasks.call_soon(lambda: self._snapshot_soon(journal))
 
     async def lookup(self, name: str) -> Stream | None:
@@ -55,7 +56,11 @@ class Catalog:
             return None
         if name not in self.damaged:
             try:
-                return self.admit(name, await self._tasks.in_thread(recovery.load, self.store, journal))
+                if stream := self.admit(
+                    name, await self._tasks.in_thread(recovery.load, self.store, journal)
+                ):
+                    await self._service.joining.resume(stream)
+                return stream
             except Damaged as error:
                 self._note_damage(name, error)
         raise self._damage(name)

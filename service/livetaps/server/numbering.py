@@ -9,6 +9,13 @@ MOST_RUNS = 256
 MOST_TOKEN = 128
 
 
+def check_boot(boot: wire.Token) -> None:
+    if isinstance(boot, str | bytes) and len(boot) > MOST_TOKEN:
+        raise Refused(f"boot is {len(boot):,} long; the limit is {MOST_TOKEN}")
+    if not isinstance(boot, str | bytes | int | float) or boot != boot:
+        raise Refused(f"boot must be text, a number or bin, not {shown(boot)}")
+
+
 class Run(msgspec.Struct, array_like=True, frozen=True):
     """From the sender's sample `at` on, which is the stream's `index`, both count in step."""
 
@@ -35,10 +42,7 @@ class Numbering(msgspec.Struct, array_like=True, frozen=True):
         return run is not None and run.boot == boot and (at is None or at - run.at == count - run.index)
 
     def is_new(self, boot: wire.Token) -> bool:
-        if isinstance(boot, str | bytes) and len(boot) > MOST_TOKEN:
-            raise Refused(f"boot is {len(boot):,} long; the limit is {MOST_TOKEN}")
-        if not isinstance(boot, str | bytes | int | float) or boot != boot:
-            raise Refused(f"boot must be text, a number or bin, not {shown(boot)}")
+        check_boot(boot)
         return all(run.boot != boot for run in self.runs)
 
     def index_of(self, boot: wire.Token, at: int | None, samples: int, count: int) -> int:

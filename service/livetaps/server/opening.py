@@ -42,6 +42,7 @@ class Opening:
             spec, origin = await self._tasks.in_thread(_read_saved, request.saved)
         if stream and _resumes(stream, request, origin):
             if settings != stream.settings:
+                await self._service.joining.make_way(stream, stream.filter.spec, settings)
                 await self._service.apart(stream, stream.change, {"settings": settings})
                 self._publisher.tell(stream)
                 self._publisher.revised(stream)
@@ -59,6 +60,7 @@ class Opening:
                     settings = settings | {"alerts": taps.alerts}
                 if stream is None:
                     return await self._create(request.stream, taps, origin, settings)
+                await self._service.joining.make_way(stream, spec, settings)
                 await self._service.apart(
                     stream, stream.replace, taps, origin, settings, request.saved is None
                 )
@@ -152,7 +154,8 @@ def _resumes(stream: Stream, request: wire.Open, origin: Spec) -> bool:
 
 
 def _opened(stream: Stream) -> Reply:
-    return {"spec": stream.filter.spec, "count": stream.count, "epoch": stream.epoch}
+    reply = {"spec": stream.filter.spec, "count": stream.count, "epoch": stream.epoch}
+    return reply | {"settings": stream.settings} if stream.join else reply
 
 
 def _read_saved(data: bytes) -> tuple[Spec, Spec]:

@@ -127,7 +127,10 @@ class Operations:
 
     async def set(self, request: wire.Set) -> Reply:
         stream = await self._catalog.find(request)
-        change, at = _change_from(request, stream), stream.count if request.at is None else request.at
+        change = _change_from(request, stream)
+        if request.at is None and "settings" in change:
+            await self._service.joining.make_way(stream, stream.filter.spec, change["settings"])
+        at = stream.count if request.at is None else request.at
         position = f"the change is for sample {at:,}, but the stream's count is {stream.count:,}"
         if at > stream.count:
             raise Gap(position, count=stream.count)
@@ -148,6 +151,8 @@ class Operations:
 
     async def flush(self, request: wire.Flush) -> Reply:
         stream = await self._catalog.find(request)
+        if request.drain:
+            await self._service.joining.drain(stream)
         await self._service.on_disk(stream, mark=True)
         return {"count": stream.count, "synced": stream.synced}
 

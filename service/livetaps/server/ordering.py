@@ -51,6 +51,8 @@ class Ordering:
             )
             opened.spec_in_pushes = push.spec
         stream = await self._catalog.find(push)
+        if stream.join or push.input is not None:
+            return await self._service.joining.push(stream, push)
         at = push.at
         if push.boot is not None or at not in (None, stream.count):
             at = await self._place(stream, push, sender)

@@ -37,9 +37,9 @@ class Forms:
             elif type(x) is float and type(d) is float and self.doubles:
                 return _DOUBLE.pack(x), _DOUBLE.pack(d), 1, ()
 
-        shapes, dtype = self.shapes, self._dtype(push.dtype)
+        shapes, dtype = self.shapes, self.dtype_of(push.dtype)
         x_flat, d_flat, shape = shapes.flatten(
-            self._array("x", x, dtype, shapes.x_row), self._array("d", d, dtype, shapes.d_row)
+            self.array("x", x, dtype, shapes.x_row), self.array("d", d, dtype, shapes.d_row)
         )
         count = shape[0] if len(shape) > len(shapes.y_row) else 1
         self._limit(count)
@@ -54,7 +54,7 @@ class Forms:
         """Its d, shaped as `Filter.learn` takes it."""
         shapes = self.shapes
         flat, time = shapes.measurements(
-            self._array("d", request.d, self._dtype(request.dtype), shapes.d_row)
+            self.array("d", request.d, self.dtype_of(request.dtype), shapes.d_row)
         )
         return flat.reshape(time + shapes.d_row)
 
@@ -68,7 +68,7 @@ class Forms:
             if push.dtype is not None:
                 reply["dtype"] = self.shapes.dtype.name
 
-    def _dtype(self, name: str | None) -> np.dtype[Any]:
+    def dtype_of(self, name: str | None) -> np.dtype[Any]:
         if name is not None and name not in wire.SAMPLE_TYPES:
             raise unknown("dtype", name, wire.SAMPLE_TYPES)
         return wire.SAMPLE_TYPES[name] if name else self.shapes.dtype
@@ -78,7 +78,7 @@ class Forms:
             return _DOUBLE.unpack(results)[0]
         return wire.plain(np.frombuffer(results, self.shapes.dtype).reshape(form))
 
-    def _array(self, name: str, values: wire.Numbers, dtype: np.dtype[Any], row: Shape) -> Array | None:
+    def array(self, name: str, values: wire.Numbers, dtype: np.dtype[Any], row: Shape) -> Array | None:
         if not isinstance(values, bytes):
             return None if values is None else from_plain(name, values, self.shapes.dtype)
         size = dtype.itemsize * int(np.prod(row))

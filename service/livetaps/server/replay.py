@@ -10,6 +10,7 @@ import numpy as np
 from livetaps import wire
 from livetaps.errors import Diverged
 from livetaps.filter import Filter
+from livetaps.joining.state import JoinState, layout_of
 from livetaps.samples import Array, Shapes
 from livetaps.server.numbering import Numbering, read_numbering
 from livetaps.server.timeline import Timeline
@@ -81,6 +82,9 @@ class Replay:
         self.filter.on_event = lambda *_: None
         self.shapes = Shapes(self.filter.spec)
         self.count = self.filter.count
+        self.join = JoinState.restored(
+            layout_of(self.filter.spec, self.label["settings"]), self.label["join"]
+        )
         self.offset = self.snapshot_bytes = saved.end
         self.work = 0
         self._work_each = self.filter.work
@@ -115,6 +119,11 @@ class Replay:
             change = wire.decode(record.payload)
             apply_change(self.filter, change)
             self.label["settings"] = change.get("settings", self.label["settings"])
+            if "settings" in change:
+                layout = layout_of(self.filter.spec, change["settings"])
+                self.join = JoinState.following(self.join, layout, self.count)
+        elif record.kind == records.ARRIVALS and self.join:
+            self.join.apply(record.payload)
         elif record.kind == records.NUMBERING:
             self.numbering = read_numbering(record.payload)
         elif samples:
@@ -123,6 +132,8 @@ class Replay:
                 self.timeline.replay(stamp)
                 record = record._replace(payload=payload)
             self._process(record, samples)
+        if self.join:
+            self.join.joiner.passed(self.count)
         self.offset = record.end
         self.work += RECORD_WORK + samples * self._work_each
         return samples == record.samples or self.count != limit  # a filter that stops takes only some

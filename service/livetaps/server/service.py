@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from livetaps import wire
 from livetaps.errors import Failed, Refused
+from livetaps.server.joining import Joining
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import Sender
 from livetaps.server.stream import Outcome, Stream
@@ -48,6 +49,8 @@ class Service:
         self.streams, self._tasks, self._publisher, self._send = streams, tasks, publisher, send
         self._store, self.sync_always = store, sync_always
         self.operate: Callable[[wire.Request, Sender | None], Any]
+        self.find: Callable[[wire.ForStream], Awaitable[Stream]]
+        self.joining = Joining(self, tasks, publisher)
         self.tally: Tally | None = None  # nothing is counted without one
         self._gathering_since = 0.0
         self._gathering: dict[Stream, None] = {}
@@ -57,14 +60,21 @@ class Service:
 
     def handle(self, sender: Sender | None, request: Any, size: int) -> bool:
         """False once the turn holds enough work, and the other sockets should be looked at."""
-        if type(request) is wire.Push and request.stream not in self.lanes and size < _SMALL:
-            if self.tally and not self._gathering:
-                self._gathering_since = monotonic()
+        if type(request) is wire.Push:
+            if request.also:
+                self.joining.spread(sender, request, size)
+                return True
             stream = self.streams.get(request.stream)
-            if stream is not None and (work := stream.try_gather(sender, request)):
-                self._gathering[stream] = None
-                self._work += work
-                return self._work < wire.LIGHT_WORK // 2  # so that another like it would still be light
+            if stream is not None and request.stream not in self.lanes and size < _SMALL:
+                if self.tally and not self._gathering:
+                    self._gathering_since = monotonic()
+                if stream.join is not None:
+                    if self.joining.take(stream, sender, request):
+                        return True
+                elif work := stream.try_gather(sender, request):
+                    self._gathering[stream] = None
+                    self._work += work
+                    return self._work < wire.LIGHT_WORK // 2  # so that another like it would still be light
         arrived = monotonic()
         self.end_turn()
         name = _LISTING if type(request) is wire.List else getattr(request, "stream", None)
@@ -91,13 +101,24 @@ class Service:
                 self._conclude(stream, stream.run())
                 if self.tally:
                     self.tally.served("push", since, pushes)
+        while self.joining.urgent:
+            self.attend(self.joining.urgent.popitem()[0])
 
-    def in_lane(self, name: str, work: Callable[[], Awaitable[Result]]) -> Future[Result]:
+    def attend(self, stream: Stream) -> None:
+        """Have a joined stream run what it has put by. A lane that is busy will do so anyway."""
+        if stream.name not in self.lanes:
+            self.lanes[stream.name] = deque()
+            self._tasks.start(self._work_through(stream.name))
+
+    def in_lane(
+        self, name: str, work: Callable[[], Awaitable[Result]], size: int = 0, sender: Sender | None = None
+    ) -> Future[Result]:
+        """The job may stand for a request of that size, from that sender."""
         done: Future[Result] = Future()
-        self.handle(None, _Job(stream=name, work=work, done=done), 0)
+        self.handle(sender, _Job(stream=name, work=work, done=done), size)
         return done
 
-    async def run(self, stream: Stream) -> None:
+    async def run(self, stream: Stream) -> Outcome | Exception:
         """Run what one stream has gathered, from the task that has its lane."""
         if stream.next - stream.count > stream.light or stream.journal.due:
             outcome = await self.apart(stream, stream.run)
@@ -113,6 +134,7 @@ class Service:
             stream.ready = True
         self._conclude(stream, outcome, unsynced)
         self._publisher.publish_state(stream)  # now, since it may be busy whenever the loop looks
+        return unsynced or outcome
 
     async def on_disk(self, stream: Stream, mark: bool = False) -> None:
         """Wait until all that the stream has taken would survive a power cut."""
@@ -144,9 +166,15 @@ class Service:
                 stream
                 and lane
                 and type(push := lane[0][1]) is wire.Push
-                and stream.try_gather(lane[0][0], push)
+                and (
+                    self.joining.take(stream, lane[0][0], push)
+                    if stream.join
+                    else stream.try_gather(lane[0][0], push)
+                )
             ):
                 taken.append(lane.popleft())
+            if stream and stream.join:
+                await self.joining.catch_up(stream)
             apart = stream is not None and stream.next - stream.count > stream.light
             if stream and stream.gathered:
                 await self.run(stream)
@@ -155,7 +183,7 @@ class Service:
                     for *_, arrived in taken:
                         self.tally.served("push", arrived)
                 gathered = 0
-            elif lane:
+            elif lane and not taken:
                 taken.append(lane.popleft())
                 sender, request, _, arrived = taken[0]
                 await self._answer(sender, request, arrived)
@@ -177,20 +205,20 @@ class Service:
         try:
             reply = await self.operate(request, sender)
         except Exception as error:
-            self._refuse(sender, request, error)
+            self.refuse(sender, request, error)
         else:
             if reply is not None:
-                self._reply(sender, request, {"ok": True} | reply)
+                self.reply(sender, request, {"ok": True} | reply)
         if self.tally:
             self.tally.served(type(request).__name__.lower(), arrived)
 
-    def _reply(self, sender: Sender | None, request: wire.Request, reply: Reply) -> None:
+    def reply(self, sender: Sender | None, request: wire.Request, reply: Reply) -> None:
         if sender is not None:
             if request.id:
                 reply["id"] = request.id
             self._send(sender, wire.encode(reply))
 
-    def _refuse(self, sender: Sender | None, request: wire.Request, error: Exception) -> None:
+    def as_refusal(self, error: Exception) -> Refused:
         if not isinstance(error, Refused):
             log.error("A request failed unexpectedly.", exc_info=error)
             error = Failed(
@@ -198,7 +226,11 @@ class Service:
             )
         if self.tally:
             self.tally.refusals[error.code] += 1
-        self._reply(sender, request, wire.refusal(error))
+        return error
+
+    def refuse(self, sender: Sender | None, request: wire.Request, error: Exception) -> None:
+        error = self.as_refusal(error)
+        self.reply(sender, request, wire.refusal(error))
         if sender is None:
             name = getattr(request, "stream", None)
             stream = self.streams.get(name or "")
@@ -212,7 +244,7 @@ class Service:
         if isinstance(outcome, Exception):
             stream.next = start
             for sender, push, _, _ in gathered:
-                self._refuse(sender, push, outcome)
+                self.refuse(sender, push, outcome)
             return
         y, e, diverged = outcome
         stream.count = stream.next = stream.next if diverged is None else stream.filter.count
@@ -223,9 +255,9 @@ class Service:
         for sender, push, count, form in gathered:
             if diverged is not None:
                 diverged.details |= {"at": at, "y": y_bytes, "e": e_bytes}
-                self._refuse(sender, push, diverged)
+                self.refuse(sender, push, diverged)
             elif unsynced is not None:
-                self._refuse(sender, push, unsynced)
+                self.refuse(sender, push, unsynced)
             elif sender is not None:
                 end = at + count
                 reply: Reply = {"ok": True, "at": at, "count": end, "synced": synced if synced < end else end}

@@ -14,6 +14,7 @@ from livetaps import wire
 from livetaps.errors import Conflict, Diverged, Refused
 from livetaps.filter import Filter
 from livetaps.filter.memory import memory_of
+from livetaps.joining.state import JoinState, layout_of
 from livetaps.samples import Array, Shape, Shapes
 from livetaps.server.numbering import Numbering
 from livetaps.server.pulse import Pulse
@@ -68,43 +69,41 @@ class Stream:
         self.timeline, self.numbering = Timeline(taps.spec["rate"]), Numbering()
         self.doubt = (-1, 0, 0)  # of refused feed pushes in a row: the count, where they end, and how many
         self.pulse, self.recent = Pulse(taps.count, monotonic()), Recent()
+        self.join: JoinState | None = None
         self.unheard = True  # no samples have come in this round
         self._adopt(taps, opened_with)
 
     def create_in(self, store: Store) -> None:
+        self.join = self._join_for(self.filter, self.settings)
         apply_change(self.filter, {"settings": self.settings})
-        self.attach(
-            store.create(
-                self.name, self.count, *self._snapshot_of(self.filter, self.opened_with, self.settings)
-            )
-        )
+        self.attach(store.create(self.name, self.count, *self._own_snapshot()))
 
     def attach(self, journal: Journal) -> None:
         self.journal = journal
         journal.record, journal.keep = self.settings["record"], self.settings["keep"]
 
     def snapshot(self) -> None:
-        self.journal.begin_chapter(
-            self.count, *self._snapshot_of(self.filter, self.opened_with, self.settings)
-        )
+        self.journal.begin_chapter(self.count, *self._own_snapshot())
 
     def replace(self, taps: Filter, opened_with: Spec, settings: Settings, keep_weights: bool) -> None:
+        join = self._join_for(taps, settings)
         taps.take_over(self.filter, keep_weights)
         apply_change(taps, {"settings": settings})
-        self.journal.begin_chapter(self.count, *self._snapshot_of(taps, opened_with, settings))
-        self.settings = settings
+        self.journal.begin_chapter(self.count, *self._snapshot_of(taps, opened_with, settings, join))
+        self.settings, self.join = settings, join
         self.timeline = self.timeline.carried(self.count, taps.spec["rate"])
         self.attach(self.journal)
         self._adopt(taps, opened_with)
 
     def change(self, change: Change, updates: int = 1) -> None:
+        join = self._join_for(self.filter, change["settings"]) if "settings" in change else self.join
         if self.journal.due:
             self.snapshot()
         self.journal.append(CHANGE, self.count, 0, wire.encode(change), work=updates * self._work)
         apply_change(self.filter, change)
-        self.settings = change.get("settings", self.settings)
+        self.settings, self.join = change.get("settings", self.settings), join
         self.attach(self.journal)
-        self.known_stats = self.filter.stats
+        self.known_stats = self._fresh_stats()
 
     def renumber(self, numbering: Numbering) -> None:
         if self.journal.due:
@@ -136,6 +135,7 @@ class Stream:
                 if push.boot is None
                 else not self.numbering.is_next(push.boot, push.at, self.next)
             )
+            or push.input is not None
             or (push.epoch is not None and push.epoch != self.epoch)
             or (push.spec is not None and push.spec != self.spec_in_pushes)
         ):
@@ -208,7 +208,7 @@ class Stream:
     def filter_stats(self) -> dict[str, Any]:
         """While a thread uses the filter, as they were before."""
         if self.known_stats is None:
-            self.known_stats = self.filter.stats
+            self.known_stats = self._fresh_stats()
         return self.known_stats
 
     def member_stats(self) -> dict[str, list[Any]] | None:
@@ -257,7 +257,18 @@ class Stream:
         self._set_cost(self._work)
         self._alone = spec["on_divergence"] == "stop"  # each push must learn whether it was the one
 
-    def _snapshot_of(self, taps: Filter, opened_with: Spec, settings: Settings) -> tuple[bytes, bytes]:
+    def _fresh_stats(self) -> dict[str, Any]:
+        return self.filter.stats | self.join.joiner.stats() if self.join else self.filter.stats
+
+    def _join_for(self, taps: Filter, settings: Settings) -> JoinState | None:
+        return JoinState.following(self.join, layout_of(taps.spec, settings), self.count)
+
+    def _own_snapshot(self) -> tuple[bytes, bytes]:
+        return self._snapshot_of(self.filter, self.opened_with, self.settings, self.join)
+
+    def _snapshot_of(
+        self, taps: Filter, opened_with: Spec, settings: Settings, join: JoinState | None
+    ) -> tuple[bytes, bytes]:
         summary = _summary(self.name, taps.spec, taps.stats | {"speed": 0.0, "idle": 0.0})
         label: dict[str, Any] = {
             "summary": summary,
@@ -266,6 +277,7 @@ class Stream:
             "settings": settings,
         }
         label["timeline"] = self.timeline.carried(self.count, taps.spec["rate"])
+        label["join"] = join and join.saved()
         label["numbering"] = self.numbering
         return wire.encode(label | {"pause": self.pulse.pause}), taps.to_bytes()
 

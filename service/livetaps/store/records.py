@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest as checksum
 
 LABEL, FILTER, SAMPLES, INPUTS, CHANGE = range(1, 6)  # INPUTS are samples that came without d
 STAMPED, NUMBERING = 16, 17  # samples of either kind with their times; a sender's new boot or leap
+ARRIVALS = 24  # sources' samples that are yet to be joined
 
 _MARK = struct.Struct("<8sQQ")  # a signature; then a length that is known to be on disk, and the count there
 _HEAD = struct.Struct("<IIBQI")  # the payload's size, its complement, the kind, at, samples

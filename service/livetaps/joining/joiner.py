@@ -1,0 +1,138 @@
+"""What is waiting to be joined: rows go in, and ordinary samples come out."""
+
+import math
+from functools import cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numba import types
+
+from livetaps.joining import lining
+from livetaps.joining.layout import Layout
+from livetaps.joining.lining import END, GIVEN, HEAD, HORIZON, NEWEST, NEXT, ORIGIN, REMEMBERED
+from livetaps.joining.rows import VALUES
+from livetaps.kernels.jit import compiled
+from livetaps.samples import Array
+
+_BLOCK = 1 << 15  # numbers that come out at once
+_MOST_BEFORE_GRID = 1 << 22  # numbers held for a source, with no grid yet by which to thin them
+
+
+class Block(NamedTuple):
+    t: float  # of the first sample
+    x: Array  # these have a row for each
+    d: Array
+
+
+@cache
+def _advance() -> Any:
+    one, two, three = (types.Array(types.float64, dimensions, "C") for dimensions in (1, 2, 3))
+    return compiled(lining.advance, two, three, two, one, one, three, one).call
+
+
+class Joiner:
+    """Samples stay `ahead` until they are `passed`, so none is lost if the filter cannot take them."""
+
+    def __init__(self, layout: Layout, count: int = 0) -> None:
+        self.count = count  # the index of the first sample that is ahead
+        sources, columns = len(layout.names), VALUES + layout.width
+        self._rows, self._out = np.empty((0, columns)), np.empty((0, sources, layout.width))
+        self._held, self._sources = np.zeros((sources, 8, columns)), np.zeros((sources, lining.MISSING + 1))
+        self._grid = lining.new_grid()
+        self._grid[GIVEN] = count
+        self._before = np.empty(0)
+        self._advance = _advance()
+        self.layout, join = layout, layout.join
+        rules = (layout.rate, layout.wait, join.get("hole"), join.get("patient"), layout.shapes.classes)
+        self._rules = np.array([rule or 0 for rule in rules], float)
+
+    def put(self, rows: Array) -> Array:
+        """Gives an array that will hold, for each row, the index of the first sample that it lets through."""
+        self._rows = np.concatenate([self._rows, rows])
+        self._before = np.full(len(self._rows), np.inf)
+        return self._before[len(self._rows) - len(rows) :]
+
+    def ahead(self) -> Block | None:
+        """The next samples that may go through."""
+        if not self._fill():
+            return None
+        first = self._grid[ORIGIN] + (self._grid[NEXT] - len(self._out)) / self.layout.rate
+        return Block(float(first), *self.layout.signals(self._out))
+
+    def passed(self, count: int) -> None:
+        """The samples before that index are done with."""
+        while self._fill() and self.count < count:
+            done = min(count - self.count, len(self._out))
+            self._out, self.count = self._out[done:], self.count + done
+
+    @property
+    def waiting(self) -> int:
+        """The points of the grid up to the newest time that have not gone through."""
+        origin, following, newest = self._grid[[ORIGIN, NEXT, NEWEST]].tolist()
+        if math.isnan(origin):
+            times = self._held[self._sources[:, END] > 0, 0, lining.TIME]
+            if not len(times):
+                return 0
+            origin = times.min()
+        return max(0, math.floor((newest - origin) * self.layout.rate + 0.01) + 1 - int(following))
+
+    def tallies(self) -> list[list[float]]:
+        """The samples that were late, that were repeats, and that were missing: a count for each source."""
+        tallies: list[list[float]] = self._sources[:, lining.LATE :].T.tolist()
+        return tallies
+
+    def stats(self) -> dict[str, int]:
+        late, repeated, missing = (int(sum(counts)) for counts in self.tallies())
+        return {"waiting": self.waiting, "late": late, "repeated": repeated, "missing": missing}
+
+    def state(self) -> dict[str, Any]:
+        held = self._held[:, : int(self._sources[:, END].max()) + 2]
+        arrays = {"rows": self._rows, "out": self._out, "held": held, "sources": self._sources}
+        return {"count": self.count, "grid": self._grid.tobytes()} | {
+            k: v.tobytes() for k, v in arrays.items()
+        }
+
+    @classmethod
+    def from_state(cls, layout: Layout, state: dict[str, Any]) -> Self:
+        joiner, sources = cls(layout, state["count"]), len(layout.names)
+        rows, out, held, tallies, grid = (
+            np.frombuffer(state[name]).copy() for name in ("rows", "out", "held", "sources", "grid")
+        )
+        joiner._out, joiner._held = (
+            out.reshape(-1, sources, layout.width),
+            held.reshape(sources, -1, VALUES + layout.width),
+        )
+        joiner._sources, joiner._grid = tallies.reshape(sources, -1), grid
+        joiner.put(rows.reshape(-1, VALUES + layout.width))
+        return joiner
+
+    def _fill(self) -> int:
+        while not len(self._out):
+            shape = self._out.shape[1:]
+            out = np.empty((max(1, min(_BLOCK // (shape[0] * shape[1]), 1024 + len(self._rows))), *shape))
+            taken, given = self._advance(
+                self._rows, self._held, self._sources, self._grid, self._rules, out, self._before
+            )
+            self._rows, self._before = self._rows[taken:], self._before[taken:]
+            if given:
+                self._out = out[:given].copy()
+            elif len(self._rows):
+                self._make_room()
+            else:
+                self._rows, self._before = self._rows.copy(), self._before.copy()  # to let go of their bases
+                break
+        return len(self._out)
+
+    def _make_room(self) -> None:
+        sources, (_, capacity, columns) = self._sources, self._held.shape
+        most = _MOST_BEFORE_GRID // columns
+        if math.isnan(self._grid[ORIGIN]) and capacity >= most:
+            self._grid[HORIZON] = self._grid[NEWEST]
+        spans = [(max(0, int(head) - REMEMBERED), int(end)) for head, end in sources[:, : END + 1].tolist()]
+        needed = max(end - start for start, end in spans)
+        capacity = max(min(2 * needed + 256, most), needed + (needed >= most) * most + 1)
+        held = np.zeros((len(sources), capacity, columns))
+        for source, (start, end) in enumerate(spans):
+            held[source, : end - start] = self._held[source, start:end]
+            sources[source, HEAD : END + 1] -= start
+        self._held = held
