@@ -86,6 +86,8 @@ class Mirror:
                 self._epoch = None
             if self._batch and not self._batch[0].saved:
                 self._batch = []
+        if not self._stream and len(self._backlog) == self._backlog.maxlen:
+            self._batch = []  # what follows it is gone, so it would only be the start of a gap
 
     def close(self) -> None:
         with suppress(Refused, NoAnswer):
