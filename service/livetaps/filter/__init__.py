@@ -91,7 +91,7 @@ class Filter:
                 return self.process_flat(x.ravel(), d.ravel())
             scratch, singles = design.per_thread.singles
             values, y, e = None, next(singles), next(singles)
-            lacking = design.lacks(d, design.largest)
+            lacking = not abs(0.5 * d.item()) <= 0.5 * design.largest  # halved, so as not to overflow
         elif kind in ONE_NUMBER and type(d) in ONE_NUMBER and design.plain is not None:
             values, scratch, one_x, one_d, y, e = design.per_thread.one
             values[0], values[1], x, d = x, d, one_x, one_d
@@ -125,7 +125,11 @@ class Filter:
         scratch = design.per_thread.scratch
         if size < _LONG:
             y, e = _empty(size, shapes.dtype), _empty(size, shapes.dtype)
-            lacking = design.lacks(d, design.largest)
+            lacking = (
+                design.lacks(d, design.largest)
+                if d.size != 1
+                else not abs(0.5 * d.item()) <= 0.5 * design.largest
+            )
         else:  # glibc would hand two such blocks back to the system when freed, and fault them in again
             y, e = _empty((2, size), shapes.dtype)
             lacking = True  # perhaps: to find out afterwards is cheaper than one more pass over d

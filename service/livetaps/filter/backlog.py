@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from livetaps.filter.design import Design
+from livetaps.filter.keeping import ANSWERED, SPOILED, WAITING
 from livetaps.filter.pairs import mended, surely_good
 from livetaps.filter.snapshot import packed, unpacked
 from livetaps.kernels.jit import Array
 from livetaps.kernels.state import State
-
-# A sample's mark. SPOILED joins the others where its x was missing, so that it can teach nothing.
-MEASURED, WAITING, ANSWERED, SPOILED = 0, 1, 2, 4
 
 
 class Before(NamedTuple):
@@ -58,24 +56,23 @@ class Backlog:
         self._span = max(rule.taps, self._fed_back + 1)  # places that one regressor draws on
         self.size = design.reach + self._span
         self.end = 0  # the places from here on had their measurement
-        self._in_step = False  # whether all the taps before `end` are here, which a saved one may leave out
         self.marks = np.zeros(self.size, np.uint8)
         self.x = np.zeros((self.size, rule.inputs), rule.dtype)  # delayed and mended
         self.past = np.zeros((self.size, rule.outputs * bool(self._fed_back)), rule.dtype)  # d, or else y
         self.answers = np.zeros((self.size, 2, rule.outputs), rule.dtype)  # a late d, and its y
         self._taps, self._lags = np.arange(1 - rule.taps, 1), -np.arange(1, self._fed_back + 1)
-        self._simple = not (self._fed_back or design.d_lag or design.shapes.predicts)
+        self._flat_x = self.x.ravel()
+        self._simple = not (self._fed_back or design.held_size or design.shapes.predicts)
+        self._simple &= rule.spec["on_divergence"] != "stop"  # which may not take them all
 
-    def follows_on(self, now: Any) -> bool:
-        """Whether `keep_one` will do for the next sample."""
-        return self._simple and now["count"] == self.end and self._in_step and not now["tainted"]
-
-    def keep_one(self, state: State, now: Any) -> None:
-        """The sample just taken, which had no d."""
-        slot, end = self.end % self.size, now["end"]
-        self.x[slot] = state.line[end - self.x.shape[1] : end]
-        self.marks[slot] = WAITING | SPOILED if now["missing_run"] else WAITING
-        self.end += 1
+    def keep_ahead(self, state: State, x: Array, d: Array) -> bool:
+        """The samples that are about to be taken, if, as usual, their x needs no delay or mending."""
+        if not self._simple or not self._design.lacks(d, self._design.largest):
+            return False
+        self._skip_to(start := int(state.progress[0]["count"]))
+        kept = self._design.keep(state.plan, state.progress, state.line, x, d, self._flat_x, self.marks)
+        self.end = start + kept
+        return kept > 0
 
     def keep(self, then: Before, taken: int, x: Array, d: Array, y: Array) -> None:
         """The samples just taken, from the flat arrays of their call."""
@@ -83,21 +80,16 @@ class Backlog:
         if then.held.size and not self._design.d_lag:
             x = np.concatenate([then.held, x])
         x, earlier = x[: taken * rule.inputs].reshape(taken, -1), then.x.reshape(-1, rule.inputs)
-        if d.size or not self._simple:
-            d = d if d.size else np.full(taken * rule.outputs, np.nan, rule.dtype)
-            d = np.concatenate([then.held, d]) if self._design.d_lag else d
-            d = d[: taken * rule.outputs].reshape(taken, -1)
-            marks = (~(abs(d) <= largest).all(1)).view(np.uint8)
-        else:
-            marks = np.ones(taken, np.uint8)
+        d = d if d.size else np.full(taken * rule.outputs, np.nan, rule.dtype)
+        d = np.concatenate([then.held, d]) if self._design.d_lag else d
+        d = d[: taken * rule.outputs].reshape(taken, -1)
+        marks = (~(abs(d) <= largest).all(1)).view(np.uint8)
         if rule.spec["taps"] and (then.tainted or not surely_good(x, largest)):
             marks *= WAITING + SPOILED * _spoiled(~(abs(x) <= largest).all(1), then, rule.taps).view(np.uint8)
             x = mended(np.concatenate([earlier[-1:], x]), largest)[1:]
 
-        start = then.start
-        if start > self.end:
-            self._write(self.marks, start, np.zeros(min(start - self.end, self.size), np.uint8))
-        self.end, self._in_step = start + taken, True
+        self._skip_to(start := then.start)
+        self.end = start + taken
         self._write(self.marks, self.end, marks)
         self._write(self.x, start, earlier)
         self._write(self.x, self.end, x)
@@ -106,14 +98,21 @@ class Backlog:
             self._write(self.past, self.end, np.where(marks[:, None], y[: d.size].reshape(d.shape), d))
 
     def marks_at(self, places: Array) -> Array:
-        marks: Array = self.marks.take(places, mode="wrap") * (places < self.end)
+        marks: Array = self.marks[places % self.size]
+        marks[places >= self.end] = 0
         return marks
 
     def signals(self, slots: Array) -> tuple[Array, Array | None]:
         """For each, x under the taps, oldest first, and d's past, newest first."""
+        if len(slots) == 1 and not self._fed_back and (first := slots.item() + 1 - len(self._taps)) >= 0:
+            return self.x[None, first : first + len(self._taps)], None
         slots = slots[:, None]
         past = self.past.take(slots + self._lags, 0, mode="wrap") if self._fed_back else None
         return self.x.take(slots + self._taps, 0, mode="wrap"), past
+
+    def answer(self, slots: Array, marks: Any, d: Array, y: Array) -> None:
+        rows = slice(slot := slots.item(), slot + 1) if len(slots) == 1 else slots  # which is quicker
+        self.marks[rows], self.answers[rows, 0], self.answers[rows, 1] = marks, d, y
 
     def export(self, count: int) -> dict[str, Any] | None:
         """Only what can still matter, so that it is small and does not depend on how the samples were cut."""
@@ -151,6 +150,11 @@ class Backlog:
         rings = [("answers", self.answers, answered)]
         rings += [("x", self.x, behind(len(self._taps), 0))] if self._design.rule.spec["taps"] else []
         return rings + ([("past", self.past, behind(self._fed_back, 1))] if self._fed_back else [])
+
+    def _skip_to(self, place: int) -> None:
+        """The samples since the last that were kept had their measurements."""
+        if place > self.end:
+            self._write(self.marks, place, np.zeros(min(place - self.end, self.size), np.uint8))
 
     def _write(self, ring: Array, end: int, rows: Array) -> None:
         """Put in the rows that come just before that place."""

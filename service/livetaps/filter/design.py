@@ -10,7 +10,7 @@ import numpy as np
 
 from livetaps.filter import bank_layout
 from livetaps.filter.compiling import kernels_for
-from livetaps.filter.lacking import lacking_for
+from livetaps.filter.keeping import kernels_of
 from livetaps.kernels import levels
 from livetaps.kernels.block import ALIGNMENT, SLACK, aligned_zeros, period_of
 from livetaps.kernels.guard import BY_POWER
@@ -72,7 +72,7 @@ class Design:
         self.held_size = abs(lag) * (rule.outputs if lag < 0 else rule.inputs)
         self.d_lag, self.reach = max(-lag, 0), reach_of(spec)
         self.largest = 1e140 if np.finfo(dtype).bits == 64 else 1e15
-        self.lacks = lacking_for(dtype)
+        self.lacks, self.keep = kernels_of(dtype)
 
         entry, process, adapt = kernels_for(rule)
         self.process, self._pipeline = entry.call, process.address

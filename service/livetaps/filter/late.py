@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from livetaps.errors import Conflict, Expired, Gap, Refused
-from livetaps.filter.backlog import ANSWERED, SPOILED, WAITING, Backlog, before
+from livetaps.filter.backlog import Backlog, before
 from livetaps.filter.design import Design
+from livetaps.filter.keeping import ANSWERED, SPOILED, WAITING
 from livetaps.filter.tutor import Tutor
 from livetaps.kernels.jit import Array
 from livetaps.kernels.pipeline import DIVERGED, MOSTLY_SKIPPED
@@ -16,7 +17,6 @@ from livetaps.samples import Shape, indices
 from livetaps.spec.late import cannot_learn
 
 Run = Callable[[State, Any, Array, Array, Array, Array], int]
-_AT_ONCE = 1 << 18  # values of u
 
 
 class Lesson(NamedTuple):
@@ -41,13 +41,10 @@ class Late:
 
     def keeping(self, run: Run, state: State, scratch: Any, x: Array, d: Array, y: Array, e: Array) -> int:
         """Run the samples, and keep those that lack a measurement."""
-        design, backlog, now = self._design, self._backlog, state.progress[0]
-        samples = y.size // design.rule.outputs
-        if samples == 1 and backlog and backlog.follows_on(now) and design.lacks(d, design.largest):
-            news = run(state, scratch, x, d, y, e)
-            backlog.keep_one(state, now)
-            return news
-        then = before(design, state, samples)
+        design, backlog = self._design, self._backlog
+        if backlog and backlog.keep_ahead(state, x, d):
+            return run(state, scratch, x, d, y, e)
+        now, then = state.progress[0], before(design, state, y.size // design.rule.outputs)
         try:
             return run(state, scratch, x, d, y, e)
         finally:  # a filter that stops has taken some
@@ -82,23 +79,25 @@ class Late:
         """y and e. If the filter stops, they are NaN from the measurement that failed, which still waits."""
         places, aims, marks, *_ = lesson
         y, e = np.empty_like(aims), np.empty_like(aims)
-        if len(marks) == 1 and marks[0] == WAITING:
+        if len(marks) == 1 and marks.item() == WAITING:
             self._teach(state, places, aims, False, y, e, tell)
             return y, e
         fresh = np.flatnonzero(marks & WAITING)
-        spoiled = marks[fresh] & SPOILED > 0
-        for alike in np.split(fresh, np.flatnonzero(np.diff(spoiled)) + 1) if fresh.size else ():
-            done, useless = 0, bool(marks[alike[0]] & SPOILED)
-            while done < len(alike) and not state.progress["stopped"][0]:
-                rows = alike[done : done + min(self._tutor_for(state).room, self._most_rows())]
-                self._teach(state, places[rows], aims[rows], useless, y[: len(rows)], e[: len(rows)], tell)
-                done += len(rows)
+        tutor, now = self._tutor_for(state), state.progress[0]
+        # Those that come before the taps are full go singly, since each must be shown with its own age.
+        ages = places[fresh] - (now["count"] - now["age"])
+        kinds = np.where(ages < tutor.filling, -1 - ages, marks[fresh])
+        for alike in np.split(fresh, np.flatnonzero(np.diff(kinds)) + 1):
+            while alike.size and not now["stopped"]:
+                rows, alike = np.split(alike, [tutor.room])
+                useless, room = bool(marks[rows[0]] & SPOILED), slice(len(rows))
+                self._teach(state, places[rows], aims[rows], useless, y[room], e[room], tell)
         y[:] = e[:] = np.nan
         if backlog := self._backlog:
-            now = backlog.marks_at(places) * (marks > 0)
-            known = now & ANSWERED > 0
+            marks = backlog.marks_at(places) * (marks > 0)
+            known = marks & ANSWERED > 0
             y[known] = backlog.answers[places[known] % backlog.size, 1]
-            np.subtract(aims, y, e, where=(now == ANSWERED)[:, None])
+            np.subtract(aims, y, e, where=(marks == ANSWERED)[:, None])
         return y, e
 
     def export(self, count: int) -> dict[str, Any]:
@@ -142,9 +141,6 @@ class Late:
             had = "was already given another d" if marks[row] else "came with its measurement"
             raise Conflict(f"sample {samples[row]:,} {had}, and each is learned from only once", count=count)
 
-    def _most_rows(self) -> int:
-        return max(_AT_ONCE // self._design.rule.chain()[-1].width, 1)
-
     def _tutor_for(self, state: State) -> Tutor:
         if self._tutor is None or self._tutor.serves is not state:
             self._tutor = Tutor(self._design, state)
@@ -163,23 +159,18 @@ class Late:
         design, backlog, tutor = self._design, self._backlog, self._tutor_for(state)
         assert backlog  # or none would be waiting
         now, slots, scratch = tutor.now, places % backlog.size, design.per_thread.scratch
-        ages = places - (now["count"] - now["age"])
+        ages = places - int(now["count"] - now["age"])
         u = tutor.terms.regressors(*backlog.signals(slots), ages)
-        marks: Any = ANSWERED | SPOILED * useless
-        d = design.shapes.nothing if useless else aims.ravel()
-        if tutor.filling and not useless and ages.min() < tutor.filling:
-            d = np.where(ages[:, None] < tutor.filling, np.nan, aims).astype(aims.dtype).ravel()
-            marks = np.where(ages < tutor.filling, ANSWERED | SPOILED, ANSWERED)
-        first = int(places[0]) - design.d_lag
-        news = tutor.present(scratch, first, u.ravel(), d, y.ravel(), e.ravel()) & ~MOSTLY_SKIPPED
+        d, first = design.shapes.nothing if useless else aims.ravel(), places.item(0) - design.d_lag
+        news = (
+            tutor.present(scratch, first, ages.item(0), u.ravel(), d, y.ravel(), e.ravel()) & ~MOSTLY_SKIPPED
+        )
         if news & DIVERGED:
             failed = now["diverged_at"] - first
             now["diverged_at"] = places[failed] - design.d_lag
             if design.rule.spec["on_divergence"] == "stop":
                 now["stopped"], news = True, news ^ DIVERGED
-                marks = np.broadcast_to(marks, len(slots))[:failed]
                 slots, aims, y = slots[:failed], aims[:failed], y[:failed]
-        backlog.marks[slots] = marks
-        backlog.answers[slots, 0], backlog.answers[slots, 1] = aims, y
+        backlog.answer(slots, ANSWERED | SPOILED * useless, aims, y)
         if news:
             tell(news, scratch)

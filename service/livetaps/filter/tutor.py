@@ -14,9 +14,10 @@ from livetaps.kernels.regulariser import QUIET_SHARE, SHARE
 from livetaps.kernels.state import PROGRESS, Scratch, State
 from livetaps.rules.terms import WithTerms
 
+_AT_ONCE = 1 << 18  # values of u
+_SET = ("count", "end", "missing_run", "tainted", "smudged", "age", "period_start", "period_end")
 _OF_STREAM = (
-    *("count", "skipped", "end", "cursor", "missing_run", "tainted", "smudged"),
-    *("age", "period_start", "period_end", "period_skipped", "told_of_skips"),
+    *(*_SET, "skipped", "cursor", "period_skipped", "told_of_skips"),
     *("x_energy", "x_power_1", "x_power_2", "x_lasting", "x_highest", "best_x"),
     *("x_level", "x_known", "x_useful", "x_before", "d_limit", "quiet", "stretch", "stretch_1", "stretch_2"),
 )
@@ -34,9 +35,10 @@ class Tutor:
         self.serves, self._design, self.terms = state, design, Terms(spec)
         self._follows = bool(design.plan["follows"][0])
         self._counts = outer._tables["counts"].tolist() if isinstance(outer, WithTerms) else [outer.width]
-        waits = spec["algorithm"] in WAIT_FOR_TAPS or spec.get("normalize")
-        self.filling = self.terms.filling if waits else 0
-        self._first_period = (rule.filling + design.held_size) // rule.period + 1
+        # Ages below this mean something to the rule, and the others are free to count measurements.
+        self.filling = self.terms.filling + design.d_lag if spec["algorithm"] in WAIT_FOR_TAPS else 0
+        self._period, self._most = rule.period, max(_AT_ONCE // rule.width, 1)
+        self._least_age = self.filling + rule.period - self.filling % rule.period
 
         plan = design.plan.copy()
         # One at a time, since some kernels count on each u being the last one moved along.
@@ -56,22 +58,22 @@ class Tutor:
         )
         self._plan, self._now, self.now = plan[0], progress[0], state.progress[0]
         self._own, self._theirs = progress.view(np.uint8), state.progress.view(np.uint8)
+        self._set = progress[[*_SET]]
         self._end = SLACK + rule.width
 
     @property
     def room(self) -> int:
-        """The pairs that may be presented at once: the rest of the period."""
-        return max(self._design.rule.period - int(self.now["measured"]), 1)
+        """The pairs that may be presented at once, which do not go beyond the period's end."""
+        return min(max(self._period - int(self.now["measured"]), 1), self._most)
 
-    def present(self, scratch: Scratch, first: int, u: Array, d: Array, y: Array, e: Array) -> int:
-        """As `pipeline.process`, with flat arrays. Events are numbered from `first`."""
-        now, rule = self._now, self._design.rule
+    def present(self, scratch: Scratch, first: int, age: int, u: Array, d: Array, y: Array, e: Array) -> int:
+        """As `pipeline.process`, with flat arrays. `first` and `age` are those of the first pair's sample."""
         self._own[:] = self._theirs
-        start = (int(now["age"]) // rule.period + self._first_period) * rule.period
-        now["period_start"], now["period_end"] = start, start + rule.period
-        now["age"], now["count"], now["end"] = start + rule.period - self.room, first, self._end
-        now["missing_run"] = now["tainted"] = now["smudged"] = now["period_skipped"] = 0
-        now["x_lasting"] *= rule.taps
+        now, period = self._now, self._period
+        measured = min(int(now["measured"]), period - 1)
+        start = age - measured if age < self.filling else self._least_age + int(now["age"]) // period * period
+        self._set[0] = first, self._end, 0, 0, 0, start + measured, start, start + period
+        now["x_lasting"] *= self._design.rule.taps
         if self._follows:
             self._plan["eps"] = self._eps()
         news: int = self._design.process(self._state, scratch, u, d, y, e)
@@ -81,5 +83,7 @@ class Tutor:
     def _eps(self) -> float:
         """What the stream's next sample would get: a share of the power of each order of terms."""
         share = QUIET_SHARE if self.now["quiet"] else SHARE
-        level = share / SHARE * self.now["x_level"] / self._design.rule.inputs
-        return float(SHARE * sum(count * level**order for order, count in enumerate(self._counts, 1)))
+        total, level = 0.0, share / SHARE * float(self.now["x_level"]) / self._design.rule.inputs
+        for count in reversed(self._counts):
+            total = (total + count) * level
+        return SHARE * total
