@@ -268,7 +268,7 @@ class StreamVerbs(Generic[Handle]):
     def learn(self, d: Any, at: Any = None, *, t: Any = None) -> Steps[tuple[Any, Any]]:
         """Adapt to measurements of earlier samples that came without one, each exactly once. Gives y and e.
 
-        `at` is the sample of d's first row, or lists the sample of each. Or else `t` is the time of the first.
+        `at` is the sample of d's first row, or lists the sample of each. Or `t` is the first's time.
         """
         shapes = self._writer.shapes
         flat, time = shapes.measurements(d)
