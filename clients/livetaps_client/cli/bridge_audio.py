@@ -13,9 +13,10 @@ import click
 import livetaps
 from livetaps import wire
 from livetaps.errors import Refused
-from livetaps.spec import Spec, resolve
+from livetaps.spec import Spec
 from livetaps_client.bridges.audio import Canceller, Wiring
 from livetaps_client.bridges.audio_devices import devices, find_device, sounding
+from livetaps_client.cli.bridging import live_spec, replace_option
 from livetaps_client.cli.options import (
     FILE,
     Command,
@@ -60,7 +61,7 @@ def _channels_option(name: str, help: str) -> Callable[[Command], Command]:
     "--latency-ms", type=click.IntRange(1, 2000), default=40, show_default=True, help="Buffered each way."
 )
 @click.option("--stream", default="audio", show_default=True, metavar="NAME", help="As the monitors show it.")
-@click.option("--replace", is_flag=True, help="Take that stream over even if it has another spec.")
+@replace_option
 @click.option(
     "--mirror/--no-mirror", default=True, help="Whether the service gets the sound. By default, yes."
 )
@@ -165,9 +166,7 @@ def _spec(chosen: Spec, wiring: Wiring, rate: float, latency: float) -> Spec:
     rate = chosen.get("rate", rate)
     fixed = {"inputs": len(wiring.x or wiring.played), "outputs": len(wiring.d)}
     taps = math.ceil(rate * (ROOM_SECONDS + 2 * latency * bool(wiring.played)))
-    if chosen.get("delay") == "auto":
-        raise Refused("--delay auto needs a recording; give a number of samples")
-    spec = resolve({"algorithm": "echo", "taps": taps, "dtype": "float32", "rate": rate} | fixed | chosen)
+    spec = live_spec(chosen, {"algorithm": "echo", "taps": taps, "dtype": "float32", "rate": rate} | fixed)
     for name, value in fixed.items():
         if spec[name] != value:
             raise Refused(f"{flag_of(name)} follows the channels, of which there are {value}; leave it out")
