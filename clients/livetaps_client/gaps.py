@@ -5,6 +5,8 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
+import numpy as np
+
 from livetaps.errors import Expired, Gap, Storage, UnknownStream
 from livetaps_client.history import arrays_in
 from livetaps_client.messages import Message, Selection
@@ -117,7 +119,8 @@ class Gaps:
         e = arrays_in(reply)["e"].copy()
         missed.at += len(e)
         fields = {"stream": name, "at": at, "e": e, "dtype": e.dtype.name, "shape": list(e.shape)}
-        return Message("errors", name, fields)
+        times = {"t": np.frombuffer(reply["t"]).copy()} if "t" in reply else {}
+        return Message("errors", name, fields | times)
 
     def _skip(self, missed: _Missed, stop: int, cause: str) -> Message | None:
         name, at, missed.at = missed.stream, missed.at, stop

@@ -1,7 +1,7 @@
 """The times of a push: their forms, and telling a wild one from a clock that has really jumped."""
 
 import time
-from datetime import UTC, datetime
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ _YEAR_2020 = 1577836800.0
 
 
 def spoken(t: float) -> str:
-    return datetime.fromtimestamp(t, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    """In UTC, to the nearest millisecond."""
+    return f"{np.datetime64(round(1000 * t), 'ms')}Z"
 
 
 def check_time(t: float, name: str = "t") -> float:
@@ -154,7 +155,7 @@ def _likely(t: float) -> bool:
 def _check_steps(times: Array, reach: float) -> None:
     """Within a push the samples are the witnesses: each side of a jump needs enough of them."""
     edges = np.concatenate([[0], np.flatnonzero(np.abs(np.diff(times)) > reach) + 1, [len(times)]])
-    for start, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
+    for start, stop in sorted(pairwise(edges.tolist()), key=lambda run: run[1] - run[0]):
         in_order = start and stop < len(times) and times[start - 1] < times[start] < times[stop]
         if stop - start < WITNESSES and len(edges) > 2 and not in_order:
             raise Refused(

@@ -82,7 +82,7 @@ def analyze(
         commands, paths = [], source.paths
         if stream is not None:
             copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "stream.npz")
-            span, spec = write_recording(service, stream, copy, start, stop)
+            span, spec, _ = write_recording(service, stream, copy, start, stop)
             source, chosen = replace(source, paths=[copy]), _over_stream(spec, chosen)
             paths = [_unused_name(stream)]
             taken = {"out": paths[0], "start": span.start, "stop": span.stop}

@@ -1,14 +1,16 @@
 """Charts as plain data. The page gives them their colours and hands them to plotly."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from livetaps.samples import Array
+from livetaps.timing import spoken
+from livetaps_client.dates import Dates
 
 Trace = dict[str, Any]
+DATED = "time (UTC)"
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Chart:
     least_height: float = 0  # of the y axis, so that a flat curve stays flat
     square: bool = False
     timed: bool = False  # x is from a `Timeline`
+    dated: bool = False  # and is in milliseconds since 1970
     wide: bool = False
 
 
@@ -31,17 +34,27 @@ class Timeline:
     """Where a sample lies on every axis of time."""
 
     rate: float | None
-
-    @classmethod
-    def of(cls, spec: Mapping[str, Any]) -> "Timeline":
-        return cls(spec["rate"])
+    dates: Dates = field(default_factory=Dates)
+    origin: float | None = None  # from which seconds are counted, in place of dates
 
     @property
     def title(self) -> str:
+        if self.dates.known:
+            return DATED if self.origin is None else f"seconds after {spoken(self.origin)}"
         return "seconds of signal" if self.rate else "sample"
 
     def place(self, samples: Any) -> Any:
+        if self.dates.known:
+            times = self.dates.times(samples, self.rate)
+            return (1000 * times if self.origin is None else times - self.origin).tolist()
         return (np.asarray(samples) / (self.rate or 1)).tolist()
+
+    def close_up(self, first: int, last: int) -> "Timeline":
+        """For those samples alone. An axis of dates cannot show less than a millisecond."""
+        if not self.dates.known:
+            return self
+        start, end = self.dates.times([first, last], self.rate)
+        return replace(self, origin=float(np.floor(start))) if end - start < 1 else self
 
 
 def trace(kind: str, name: str, x: Any, y: Any, colour: str | int = 0, **more: Any) -> Trace:

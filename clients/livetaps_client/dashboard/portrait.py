@@ -11,9 +11,10 @@ from livetaps.samples import Array, Shapes
 from livetaps.spec import Spec
 from livetaps.spec.keys import results_of
 from livetaps_client.dashboard import signal_charts, weight_charts
-from livetaps_client.dashboard.charts import Chart, Timeline
+from livetaps_client.dashboard.charts import DATED, Chart, Timeline
 from livetaps_client.dashboard.controls import schedule_examples
 from livetaps_client.dashboard.past import Curve, WeightHistory
+from livetaps_client.dates import Dates
 from livetaps_client.history import History
 from livetaps_client.messages import Message
 from livetaps_client.recordings.weights import WRITERS
@@ -35,14 +36,20 @@ class Portrait:
         self._histories: dict[tuple[int, int], WeightHistory] = {}  # by member and output
         self._window: signal_charts.Window | None = None
         self._curve = Curve()
+        self._dates = Dates()
+        for count, t in zip(recent["count"], recent["t"], strict=True):
+            if count <= (history.at if history else state["count"]):
+                self._dates.add(count - 1, t)
         points = zip(recent["count"], recent["mse"], recent["mu"], strict=True)
         self._curve.begin(points, history.at if history else state["count"])
         if history and len(history.e):
             self._take_history(history)
+        self._dates.add(state["count"] - 1, state.get("t"))
         self._curve.add_step(state["count"], self.stats["mu"])
 
     def take(self, message: Message) -> None:
         """Arrays of another shape are from a filter that has replaced this one, which gets a new portrait."""
+        self._dates.take(message.kind, message.fields)
         if message.kind == "events":
             if (event := _event(message.fields)) not in self._events:
                 self._events.append(event)
@@ -73,11 +80,11 @@ class Portrait:
             "read_only": self._read_only,
             "choices": {"member": members, "output": outputs},
             "events": list(self._events),
-            "charts": charts,
+            "charts": [replace(chart, dated=chart.x == DATED) for chart in charts],
         }
 
     def _charts(self, member: int, output: int) -> Iterator[Chart]:
-        spec, timeline = self.spec, Timeline.of(self.spec)
+        spec, timeline = self.spec, Timeline(self.spec["rate"], self._dates)
         weights = weight_charts.weights_of(spec, self._weights, member, output)
         history = self._histories[member, output] = self._histories.pop((member, output), WeightHistory())
         if len(self._histories) > _HISTORIES_KEPT:
@@ -103,6 +110,9 @@ class Portrait:
         step = -(-len(e) // _FIRST_BINS)
         bins, first = len(e) // step, len(e) % step
         self._curve.add(history.at + first + step * np.arange(bins + 1), _power(e[first:], bins))
+        if history.t is not None:
+            for place in range(0, len(e), step):
+                self._dates.add(history.at + place, float(history.t[place]))
         y, e = y[-_WINDOW:].copy(), e[-_WINDOW:].copy()
         self._take_window(history.stop - len(e), y + e, y, e)  # what y aimed at, whatever the kind of d
 
@@ -112,7 +122,7 @@ class Portrait:
 
 
 def _event(fields: Reply) -> Reply:
-    return {key: fields[key] for key in ("at", "event", "message")}
+    return {key: fields[key] for key in ("at", "event", "message", "t") if key in fields}
 
 
 @np.errstate(all="ignore")

@@ -59,7 +59,9 @@ def signal_charts(
 ) -> Iterator[Chart]:
     signals = window.column(member, output)
     length, is_complex = len(signals["e"]), np.iscomplexobj(signals["e"])
-    times = timeline.place(window.at + np.arange(length)[-_SAMPLES_DRAWN:])
+    drawn = window.at + np.arange(length)[-_SAMPLES_DRAWN:]
+    timeline = timeline.close_up(drawn[0], drawn[-1])
+    times = timeline.place(drawn)
     if spec.get("classes"):
         d, y = (window.signals[name][-_SAMPLES_DRAWN:, member] for name in "dy")  # a column for each class
         truth = np.where(np.isnan(d).any(axis=1), np.nan, d.argmax(axis=1))

@@ -29,8 +29,15 @@ class Plot:
         self.dots = 2 * self.columns
         self._ascii = ascii_only
 
-    def curve(self, levels: Values, first: int, last: int, marks: Sequence[int] = ()) -> list[Text]:
-        """A line through `levels` in dB, which span those samples, with a mark on the axis at some."""
+    def curve(
+        self,
+        levels: Values,
+        first: int,
+        last: int,
+        marks: Sequence[int] = (),
+        times: tuple[str, str] | None = None,
+    ) -> list[Text]:
+        """A line through `levels` in dB, which span those samples and times, with marks at some."""
         line = levels[np.arange(self.dots) * len(levels) // self.dots]
         before = np.concatenate([line[:1], line[:-1]])
         before = np.where(np.isnan(before), line, before)
@@ -42,7 +49,10 @@ class Plot:
         body = self._body(np.minimum(line, before), np.maximum(line, before), bottom, top, "cyan")
         labels = {row: f"{top - step * row} dB" for row in range(0, self.rows, 1 + self.rows // 8)}
         places = [(at - first) * self.columns // (last - first) for at in marks if first <= at < last]
-        return self._framed(body, labels, (f"{first:,}", "sample", f"{last:,}"), places)
+        scale = (f"{first:,}", "sample", f"{last:,}")
+        if times and sum(map(len, times)) < self.columns:
+            scale = (times[0], f"samples {first:,} to {last:,}", times[1])
+        return self._framed(body, labels, scale, places)
 
     def stems(self, values: Values, unit: str) -> list[Text]:
         """A stem from zero for each value. Where several share a dot, it spans their extremes."""

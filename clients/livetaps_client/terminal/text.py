@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from livetaps.spec import ALGORITHMS
+from livetaps.timing import spoken
 
 
 def printable(text: str) -> str:
@@ -82,7 +83,8 @@ def describe(spec: Mapping[str, Any]) -> str:
 
 def told(event: Mapping[str, Any], named: bool = False) -> str:
     whose = f"{event['stream']}: " if named and event["stream"] else ""
-    return printable(f"{whose}at sample {event['at']:,}, {event['event']}: {event['message']}")
+    when = f" ({spoken(event['t'])})" if "t" in event else ""
+    return printable(f"{whose}at sample {event['at']:,}{when}, {event['event']}: {event['message']}")
 
 
 def labelled(rows: Iterable[tuple[str, str]]) -> str:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
+from livetaps.timing import spoken
+from livetaps_client.dates import Dates
 from livetaps_client.terminal.curve import LearningCurve
 from livetaps_client.terminal.plots import MARGIN, Plot
 from livetaps_client.terminal.screen import CAPTION, Screen, coloured_state, trouble_style
@@ -45,11 +47,13 @@ class StreamView(Screen):
         self.weights = np.empty(0)
         self.curve = LearningCurve()
         self._reductions: deque[tuple[int, float | None]] = deque(maxlen=_STATS_KEPT)
+        self._dates = Dates()
         self._advanced = time.monotonic()
         self._events.clear()
 
     def take(self, kind: str, fields: Mapping[str, Any]) -> None:
         """Take in one publication."""
+        self._dates.take(kind, fields)
         if kind == "errors":
             self.curve.add(fields["at"], fields["e"])
             self._advanced = time.monotonic()
@@ -83,6 +87,8 @@ class StreamView(Screen):
             f"error {decibels(power_in_db(stats['mse']))}",
             f"reduction {decibels(stats['reduction_db'])}",
         ]
+        if stats.get("t") is not None:
+            facts[0] += f" to {spoken(stats['t'])}"
         if "accuracy" in stats:
             facts.append(f"accuracy {percent(stats['accuracy'])}")
         if stats["mu"] is not None and not stats["frozen"]:
@@ -157,10 +163,11 @@ class StreamView(Screen):
             return _empty(
                 title, plot, "the error is zero or missing" if len(levels) else "waiting for samples"
             )
-        return [
-            title,
-            *plot.curve(levels, self.curve.start, self.curve.end, [at for at, _ in self._events]),
-        ]
+        start, end, times = self.curve.start, self.curve.end, None
+        if self._dates.known:
+            first, last = self._dates.times([start, end - 1], self.spec["rate"] if self.spec else None)
+            times = (spoken(first), spoken(last))
+        return [title, *plot.curve(levels, start, end, [at for at, _ in self._events], times)]
 
     def _taps(self, plot: Plot) -> list[Text]:
         if self.spec and self.weights.size == self.spec.get("taps"):

@@ -133,7 +133,7 @@ class Opening:
     ) -> Stream:
         stream = Stream(name, taps, origin, settings)
         if past:
-            stream.timeline = past.timeline.carried(stream.count, past.timeline.rate)
+            stream.timeline = past.timeline.cloned(stream.count)
             stream.numbering = past.numbering
         await self._tasks.in_thread(stream.create_in, self._catalog.store)
         return await self._announce(stream)

@@ -44,9 +44,14 @@ class Timeline(msgspec.Struct):
     def carried(self, count: int, rate: float | None) -> "Timeline":
         """All that the samples from `count` on need of it, if they come at that rate."""
         marks = self._last_before(count)
-        if rate != self.rate:
-            marks = [] if (t := self.time_of(count - 1)) is None else [(count - 1, t)]
-        return Timeline(rate, marks, msgspec.structs.replace(self.clock))
+        if marks and rate != self.rate:
+            marks = [(count - 1, self._from(*marks[0], count - 1))]
+        return Timeline(rate, marks, self.clock)
+
+    def cloned(self, count: int) -> "Timeline":
+        """For a stream that goes on from there, which may be long before the clock's last time."""
+        clock = Clock(self.time_of(count - 1), self.clock.pause, self.clock.firm)
+        return Timeline(self.rate, self._last_before(count), clock)
 
     def times(self, start: int, stop: int) -> Array:
         times, ends = np.full(stop - start, np.nan), [*(at for at, _ in self.marks[1:]), stop]

@@ -32,7 +32,7 @@ def nearest(stream: Stream, t: float) -> tuple[int, float]:
 
 
 def _closest(stream: Stream, t: float, start: int, ahead: bool) -> tuple[int, float] | None:
-    if stream.timeline.clock.last is None:
+    if not stream.timeline.marks:
         raise _timeless(stream)
     best, least = None, np.inf
     for chapter, stop in _likeliest_first(stream, t, start):

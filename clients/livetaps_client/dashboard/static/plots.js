@@ -49,9 +49,20 @@ export async function drawCharts(charts) {
   for (const chart of charts) {
     const plot = cards.get(chart.title)?.querySelector(".plot");
     if (!plot || (plot.layout?.width === plot.clientWidth && !inSight(plot))) continue;
-    await Plotly.react(plot, chart.traces.map(trace), { ...layout(chart), width: plot.clientWidth, height: plot.clientHeight }, CONFIG);
+    const shown = chart.dated ? withDates(chart) : chart;
+    await Plotly.react(plot, shown.traces.map(trace), { ...layout(shown), width: plot.clientWidth, height: plot.clientHeight }, CONFIG);
     await new Promise((resolve) => setTimeout(resolve)); // clicks and keys get their turn between charts
   }
+}
+
+// plotly would shift a number to the browser's zone, but takes text as it stands.
+function withDates(chart) {
+  const date = (milliseconds) => new Date(Math.round(milliseconds)).toISOString().slice(0, -1);
+  return {
+    ...chart,
+    traces: chart.traces.map((each) => ({ ...each, x: each.x.map(date) })),
+    marks: chart.marks.map((mark) => ({ ...mark, x: date(mark.x) })),
+  };
 }
 
 function inSight(node) {
@@ -95,7 +106,10 @@ function layout(chart) {
     font: { color: tone("faint"), family: "system-ui, sans-serif", size: 12 },
     showlegend: chart.traces.length > 1,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", font: { size: 11 } },
-    xaxis: axis(chart.x, { ...(kind !== "dots" && counted(x)), ...(chart.timed && { tickformat: ",~f", nticks: chart.wide ? 0 : 4 }) }),
+    xaxis: axis(chart.x, {
+      ...(chart.dated ? { type: "date" } : kind !== "dots" && counted(x)),
+      ...(chart.timed && { tickformat: chart.dated ? "" : ",~f", nticks: chart.wide ? 0 : 4 }),
+    }),
     yaxis: axis(chart.y, { ...leastHeight(chart), ...(kind === "heat" && counted(y)), ...(chart.square && { scaleanchor: "x" }) }),
     ...(chart.y2 && { yaxis2: axis(chart.y2, { ...ON_THE_RIGHT, color: tone(SIGNALS.mu) }) }),
     shapes: chart.marks.map((mark) => ({

@@ -6,6 +6,8 @@ import { brief, byId, compact, decibels, element, notice, power, showState, whol
 
 const CHOICES = ["member", "output"];
 
+const moment = (t) => new Date(Math.round(1000 * t)).toISOString();
+
 export class StreamView {
   id = "stream";
   pause = 400;
@@ -53,9 +55,10 @@ export class StreamView {
   #showEvents(events) {
     if (this.#events === JSON.stringify(events)) return;
     this.#events = JSON.stringify(events);
-    const items = events.toReversed().map(({ at, event, message }) => {
+    const items = events.toReversed().map(({ at, t, event, message }) => {
+      const when = t == null ? "" : ` (${moment(t)})`;
       const item = element("li", "");
-      item.append(element("b", event), element("span", ` at sample ${whole(at)}: `, { className: "hint" }), message);
+      item.append(element("b", event), element("span", ` at sample ${whole(at)}${when}: `, { className: "hint" }), message);
       return item;
     });
     byId("events").replaceChildren(...items);
@@ -70,6 +73,7 @@ function showFacts(stats, row) {
     stats.mu != null && ["Step size μ", brief(stats.mu), "A larger step learns faster; a smaller one settles lower."],
     ["Novelty", brief(stats.novelty), "About 1 or less when nothing is new."],
     ["Samples", compact(stats.count), whole(stats.count)],
+    row?.t != null && ["Last sample", moment(row.t).slice(11, 19) + " UTC", moment(row.t)],
     ["Samples/s", compact(row?.speed), "How fast they have arrived of late."],
     stats.skipped > 0 && ["Skipped", compact(stats.skipped), "Samples with a missing value."],
   ];
