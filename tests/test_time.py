@@ -165,6 +165,15 @@ def test_export_writes_times_that_replay_reads(client, endpoint, name, tmp_path)
     assert "ISO 8601" in run(f"export room --out {name} --start noon", endpoint).stderr
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.npz", "a.parquet"])
+def test_an_export_with_missing_and_uneven_times_replays(client, endpoint, name):
+    room = client.open("room", **SPEC)
+    room.process(X[:5], D[:5])
+    room.process(X[5:300], D[5:300], t=T0 + np.cumsum(abs(X[5:300])))
+    report(f"export room --out {name}", endpoint)
+    assert_allclose(report(f"replay {name} --algorithm nlms --taps 4")["weights"], room.weights)
+
+
 def test_the_monitors_show_time(client, endpoint):
     room, view = client.open("room", **TIMED), StreamView("room")
     with Monitor(endpoint, ["room"]) as monitor:
@@ -174,9 +183,11 @@ def test_the_monitors_show_time(client, endpoint):
             message = monitor.receive(10)
             view.take(message.kind, message.fields)
     text = "\n".join(map(str, view.frame(110, 30)))
-    assert "2025-06-15T15:06:40.000Z" in text and "(2025-06-15T15:06:50.000Z), reset" in text
+    assert "2025-06-15T15:06:40.000Z" in text
+    assert "(2025-06-15T15:06:50.000Z), reset" in text
 
     picture = Portrait(room.get(), room.recent(), room.history(), False).picture(0, 0)
     curve = picture["charts"][0]
-    assert curve.dated and curve.marks[-1]["x"] == pytest.approx(1000 * (T0 + 10), abs=1)
+    assert curve.dated
+    assert curve.marks[-1]["x"] == pytest.approx(1000 * (T0 + 10), abs=1)
     assert 1000 * T0 <= min(curve.traces[0]["x"]) < max(curve.traces[0]["x"]) <= 1000 * (T0 + 10)

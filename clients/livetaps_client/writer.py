@@ -345,8 +345,8 @@ class Writer:
         if t is None:
             return None
         times = times_of(t, count, self._rate)
-        if count:
-            self._clock.admit(times, count, self._rate, sure)
+        if count and self._clock.admit(times, count, self._rate, sure):
+            self.dispatch()  # the service tells of a jump that comes between pushes
         return times
 
     def _pieces(self, x: Array, d: Array, t: Times | None) -> Iterator[_Piece]:

@@ -218,6 +218,8 @@ def exported_columns(file: Recording) -> dict[str, list[int]] | None:
     """The columns of each signal, if they are those that `export` writes."""
     found: dict[str, list[int]] = {signal: [] for signal in "xdye"}
     for column, name in enumerate(file.names):
+        if name == "time":
+            continue
         if not re.fullmatch(r"[xdye](_[0-9]+)?(_re|_im)?", name):
             return None
         found[name[0]].append(column)
