@@ -95,6 +95,8 @@ class Shapes:
         """A d that comes alone, flat, and its time axis if it has one."""
         if d is None:
             raise Refused("d is missing: learn needs the measurement")
+        if type(d) in ONE_NUMBER and self.plain and self.dtype == np.float64:
+            return np.array([d], self.dtype), ()
         flat, time = self._flat("d", d, self.d_row, "outputs")
         if self.classes:
             self._check_classes(flat, self.classes)

@@ -83,9 +83,10 @@ class Backlog:
         d = d if d.size else np.full(taken * rule.outputs, np.nan, rule.dtype)
         d = np.concatenate([then.held, d]) if self._design.d_lag else d
         d = d[: taken * rule.outputs].reshape(taken, -1)
-        marks = (~(abs(d) <= largest).all(1)).view(np.uint8)
+        marks: Array = np.asarray(~(abs(d) <= largest).all(1)).view(np.uint8)
         if rule.spec["taps"] and (then.tainted or not surely_good(x, largest)):
-            marks *= WAITING + SPOILED * _spoiled(~(abs(x) <= largest).all(1), then, rule.taps).view(np.uint8)
+            missing = np.asarray(~(abs(x) <= largest).all(1))
+            marks *= WAITING + SPOILED * _spoiled(missing, then, rule.taps).view(np.uint8)
             x = mended(np.concatenate([earlier[-1:], x]), largest)[1:]
 
         self._skip_to(start := then.start)
@@ -97,22 +98,31 @@ class Backlog:
             self._write(self.past, start, then.past.reshape(-1, rule.outputs))
             self._write(self.past, self.end, np.where(marks[:, None], y[: d.size].reshape(d.shape), d))
 
+    def waits(self, place: int) -> bool:
+        return place < self.end and self.marks.item(place % self.size) == WAITING
+
     def marks_at(self, places: Array) -> Array:
         marks: Array = self.marks[places % self.size]
         marks[places >= self.end] = 0
         return marks
 
-    def signals(self, slots: Array) -> tuple[Array, Array | None]:
+    def signals(self, places: Array) -> tuple[Array, Array | None]:
         """For each, x under the taps, oldest first, and d's past, newest first."""
-        if len(slots) == 1 and not self._fed_back and (first := slots.item() + 1 - len(self._taps)) >= 0:
-            return self.x[None, first : first + len(self._taps)], None
-        slots = slots[:, None]
+        if len(places) == 1 and not self._fed_back:
+            stop, taps = places.item() % self.size + 1, len(self._taps)
+            if stop >= taps:
+                return self.x[None, stop - taps : stop], None
+        slots = places[:, None] % self.size
         past = self.past.take(slots + self._lags, 0, mode="wrap") if self._fed_back else None
         return self.x.take(slots + self._taps, 0, mode="wrap"), past
 
-    def answer(self, slots: Array, marks: Any, d: Array, y: Array) -> None:
-        rows = slice(slot := slots.item(), slot + 1) if len(slots) == 1 else slots  # which is quicker
-        self.marks[rows], self.answers[rows, 0], self.answers[rows, 1] = marks, d, y
+    def answer(self, places: Array, marks: Any, d: Array, y: Array) -> None:
+        if len(places) == 1:
+            slot = places.item() % self.size
+            self.marks[slot], self.answers[slot, :1], self.answers[slot, 1:] = marks, d, y
+        else:
+            slots = places % self.size
+            self.marks[slots], self.answers[slots, 0], self.answers[slots, 1] = marks, d, y
 
     def export(self, count: int) -> dict[str, Any] | None:
         """Only what can still matter, so that it is small and does not depend on how the samples were cut."""
@@ -147,7 +157,7 @@ class Backlog:
             ) % self.size
 
         answered = (first + np.flatnonzero(marks & ANSWERED)) % self.size
-        rings = [("answers", self.answers, answered)]
+        rings: list[tuple[str, Array, Array]] = [("answers", self.answers, answered)]
         rings += [("x", self.x, behind(len(self._taps), 0))] if self._design.rule.spec["taps"] else []
         return rings + ([("past", self.past, behind(self._fed_back, 1))] if self._fed_back else [])
 

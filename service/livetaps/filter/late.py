@@ -17,6 +17,7 @@ from livetaps.samples import Shape, indices
 from livetaps.spec.late import cannot_learn
 
 Run = Callable[[State, Any, Array, Array, Array, Array], int]
+_ONE_WAITING = np.array([WAITING], np.uint8)
 
 
 class Lesson(NamedTuple):
@@ -66,9 +67,12 @@ class Late:
         count = int(now["count"])
         self._check_range(samples, count, count - int(now["age"]))
         places = samples + design.d_lag if design.d_lag else samples
+        lacking = design.lacks(aims.ravel(), design.largest)
+        if len(places) == 1 and not lacking and self._backlog and self._backlog.waits(places.item()):
+            return Lesson(places, aims, _ONE_WAITING, 1, time + shapes.y_row)
         marks = self._backlog.marks_at(places) if self._backlog else np.zeros(len(places), np.uint8)
         given: Any = True
-        if design.lacks(aims.ravel(), design.largest):
+        if lacking:
             given = (abs(aims) <= design.largest).all(1)
             marks *= given
         if (fresh := int(np.count_nonzero(marks & WAITING))) < len(marks):
@@ -78,14 +82,14 @@ class Late:
     def take(self, state: State, lesson: Lesson, tell: Callable[[int, Scratch], None]) -> tuple[Array, Array]:
         """y and e. If the filter stops, they are NaN from the measurement that failed, which still waits."""
         places, aims, marks, *_ = lesson
-        y, e = np.empty_like(aims), np.empty_like(aims)
-        if len(marks) == 1 and marks.item() == WAITING:
+        y, e = np.empty(aims.shape, aims.dtype), np.empty(aims.shape, aims.dtype)
+        if marks is _ONE_WAITING:
             self._teach(state, places, aims, False, y, e, tell)
             return y, e
         fresh = np.flatnonzero(marks & WAITING)
         tutor, now = self._tutor_for(state), state.progress[0]
         # Those that come before the taps are full go singly, since each must be shown with its own age.
-        ages = places[fresh] - (now["count"] - now["age"])
+        ages = places[fresh] - tutor.birth
         kinds = np.where(ages < tutor.filling, -1 - ages, marks[fresh])
         for alike in np.split(fresh, np.flatnonzero(np.diff(kinds)) + 1):
             while alike.size and not now["stopped"]:
@@ -158,9 +162,9 @@ class Late:
     ) -> None:
         design, backlog, tutor = self._design, self._backlog, self._tutor_for(state)
         assert backlog  # or none would be waiting
-        now, slots, scratch = tutor.now, places % backlog.size, design.per_thread.scratch
-        ages = places - int(now["count"] - now["age"])
-        u = tutor.terms.regressors(*backlog.signals(slots), ages)
+        now, scratch = tutor.now, design.per_thread.scratch
+        ages = places - tutor.birth
+        u = tutor.terms.regressors(*backlog.signals(places), ages)
         d, first = design.shapes.nothing if useless else aims.ravel(), places.item(0) - design.d_lag
         news = (
             tutor.present(scratch, first, ages.item(0), u.ravel(), d, y.ravel(), e.ravel()) & ~MOSTLY_SKIPPED
@@ -170,7 +174,7 @@ class Late:
             now["diverged_at"] = places[failed] - design.d_lag
             if design.rule.spec["on_divergence"] == "stop":
                 now["stopped"], news = True, news ^ DIVERGED
-                slots, aims, y = slots[:failed], aims[:failed], y[:failed]
-        backlog.answer(slots, ANSWERED | SPOILED * useless, aims, y)
+                places, aims, y = places[:failed], aims[:failed], y[:failed]
+        backlog.answer(places, ANSWERED | SPOILED * useless, aims, y)
         if news:
             tell(news, scratch)

@@ -4,6 +4,8 @@ The pairs share the stream's schedule, guard, detector and statistics. They leav
 the count of samples, and their periods are counted in measurements.
 """
 
+from typing import Any
+
 import numpy as np
 
 from livetaps.filter.design import Design
@@ -21,9 +23,10 @@ _OF_STREAM = (
     *("x_energy", "x_power_1", "x_power_2", "x_lasting", "x_highest", "best_x"),
     *("x_level", "x_known", "x_useful", "x_before", "d_limit", "quiet", "stretch", "stretch_1", "stretch_2"),
 )
+_WORD = {name: field[1] // 8 for name, field in (PROGRESS.fields or {}).items()}
 _SHARED = np.ones(PROGRESS.itemsize, bool)  # of the bytes of a state's progress
-for _name in _OF_STREAM:
-    _SHARED[PROGRESS.fields[_name][1] :][: PROGRESS[_name].itemsize] = False  # type: ignore[index]
+for _name, (_kind, _offset, *_) in (PROGRESS.fields or {}).items():
+    _SHARED[_offset : _offset + _kind.itemsize] = _name not in _OF_STREAM
 
 
 class Tutor:
@@ -56,9 +59,12 @@ class Tutor:
             state.sums,
             *(weights[: rule.size] for weights in (state.learned, state.candidate, state.good)),
         )
-        self._plan, self._now, self.now = plan[0], progress[0], state.progress[0]
+        self._eps, self.now = plan["eps"], state.progress[0]
         self._own, self._theirs = progress.view(np.uint8), state.progress.view(np.uint8)
-        self._set = progress[[*_SET]]
+        # By name, a record's fields would take longer to reach than the rule takes to learn.
+        self._integers: Any = self._own.view(np.int64).data
+        self._reals: Any = self._own.view(np.float64).data
+        self.birth = int(self.now["count"] - self.now["age"])  # the count when the signals began
         self._end = SLACK + rule.width
 
     @property
@@ -69,21 +75,25 @@ class Tutor:
     def present(self, scratch: Scratch, first: int, age: int, u: Array, d: Array, y: Array, e: Array) -> int:
         """As `pipeline.process`, with flat arrays. `first` and `age` are those of the first pair's sample."""
         self._own[:] = self._theirs
-        now, period = self._now, self._period
-        measured = min(int(now["measured"]), period - 1)
-        start = age - measured if age < self.filling else self._least_age + int(now["age"]) // period * period
-        self._set[0] = first, self._end, 0, 0, 0, start + measured, start, start + period
-        now["x_lasting"] *= self._design.rule.taps
+        now, period = self._integers, self._period
+        measured = min(now[_WORD["measured"]], period - 1)
+        start = (
+            age - measured if age < self.filling else self._least_age + now[_WORD["age"]] // period * period
+        )
+        values = first, self._end, 0, 0, 0, start + measured, start, start + period
+        for name, value in zip(_SET, values, strict=True):
+            now[_WORD[name]] = value
+        self._reals[_WORD["x_lasting"]] *= self._design.rule.taps
         if self._follows:
-            self._plan["eps"] = self._eps()
+            self._eps[0] = self._default_eps()
         news: int = self._design.process(self._state, scratch, u, d, y, e)
         np.copyto(self._theirs, self._own, where=_SHARED)
         return news
 
-    def _eps(self) -> float:
+    def _default_eps(self) -> float:
         """What the stream's next sample would get: a share of the power of each order of terms."""
         share = QUIET_SHARE if self.now["quiet"] else SHARE
-        total, level = 0.0, share / SHARE * float(self.now["x_level"]) / self._design.rule.inputs
+        total, level = 0.0, share / SHARE * self._reals[_WORD["x_level"]] / self._design.rule.inputs
         for count in reversed(self._counts):
             total = (total + count) * level
         return SHARE * total
