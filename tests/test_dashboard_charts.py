@@ -14,7 +14,7 @@ from livetaps_client.dashboard.portrait import Portrait
 from livetaps_client.dashboard.signal_charts import power_density
 from livetaps_client.messages import Message
 
-NOTHING_RECENT = {"count": [], "mse": [], "mu": [], "events": []}
+NOTHING_RECENT = {"count": [], "mse": [], "mu": [], "t": [], "events": []}
 
 
 def charts_of(keys, weights=None, fill=None, choice=(0, 0)):

@@ -128,3 +128,15 @@ def test_only_the_rows_in_sight_of_a_thousand_are_drawn(page, endpoint, client):
         page.click("[data-sort=stream]")
         page.click("[data-sort=stream]")
         expect(page.locator("a.row .name").first).to_have_text("sensor 999")
+
+
+def test_a_stream_with_times_has_an_axis_of_dates(page, endpoint, client):
+    x = np.random.default_rng(0).standard_normal(6000)
+    client.open("plant", "nlms", taps=4, rate=100).process(x, x + x[::-1] / 9, t="2025-06-15T12:00Z")
+    with dashboard(endpoint) as address:
+        page.goto(address)
+        page.click("a.row")
+        curve = page.locator(".js-plotly-plot").first
+        assert curve.evaluate("plot => plot.data[0].x[0]").startswith("2025-06-15T12:00:00")
+        expect(curve).to_contain_text("12:00:30")
+        expect(page.locator("#facts")).to_contain_text("12:00:59 UTC")

@@ -114,6 +114,8 @@ def test_a_wild_send_takes_no_other_with_it(client):
     assert_allclose(past.t, np.r_[T[:50], T[52:62] - 1e7], rtol=0, atol=1e-6)
     assert room.span(since=T[10], until=T[20]) == range(10, 20)
     assert [event["at"] for event in room.recent()["events"] if event["event"] == "jumped"] == [50]
+    room.send(1.0, 1.0, t=T0 + 1e8, sure=True)
+    assert room.get()["t"] == T0 + 1e8
 
 
 def test_times_outlast_chapters_restarts_and_cloning(tmp_path, monkeypatch):

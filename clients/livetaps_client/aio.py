@@ -38,7 +38,7 @@ class AsyncStream(StreamVerbs["AsyncStream"], Awaited):
         """
         return self._writer.process(x, d, t, sure)
 
-    async def send(self, x: Any = None, d: Any = None, *, t: Any = None) -> None:
+    async def send(self, x: Any = None, d: Any = None, *, t: Any = None, sure: bool = False) -> None:
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""
         writer, client = self._writer, self._client
         try:
@@ -50,7 +50,7 @@ class AsyncStream(StreamVerbs["AsyncStream"], Awaited):
             ):
                 writer.numbers += x, d
             else:
-                await self._run(writer.send(x, d, t))
+                await self._run(writer.send(x, d, t, sure))
         finally:
             if not writer.listed:
                 client._linger(writer)

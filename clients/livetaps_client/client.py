@@ -37,14 +37,14 @@ class Stream(StreamVerbs["Stream"], Blocking):
                 raise
             return writer.results(call, shape, not shape and type(x) in ONE_NUMBER and type(d) in ONE_NUMBER)
 
-    def send(self, x: Any = None, d: Any = None, *, t: Any = None) -> None:
+    def send(self, x: Any = None, d: Any = None, *, t: Any = None, sure: bool = False) -> None:
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""
         writer, client = self._writer, self._client
         try:
             if t is None and writer.takes_as_number(x, d) and not client._closed:
                 writer.numbers += x, d
             else:
-                client._run(writer.send(x, d, t))
+                client._run(writer.send(x, d, t, sure))
         finally:
             if not writer.listed:
                 client._linger(writer)

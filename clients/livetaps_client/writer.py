@@ -181,15 +181,15 @@ class Writer:
             and (self.listed or self._has_room())
         )
 
-    def send(self, x: Any, d: Any, t: Any = None) -> Steps[None]:
+    def send(self, x: Any, d: Any, t: Any = None, sure: bool = False) -> Steps[None]:
         if self.joined:
             yield from self.offer(t, x, d)
             return
         if t is not None and self._clock.last is None:  # refused later, it would take other sends with it
-            yield from self.process(x, d, t)
+            yield from self.process(x, d, t, sure)
             return
         x, d, _ = self.shapes.flatten(x, d)
-        for piece in self._pieces(x, d, self._admit(t, self.shapes.count(x, d))):
+        for piece in self._pieces(x, d, self._admit(t, self.shapes.count(x, d), sure)):
             if self._refused or self._held_up:
                 yield from self.settle()
             yield from self._make_room()
