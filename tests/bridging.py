@@ -1,5 +1,6 @@
 """Bridges in processes of their own."""
 
+import logging
 import re
 import signal
 import socket
@@ -7,8 +8,19 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import ExitStack, contextmanager
 
 PATIENCE = 60  # seconds, which may include compiling a filter
+
+
+@contextmanager
+def tidy_stack():
+    """A bridge that runs in this process sets up logging, which other tests must not inherit."""
+    log = logging.getLogger("livetaps")
+    with ExitStack() as stack:
+        stack.callback(log.setLevel, log.level)
+        stack.callback(logging.captureWarnings, False)
+        yield stack
 
 
 def free_port():

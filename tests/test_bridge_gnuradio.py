@@ -2,7 +2,6 @@ import json
 import signal
 import struct
 import subprocess
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ import zmq
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridging import PATIENCE, Bridged, free_port
+from bridging import PATIENCE, Bridged, free_port, tidy_stack
 from commands import run
 from conftest import running
 from livetaps import Filter
@@ -41,7 +40,7 @@ def header(index, tags=0):
 
 @pytest.fixture
 def stack():
-    with ExitStack() as stack:
+    with tidy_stack() as stack:
         yield stack
 
 
@@ -103,6 +102,26 @@ def test_keys_and_a_service_that_restarts(stack, tmp_path):
         assert client.stream("gnuradio").count == 200
         assert bridge.end() == 0
     bridge.says("ignoring a message with the key 'iq2'")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "columns", "keys"),
+    [
+        ("--vlen 3", 3, {"inputs": 2}),
+        ("--predict 1", 1, {"predict": 1}),
+        ("--no-d", 1, {"inputs": 1}),
+    ],
+)
+def test_items_of_other_lengths(stack, endpoint, client, flags, columns, keys):
+    sink, items = block(stack, zmq.PUSH), pairs(60).reshape(-1, columns)
+    _, out = bridged(stack, endpoint, sink.last_endpoint.decode(), f"--socket push --type float {flags}")
+    sink.send(items.tobytes())
+    assert len(block(stack, zmq.PULL, out).recv()) == 4 * len(items)
+    history = client.stream("gnuradio").history()
+    assert keys.items() <= history.spec.items()
+    taken = np.column_stack([each for each in (history.x, history.d) if each is not None])
+    assert np.array_equal(taken[:, :columns], items)
 
 
 @pytest.mark.parametrize(

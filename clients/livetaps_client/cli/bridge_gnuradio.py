@@ -13,7 +13,7 @@ from livetaps_client.bridges.gnuradio import Bridge, Tally
 from livetaps_client.bridges.gnuradio_frames import TYPES, Format
 from livetaps_client.bridges.gnuradio_sockets import Inlet, Outlet
 from livetaps_client.bridges.patience import TIMEOUT, log, patiently
-from livetaps_client.cli.bridging import live_spec, replace_option, until_ended
+from livetaps_client.cli.bridging import live_spec, news, replace_option, until_ended
 from livetaps_client.cli.logs import start_log
 from livetaps_client.cli.options import Service, service_options, spec_options
 from livetaps_client.cli.replay_stream import Place
@@ -89,6 +89,7 @@ def gnuradio(
         outlet = Outlet(context, out, out_socket == "push", out_key) if out else None
         inlet = Inlet(context, source, socket == "push", key or None)
         client = stack.enter_context(service.client(TIMEOUT))
+        events = stack.enter_context(news(service, client))
         stream = Place(client, name, replace).open(spec, None)
         bridge = Bridge(stream, format, inlet, outlet, results, stopping)
         log.info("the stream %s at %s is %s", name, client.endpoint, describe(spec))
@@ -97,7 +98,12 @@ def gnuradio(
             sent = Format(kind, len(results) * Shapes(spec).outputs, tags)
             log.info("sending %s to a ZMQ %s Source at %s (%s)", send, block, outlet.endpoint, sent)
         log.info("waiting for a ZMQ %s Sink at %s (%s)", socket.upper(), source, format)
-        until_ended(ending, bridge.turn, lambda: _counted(bridge.tally))
+
+        def turn() -> None:
+            bridge.turn()
+            events([name])
+
+        until_ended(ending, turn, lambda: _counted(bridge.tally))
         patiently(stream.flush, stopping)
         stats = stream.stats
         facts = {"mse": number(stats["mse"]), "reduction": decibels(stats["reduction_db"])}

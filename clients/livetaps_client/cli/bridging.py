@@ -1,16 +1,20 @@
 """What the commands for bridges share: their spec, their stream's flags, and their loop."""
 
-import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import click
 
 from livetaps.errors import Refused
 from livetaps.spec import Spec
+from livetaps_client import Client, Monitor
+from livetaps_client.bridges.patience import log
 from livetaps_client.cli.filter_choice import with_defaults
-from livetaps_client.cli.options import given
+from livetaps_client.cli.options import Service, given
 from livetaps_client.recordings.pacing import Ending
+from livetaps_client.terminal.text import told
 
 _FIRST_REPORT, _RAREST_REPORT = 2.0, 600.0  # seconds
 
@@ -26,6 +30,22 @@ def live_spec(flags: Spec, from_source: Spec) -> Spec:
     return with_defaults(chosen, from_source)
 
 
+@contextmanager
+def news(service: Service, client: Client) -> Iterator[Callable[[Container[str]], list[dict[str, Any]]]]:
+    """Gives a function that logs the events of some streams since it was last called, and returns them."""
+    client.info()  # this tells sooner than a monitor does that there is no service
+    keys: dict[str, Any] = {"secret_key": service.secret_key, "server_key": service.server_key}
+    with Monitor(service.to, kinds=["events"], **keys) as monitor:
+
+        def events(streams: Container[str]) -> list[dict[str, Any]]:
+            found = [each.fields for each in iter(lambda: monitor.receive(0), None) if each.stream in streams]
+            for event in found:
+                log.info("%s", told(event, named=True))
+            return found
+
+        yield events
+
+
 def until_ended(ending: Ending, turn: Callable[[], None], progress: Callable[[], str]) -> None:
     """Take turns until Ctrl-C or SIGTERM, and tell of the progress ever more seldom."""
     pause = _FIRST_REPORT
@@ -34,6 +54,6 @@ def until_ended(ending: Ending, turn: Callable[[], None], progress: Callable[[],
         while not ending.signal:
             turn()
             if time.monotonic() >= due and (text := progress()) != said:
-                logging.getLogger("livetaps.bridge").info("so far: %s", text)
+                log.info("so far: %s", text)
                 pause = min(2 * pause, _RAREST_REPORT)
                 due, said = time.monotonic() + pause, text
