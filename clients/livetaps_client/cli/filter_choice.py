@@ -33,7 +33,7 @@ def open_signals(source: Source, keys: Spec, has_d: bool = True) -> Signals:
     elif has_x and len(source.paths) == 1 and not (source.x and source.d):
         labelled = classes.with_table_columns(source, keys)
         source, is_complex = labelled, is_complex if labelled is source else False
-    signals = source.open(has_x, is_complex, has_d)
+    signals = source.open(has_x, is_complex, has_d, keys.get("rate"))
     if has_d:
         classes.number_labels(signals, keys)
     return signals

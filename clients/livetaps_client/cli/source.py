@@ -7,14 +7,22 @@ from typing import Any
 
 import click
 
-from livetaps_client.cli.options import FILE, Command
+from livetaps.spec.settings import SETTINGS
+from livetaps_client.cli.options import FILE, Command, checked_option
 from livetaps_client.recordings import Hints, Signals, open_recording
+from livetaps_client.recordings.joined import JoinedSignals, need_joining
 
 _PARAMETERS = [
     click.argument("d_file", type=FILE, required=False),
     click.option("--x", multiple=True, metavar="COLUMN", help="The input: a name, a number from 1, or 2-13."),
     click.option("--d", multiple=True, metavar="COLUMN", help="The desired signal. Both may be repeated."),
     click.option("--resample", is_flag=True, help="Bring x to d's rate, if the two files differ."),
+    checked_option(
+        "join",
+        SETTINGS["join"],
+        "Line two files up by their times, with rows out of order by up to so many seconds. none never does.",
+        metavar="WAIT",
+    ),
     # From here on, each is a field of Hints.
     click.option("--missing", multiple=True, metavar="VALUE", help="A value that marks a missing sample."),
     click.option(
@@ -42,16 +50,23 @@ class Source:
     d: tuple[str, ...]
     hints: Hints
     resample: bool = False
+    join: Any = None  # the setting; None leaves it to the files
 
-    def open(self, has_x: bool, is_complex: bool | None, has_d: bool = True) -> Signals:
+    def open(
+        self, has_x: bool, is_complex: bool | None, has_d: bool = True, rate: float | None = None
+    ) -> Signals:
         recordings = [open_recording(path, self.hints) for path in self.paths]
-        return Signals(recordings, self.x, self.d, has_x, is_complex, self.resample, has_d)
+        signals = recordings, self.x, self.d, has_x, is_complex, self.resample, has_d
+        if self.join or (self.join is None and not self.resample and need_joining(recordings)):
+            return JoinedSignals(*signals, join=self.join, rate=rate)
+        return Signals(*signals)
 
     @property
     def options(self) -> dict[str, Any]:
         """The values of the flags that made it, by name."""
         hints = {name: value for name, value in asdict(self.hints).items() if value != getattr(Hints, name)}
-        return {"x": self.x, "d": self.d, "resample": self.resample or None} | hints
+        join = "none" if self.join is False else self.join
+        return {"x": self.x, "d": self.d, "resample": self.resample or None, "join": join} | hints
 
 
 def source_options(command: Command, required: bool = True) -> Command:
@@ -64,10 +79,11 @@ def source_options(command: Command, required: bool = True) -> Command:
         x: tuple[str, ...],
         d: tuple[str, ...],
         resample: bool,
+        join: Any,
         **options: Any,
     ) -> None:
         hints = Hints(**{field.name: options.pop(field.name) for field in fields(Hints)})
-        command(Source([path for path in (file, d_file) if path], x, d, hints, resample), **options)
+        command(Source([path for path in (file, d_file) if path], x, d, hints, resample, join), **options)
 
     for parameter in reversed([click.argument("file", type=FILE, required=required), *_PARAMETERS]):
         parameter(gather)

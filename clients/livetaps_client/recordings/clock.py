@@ -28,6 +28,7 @@ UNITS = {
 }
 
 _EPOCH = datetime(2000, 1, 1)
+EPOCH_SECONDS = (_EPOCH - datetime(1970, 1, 1)).total_seconds()
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _STAMP = re.compile(
     rf"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ )?

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,7 @@ class Columns:
     rate: float | None = None
     doubt: float = 0.0  # how far off the rate may be, as a part of it
     timer: Timer | None = None  # gives rows their times, if the rate came from those
+    clock: Timer | None = None  # the same however uneven they are, with dates counted from 1970
 
 
 def sort_columns(
@@ -68,7 +70,22 @@ def sort_columns(
         _take_rate(path, found, timers[:1], head)
     if stamps and not found.rate:
         _take_rate(path, found, [_stamp_timer(stamps[:2], o) for o in clock.orders(hints.day_first)], head)
+    found.clock = timers[0] if timers else _calendar(stamps[:2], hints, head) if stamps else None
     return found
+
+
+def _calendar(columns: Sequence[int], hints: Hints, head: pl.DataFrame) -> Timer:
+    """Of the ways to read the dates, the one that keeps the first rows closest together."""
+
+    def seconds(rows: pl.DataFrame) -> clock.Seconds:
+        return closest()(rows) + clock.EPOCH_SECONDS
+
+    @cache
+    def closest() -> Timer:
+        timers = [_stamp_timer(columns, order) for order in clock.orders(hints.day_first)]
+        return min(timers, key=lambda timer: np.nansum(np.abs(np.diff(timer(head)))))
+
+    return seconds
 
 
 def _is_time(column: int, names: list[str], unit: str, values: clock.Seconds) -> bool:

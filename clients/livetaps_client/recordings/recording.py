@@ -92,11 +92,21 @@ class Recording(ABC):
     def blocks(self, columns: Sequence[int]) -> Iterator[Samples]:
         """The samples of those columns, with NaN for each that is missing."""
         markers, count = self.hints.missing_numbers, 0
-        measured = np.array([column not in self.labels for column in columns])
+        measured = np.array([column not in self.labels for column in columns], bool)
         for block, part in self._read(columns):
             count += len(block)
             self.length = count / part if part else math.inf
             yield np.where(np.isin(block, markers) & measured, np.nan, block) if markers else block
+
+    @property
+    def timed(self) -> bool:
+        """Whether each row has a time."""
+        return bool(self.time_columns)
+
+    def timed_blocks(self, columns: Sequence[int]) -> Iterator[tuple[Samples, Samples]]:
+        """`blocks`, each after the times of its rows in seconds."""
+        for block in self.blocks([self.time_columns[0], *columns]):
+            yield block[:, 0].real, block[:, 1:]
 
     def _numbered(self, column: int, cells: "pl.Series") -> "pl.Series":
         """Each label's number, or null where it is missing."""

@@ -114,6 +114,7 @@ class Signals:
             raise Refused(
                 f"{x.path} has {x.rate:g} samples a second and {d.path} has {d.rate:g}; "
                 "add --resample to bring x to d's rate"
+                + (", or --join 1 to line them up by their times" if x.timed and d.timed else "")
             )
         self._notes.append(f"x was resampled from {x.rate:g} to {d.rate:g} samples a second")
         return x.rate, d.rate

@@ -29,6 +29,7 @@ class Cells(NamedTuple):
 class Table(Recording):
     _line = "line"  # what a message calls a row
     _usual_mark = "."
+    _latest: pl.DataFrame  # the cells of the last block that was read
     _mark: str | None = None  # the decimal mark, once a number has shown it
 
     @abstractmethod
@@ -51,13 +52,22 @@ class Table(Recording):
         for cells in self._cells([column]):
             yield cells.frame.to_series(column).cast(str).drop_nulls()
 
+    @property
+    def timed(self) -> bool:
+        return self._columns.clock is not None
+
+    def timed_blocks(self, columns: Sequence[int]) -> Iterator[tuple[Samples, Samples]]:
+        assert self._columns.clock
+        for block in self.blocks(columns):
+            yield self._columns.clock(self._latest), block
+
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
         count, first = 0, None
         for cells in self._cells(list(self.labels)):
             values = np.empty((len(columns), len(cells.frame)))
             for place, column in enumerate(columns):
                 values[place] = self._numbers(cells, column).to_numpy()
-            count += len(cells.frame)
+            count, self._latest = count + len(cells.frame), cells.frame
             first = cells.frame.head(1) if first is None else first
             self._check_pace(first, cells, count)
             if self.on_times and self.time_columns:

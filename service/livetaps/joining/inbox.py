@@ -14,7 +14,6 @@ from livetaps.samples import Array
 from livetaps.timing import spoken
 from livetaps.wire import Token
 
-
 _WITNESSES = 4  # pushes that must agree on a leap
 _BOOTS = 8  # of a source, by which a straggler from before a reboot is known
 
@@ -145,7 +144,7 @@ class Inbox:
             borne_out = doubted.pushes >= _WITNESSES and (everyone or high - doubted.low > leap)
         if not borne_out:
             raise Refused(
-                f"t is {spoken(low)}, which is {abs(low - known.newest):,.6g} s from the stream's newest time; "
+                f"t is {spoken(low)}, {abs(low - known.newest):,.6g} s from the stream's newest time; "
                 f"{self._limit}. It will be believed if the other sources agree, or with sure"
             )
 

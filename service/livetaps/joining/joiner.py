@@ -86,8 +86,8 @@ class Joiner:
         return {"waiting": self.waiting, "late": late, "repeated": repeated, "missing": missing}
 
     def state(self) -> dict[str, Any]:
-        held = self._held[:, : int(self._sources[:, END].max()) + 2]
-        arrays = {"rows": self._rows, "out": self._out, "held": held, "sources": self._sources}
+        held, sources = self._trimmed(self._needed() + 2)
+        arrays = {"rows": self._rows, "out": self._out, "held": held, "sources": sources}
         return {"count": self.count, "grid": self._grid.tobytes()} | {
             k: v.tobytes() for k, v in arrays.items()
         }
@@ -124,15 +124,23 @@ class Joiner:
         return len(self._out)
 
     def _make_room(self) -> None:
-        sources, (_, capacity, columns) = self._sources, self._held.shape
-        most = _MOST_BEFORE_GRID // columns
-        if math.isnan(self._grid[ORIGIN]) and capacity >= most:
+        most, needed = _MOST_BEFORE_GRID // self._held.shape[2], self._needed()
+        if math.isnan(self._grid[ORIGIN]) and needed >= most:
             self._grid[HORIZON] = self._grid[NEWEST]
-        spans = [(max(0, int(head) - REMEMBERED), int(end)) for head, end in sources[:, : END + 1].tolist()]
-        needed = max(end - start for start, end in spans)
-        capacity = max(min(2 * needed + 256, most), needed + (needed >= most) * most + 1)
-        held = np.zeros((len(sources), capacity, columns))
-        for source, (start, end) in enumerate(spans):
-            held[source, : end - start] = self._held[source, start:end]
+        roomy = 2 * needed + 256
+        self._held, self._sources = self._trimmed(roomy if needed >= most else min(roomy, most))
+
+    def _forgotten(self) -> Array:
+        return np.maximum(0, self._sources[:, HEAD] - REMEMBERED).astype(int)
+
+    def _needed(self) -> int:
+        return int((self._sources[:, END] - self._forgotten()).max())
+
+    def _trimmed(self, capacity: int) -> tuple[Array, Array]:
+        """What is held and the sources' state, without the samples that are long past."""
+        held, sources = np.zeros((len(self._held), capacity, self._held.shape[2])), self._sources.copy()
+        for source, start in enumerate(self._forgotten().tolist()):
+            kept = self._held[source, start : int(sources[source, END])]
+            held[source, : len(kept)] = kept
             sources[source, HEAD : END + 1] -= start
-        self._held = held
+        return held, sources

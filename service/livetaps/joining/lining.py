@@ -17,7 +17,7 @@ from livetaps.kernels.jit import Array, kernel
 # GIVEN counts the points of this grid and of those before.
 ORIGIN, NEXT, NEWEST, HORIZON, PARTIAL, DISORDER, GIVEN = range(7)
 # Of a source. Its samples are rows up to END, and HEAD is the next point's left neighbour, if it has one.
-# LEAST and WIDEST are among the SEEN spacings on arrival. USUAL follows the spacings that the grid has passed.
+# LEAST and WIDEST are among the SEEN spacings on arrival. USUAL follows those that the grid has passed.
 HEAD, END, LEAST, WIDEST, SEEN, USUAL, LATE, REPEATED, MISSING = range(9)
 RATE, WAIT, HOLE, PATIENT, CLASSES = range(5)  # of the rules
 
@@ -78,16 +78,21 @@ def _begin(held: Array, sources: Array, grid: Array, rules: Array) -> bool:
             first = min(first, held[source, 0, TIME])
     if first == np.inf:
         return False
-    slack, in_phase, together, shown, from_zero = _rounding(first, rate), True, True, True, True
+    slack = _rounding(first, rate)
+    in_phase = together = shown = from_zero = True
     for source in range(len(sources)):
-        if not (end := sources[source, END]):
-            together = shown = from_zero = False
-            continue
-        after, index = held[source, 0, TIME] - first, held[source, 0, INDEX]
-        in_phase &= abs(after - np.rint(after * rate) / rate) <= slack
-        from_zero &= index >= 0 and index % BOOT == 0
-        together &= after <= slack and index < 0
-        shown &= index < 0 and (end > 2 or (end == 2 and held[source, 1, INDEX] == FOLLOWS))
+        end, after, index = sources[source, END], held[source, 0, TIME] - first, held[source, 0, INDEX]
+        if end and abs(after - np.rint(after * rate) / rate) > slack:
+            in_phase = False
+        if not end or index < 0 or index % BOOT:
+            from_zero = False
+        if not end or index >= 0:
+            together = shown = False
+        if after > slack:
+            together = False
+        if end < (2 if held[source, 1, INDEX] == FOLLOWS else 3):
+            shown = False
+    # With no sign that an earlier sample is on its way, the start need not wait.
     early = from_zero or ((together or shown) and not grid[DISORDER])
     if first > grid[HORIZON] + slack and (rules[PATIENT] or not early):
         return False

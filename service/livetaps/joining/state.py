@@ -29,7 +29,7 @@ class JoinState:
 
     @classmethod
     def following(cls, old: Self | None, layout: Layout | None, count: int) -> Self | None:
-        """After a change of the settings or the filter. What waits is kept if the sources and the rate are."""
+        """After a change of the settings or the filter. What waits is kept if sources and rate are."""
         if layout is None:
             return None
         if old is None or old.joiner.layout.form != layout.form:

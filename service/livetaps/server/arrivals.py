@@ -13,12 +13,12 @@ def add_push(inbox: Inbox, push: wire.Push, forms: Forms) -> None:
     layout, t, x, d = inbox.layout, push.t, push.x, push.d
     source = None if push.input is None else layout.source_of(push.input)
     if type(t) is float and layout.single:
-        if type(x) is float and d is None and (source is not None or layout.x_sources == 1):
-            if inbox.add_one(source or 0, t, x, push.at, push.boot):
-                return
-        elif type(d) is float and x is None and source is None:
-            if inbox.add_one(layout.x_sources, t, d, push.at, push.boot):
-                return
+        if d is None:
+            only, value = 0 if layout.x_sources == 1 else source, x
+        else:
+            only, value = layout.x_sources if x is None and source is None else None, d
+        if only is not None and type(value) is float and inbox.add_one(only, t, value, push.at, push.boot):
+            return
 
     if t is None:
         raise Refused("the stream has join in its settings, so each push needs t: seconds since 1970")
