@@ -1,7 +1,7 @@
 """Where pushes are judged as they come, and pile up as rows until many can be joined at once."""
 
 import math
-from array import array
+import struct
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +16,7 @@ from livetaps.wire import Token
 
 _WITNESSES = 4  # pushes that must agree on a leap
 _BOOTS = 8  # of a source, by which a straggler from before a reboot is known
+_pack_one = struct.Struct(f"{VALUES + 1}d").pack
 
 
 class Known(msgspec.Struct, array_like=True):
@@ -46,26 +47,18 @@ class Inbox:
         self.known = known or Known([[] for _ in sources], [0 for _ in sources])
         self.size = 0  # in rows
         self.news: list[tuple[str, str]] = []  # events, with their messages
-        self._numbers: list[float] = []
-        self._pieces: list[bytes] = []
+        self._rows = bytearray()
+        self._usual: dict[int, tuple[Token, float]] = {}  # a source's last boot, and what that adds to `at`
         self._doubted: _Doubted | None = None
 
     def add_one(self, source: int, t: float, value: float, at: int | None, boot: Token) -> bool:
         """The quick way, for a layout of width 1. False if the sample needs `add`."""
-        known, leap = self.known, self.layout.leap
-        if not known.landed <= t <= known.newest + leap or known.pushes < _WITNESSES or self._doubted:
-            return False
-        if boot is not None and known.boots[source][-1:] != [boot]:
+        known, usual = self.known, self._usual.get(source)
+        if usual is None or boot != usual[0] or not known.landed <= t <= known.newest + self.layout.leap:
             return False
         if t > known.newest:
             known.newest = t
-        self._numbers += (
-            source,
-            0,
-            t,
-            UNNUMBERED if at is None else at % BOOT + known.reboots[source] * BOOT,
-            value,
-        )
+        self._rows += _pack_one(source, 0.0, t, UNNUMBERED if at is None else at + usual[1], value)
         self.size += 1
         return True
 
@@ -80,22 +73,23 @@ class Inbox:
             raise Refused(f"two times in the push are {widest:,.6g} s apart; {self._limit}")
         self._admit(float(ordered[0]), float(ordered[-1]), frozenset(parts), sure)
         reboots = [self._boot_number(source, boot) for source in parts]
+        if self.known.pushes == _WITNESSES:
+            self._usual |= {source: (boot, n * BOOT) for source, n in zip(parts, reboots, strict=True)}
         if at is None:
             indices = np.where(np.diff(times, prepend=np.inf) > 0, FOLLOWS, UNNUMBERED)
             if (ordered != times).any():
                 indices[:] = UNNUMBERED
         else:
-            indices = at % BOOT + reboots[0] * BOOT + np.arange(len(times))
+            indices = at + reboots[0] * BOOT + np.arange(len(times))
         self.add_rows(self.layout.rows(times, indices, parts))
 
     def add_rows(self, rows: Array) -> None:
-        self._pieces += (array("d", self._numbers).tobytes(), rows.tobytes())
-        self._numbers, self.size = [], self.size + len(rows)
+        self._rows += rows.tobytes()
+        self.size += len(rows)
 
     def take(self) -> bytes:
         """The rows so far."""
-        data = b"".join((*self._pieces, array("d", self._numbers).tobytes()))
-        self._pieces, self._numbers, self.size = [], [], 0
+        data, self._rows, self.size = bytes(self._rows), bytearray(), 0
         return data
 
     def as_rows(self, data: bytes) -> Array:
@@ -132,6 +126,7 @@ class Inbox:
         Some may have died in it, so the others are believed once they have kept it up for a leap's length.
         """
         known, leap, doubted = self.known, self.layout.leap, self._doubted
+        self._usual.clear()  # so that the next sound push comes this way, and ends the doubt
         if doubted is None or not doubted.low - leap <= low <= doubted.high + leap:
             doubted = _Doubted(low, high, sources, 0)
         self._doubted = doubted = _Doubted(
@@ -157,4 +152,4 @@ class Inbox:
                 reboots[source] += 1
                 self.news.append(("reboot", f"the sender of {self.layout.names[source]} has started again"))
             boots[:] = [*boots[1 - _BOOTS :], boot]
-        return reboots[source] - boots[::-1].index(boot)
+        return max(0, reboots[source] - boots[::-1].index(boot))

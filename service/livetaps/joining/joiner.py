@@ -27,7 +27,7 @@ class Block(NamedTuple):
 @cache
 def _advance() -> Any:
     one, two, three = (types.Array(types.float64, dimensions, "C") for dimensions in (1, 2, 3))
-    return compiled(lining.advance, two, three, two, one, one, three, one).call
+    return compiled(lining.advance, two, three, two, one, one, three, types.int64, one).call
 
 
 class Joiner:
@@ -41,6 +41,7 @@ class Joiner:
         self._grid = lining.new_grid()
         self._grid[GIVEN] = count
         self._before = np.empty(0)
+        self._spent = False  # nothing more can go through until more rows come
         self._advance = _advance()
         self.layout, join = layout, layout.join
         rules = (layout.rate, layout.wait, join.get("hole"), join.get("patient"), layout.shapes.classes)
@@ -49,7 +50,7 @@ class Joiner:
     def put(self, rows: Array) -> Array:
         """Gives an array that will hold, for each row, the index of the first sample that it lets through."""
         self._rows = np.concatenate([self._rows, rows])
-        self._before = np.full(len(self._rows), np.inf)
+        self._before, self._spent = np.empty(len(self._rows)), False
         return self._before[len(self._rows) - len(rows) :]
 
     def ahead(self) -> Block | None:
@@ -63,7 +64,7 @@ class Joiner:
         """The samples before that index are done with."""
         while self._fill() and self.count < count:
             done = min(count - self.count, len(self._out))
-            self._out, self.count = self._out[done:], self.count + done
+            self._out, self.count = self._out[done:].copy(), self.count + done
 
     @property
     def waiting(self) -> int:
@@ -107,21 +108,22 @@ class Joiner:
         return joiner
 
     def _fill(self) -> int:
-        while not len(self._out):
-            shape = self._out.shape[1:]
-            out = np.empty((max(1, min(_BLOCK // (shape[0] * shape[1]), 1024 + len(self._rows))), *shape))
-            taken, given = self._advance(
-                self._rows, self._held, self._sources, self._grid, self._rules, out, self._before
-            )
+        if self._spent or len(self._out):
+            return len(self._out)
+        _, sources, width = self._out.shape
+        out = np.empty((max(1, min(_BLOCK // (sources * width), 256 + len(self._rows))), sources, width))
+        given = 0
+        while True:
+            state = self._held, self._sources, self._grid, self._rules
+            taken, given, cramped = self._advance(self._rows, *state, out, given, self._before)
             self._rows, self._before = self._rows[taken:], self._before[taken:]
-            if given:
-                self._out = out[:given].copy()
-            elif len(self._rows):
-                self._make_room()
-            else:
-                self._rows, self._before = self._rows.copy(), self._before.copy()  # to let go of their bases
+            if not cramped:
                 break
-        return len(self._out)
+            self._make_room()
+        self._out, self._spent = out[:given], given < len(out) and not len(self._rows)
+        if not len(self._rows):
+            self._rows, self._before = self._rows.copy(), self._before.copy()  # to let go of their bases
+        return given
 
     def _make_room(self) -> None:
         most, needed = _MOST_BEFORE_GRID // self._held.shape[2], self._needed()

@@ -32,29 +32,29 @@ def new_grid() -> Array:
 
 
 def advance(
-    rows: Array, held: Array, sources: Array, grid: Array, rules: Array, out: Array, before: Array
-) -> tuple[int, int]:
-    """The rows taken and the points given. It stops when `out` or `held` is full, or before another grid.
+    rows: Array, held: Array, sources: Array, grid: Array, rules: Array, out: Array, given: int, before: Array
+) -> tuple[int, int, bool]:
+    """The rows taken, the points now in `out`, and whether `held` needs more room.
 
-    `before` gets GIVEN as it was when each row was taken.
+    It also stops when `out` is full, and before another grid. `before` gets GIVEN as each row found it.
     """
-    taken = given = 0
+    taken = 0
     while True:
         if not grid[PARTIAL] and (not math.isnan(grid[ORIGIN]) or _begin(held, sources, grid, rules)):
             while given < len(out) and _give(held, sources, grid, rules, out, given):
                 given += 1
         if given == len(out) or taken == len(rows):
-            return taken, given
+            return taken, given, False
         if rows[taken, SOURCE] == DRAIN:
             grid[HORIZON] = grid[NEWEST]
         elif rows[taken, SOURCE] == RESTART:
             if given:
-                return taken, given
+                return taken, given, False
             grid[ORIGIN], grid[NEXT], grid[NEWEST], grid[HORIZON] = np.nan, 0, -np.inf, -np.inf
             for source in range(len(sources)):
                 sources[source, HEAD] = sources[source, END] = 0
         elif sources[int(rows[taken, SOURCE]), END] == held.shape[1]:
-            return taken, given
+            return taken, given, True
         else:
             _hold(rows, taken, held, sources, grid, rules)
             grid[PARTIAL], grid[NEWEST] = rows[taken, MORE], max(grid[NEWEST], rows[taken, TIME])

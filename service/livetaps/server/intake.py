@@ -20,7 +20,7 @@ class Intake:
         self._watch = [(socket, int(zmq.POLLIN))]
         self._routed = socket.type == zmq.ROUTER
         self._service, self._access = service, access
-        self._streak = 0
+        self._streak, self._proof = 0, _STREAK if self._routed else 0  # the feed awaits no answers
         self.taken = 0  # messages in the last turn
 
     def turn(self) -> bool:
@@ -46,7 +46,7 @@ class Intake:
             messages += 1
             size += length
             room = service.handle(sender, request, length)
-            if self._streak < _STREAK or not room or messages == TURN_MESSAGES or size >= TURN_BYTES:
+            if self._streak < self._proof or not room or messages == TURN_MESSAGES or size >= TURN_BYTES:
                 break
         service.end_turn()
         self.taken = messages

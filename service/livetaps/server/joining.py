@@ -50,10 +50,12 @@ class Joining:
 
     def take(self, stream: Stream, sender: Sender | None, push: wire.Push) -> bool:
         """Put a push by. False if it must first go the way of those that open their stream."""
-        if push.epoch not in (None, stream.epoch) or push.spec not in (None, stream.spec_in_pushes):
+        if (push.epoch is not None and push.epoch != stream.epoch) or (
+            push.spec is not None and push.spec != stream.spec_in_pushes
+        ):
             return False
-        if tally := self._service.tally:
-            tally.served("push", time.monotonic())
+        if self._service.tally:
+            self._service.tally.served("push", time.monotonic())
         join: Any = stream.join
         inbox, refusal = join.inbox, None
         first = inbox.size
