@@ -10,7 +10,7 @@ from numba import types
 from livetaps.joining import lining
 from livetaps.joining.layout import Layout
 from livetaps.joining.lining import END, GIVEN, HEAD, HORIZON, NEWEST, NEXT, ORIGIN, REMEMBERED
-from livetaps.joining.rows import VALUES
+from livetaps.joining.rows import TIME, VALUES
 from livetaps.kernels.jit import compiled
 from livetaps.samples import Array
 
@@ -71,7 +71,7 @@ class Joiner:
         """The points of the grid up to the newest time that have not gone through."""
         origin, following, newest = self._grid[[ORIGIN, NEXT, NEWEST]].tolist()
         if math.isnan(origin):
-            times = self._held[self._sources[:, END] > 0, 0, lining.TIME]
+            times = self._held[:, 0, TIME][self._sources[:, END] > 0]
             if not len(times):
                 return 0
             origin = times.min()
@@ -123,7 +123,7 @@ class Joiner:
         self._out, self._spent = out[:given], given < len(out) and not len(self._rows)
         if not len(self._rows):
             self._rows, self._before = self._rows.copy(), self._before.copy()  # to let go of their bases
-        return given
+        return len(self._out)
 
     def _make_room(self) -> None:
         most, needed = _MOST_BEFORE_GRID // self._held.shape[2], self._needed()

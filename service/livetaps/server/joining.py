@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 MOST_ALSO = 1024
 _MOST_ROWS = 4096  # that a stream puts by
-_LINGER, _MOST_LINGER = 0.002, 0.5  # seconds that the feed's pushes are put by: for each stream, and in all
+_LINGER, _MOST_LINGER = 0.003, 1.0  # seconds that the feed's pushes are put by: for each stream, and in all
+_BUSY = 50_000  # samples a second that call for the most
 _REPORTS = {"late": 1.0, "gap": 10.0}  # the least seconds between two of a stream's events
 
 Owed = tuple[Sender | None, wire.Push, int, int, Refused | None]  # with its rows in the inbox, or its refusal
@@ -45,7 +46,7 @@ class Joining:
         self._service, self._tasks, self._publisher = service, tasks, publisher
         self.urgent: dict[Stream, None] = {}  # those to be run at the end of the turn
         self._lingering: dict[Stream, None] = {}
-        self._linger = 0.0
+        self._linger = _LINGER
         self._owed: dict[Stream, list[Owed]] = {}
 
     def take(self, stream: Stream, sender: Sender | None, push: wire.Push) -> bool:
@@ -160,10 +161,11 @@ class Joining:
             self._service.reply(sender, push, wire.refusal(self._service.as_refusal(error)) | {"also": also})
 
     async def _run_soon(self) -> None:
-        """The more streams there are, the longer the batches must be for the service to keep up."""
-        await self._tasks.in_thread(time.sleep, max(self._linger, _LINGER))
+        """The more streams and samples there are, the longer the batches must be for the service to keep up."""
+        await self._tasks.in_thread(time.sleep, self._linger)
         streams, self._lingering, slices = self._lingering, {}, Slices(self._tasks)
-        self._linger = min(_LINGER * len(streams), _MOST_LINGER)
+        load = sum(stream.join.inbox.size for stream in streams if stream.join) / self._linger / _BUSY
+        self._linger = max(_LINGER, min(_LINGER * len(streams), _MOST_LINGER * min(load, 1)))
         for stream in streams:
             self._service.attend(stream)
             if slices.spent():
