@@ -161,7 +161,7 @@ class Joining:
             self._service.reply(sender, push, wire.refusal(self._service.as_refusal(error)) | {"also": also})
 
     async def _run_soon(self) -> None:
-        """The more streams and samples there are, the longer the batches must be for the service to keep up."""
+        """The more streams and samples there are, the longer a batch must be for the service to keep up."""
         await self._tasks.in_thread(time.sleep, self._linger)
         streams, self._lingering, slices = self._lingering, {}, Slices(self._tasks)
         load = sum(stream.join.inbox.size for stream in streams if stream.join) / self._linger / _BUSY
