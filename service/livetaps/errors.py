@@ -44,6 +44,12 @@ class Forbidden(Refused):
     code = "forbidden"
 
 
+class Moved(Refused):
+    """The shard that was asked does not own the stream, or no longer does."""
+
+    code = "moved"
+
+
 class Storage(Refused):
     code = "storage"
 
