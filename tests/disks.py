@@ -87,8 +87,20 @@ class LossyDisk(FaultyDisk):
 
     def remove(self, path):
         with self._lock:
-            super().remove(path)
-            self._find(Path(path)).name = None
+            if os.path.lexists(path):
+                super().remove(path)
+                self._find(Path(path)).name = None
+
+    def remove_folder(self, path):
+        with self._lock:
+            super().remove_folder(path)
+            self._find(path).name = None
+
+    def link(self, path, to):
+        with self._lock:
+            super().link(path, to)
+            file = self._find(Path(path))
+            self._entries.append(_Entry(to.parent, to.name, file.data, synced_data=file.synced_data))
 
     def sync(self, paths):
         super().sync(paths)

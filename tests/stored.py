@@ -11,7 +11,7 @@ import zmq
 from conftest import running
 from disks import QuickDisk
 from livetaps import Filter
-from livetaps.store.chapter import key_of
+from livetaps.sharding.placement import key_of
 from plain_client import SPEC, D, Wires, X, samples
 
 

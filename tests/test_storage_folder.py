@@ -53,7 +53,10 @@ def test_the_folder_is_private_and_names_never_become_paths(tmp_path):
         assert peer.ask("clone", to="../up")["code"] == "bad_request"
     assert list(tmp_path.iterdir()) == [state]
     assert not any(path.stat().st_mode & 0o077 for path in [state, *state.rglob("*")])
-    files = {path for path in state.rglob("*") if path.is_file()} - {state / "format", state / "lock"}
+    files = {path for path in state.rglob("*") if path.is_file()} - {
+        *state.glob("*"),
+        *state.glob("owners/*"),
+    }
     assert files == {path for name in names for path in files_of(state, name)}
     with served(state) as peer:
         assert [peer.do("get", name)["count"] for name in names] == list(range(1, len(names) + 1))

@@ -10,13 +10,15 @@ import resource
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, wait
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from livetaps.errors import Storage
-from livetaps.store import folder, health, retention, syncing
-from livetaps.store.chapter import Chapter, key_of, slot_of
+from livetaps.errors import Moved, Storage
+from livetaps.sharding.placement import SLOTS, key_of, slot_of
+from livetaps.store import folder, generations, health, retention, syncing
+from livetaps.store.chapter import Chapter, chapters_in
 from livetaps.store.disk import Disk
 from livetaps.store.journal import Journal
 from livetaps.store.marks import Marks, write_mark
@@ -26,26 +28,37 @@ log = logging.getLogger("livetaps.store")
 DEFAULT_KEEP = 1 << 30
 _GATHER = 0.025  # seconds from one round of syncing to the next
 _MARKING = 0.005  # seconds of a round that may go to marks
+_WATCH = 1.0  # seconds between an idle store's looks for a successor
 _PRUNING_REST = 20  # times as long as it took to look through all the streams
 
 
 class Store:
-    def __init__(self, root: Path, keep: int = DEFAULT_KEEP, disk: Disk | None = None) -> None:
+    """With `slots`, it takes just those from whoever has them, and its caller holds the folder's lock."""
+
+    def __init__(
+        self,
+        root: Path,
+        keep: int = DEFAULT_KEEP,
+        disk: Disk | None = None,
+        slots: Collection[int] | None = None,
+    ) -> None:
         self.root, self.keep, self.disk = root.resolve(), keep, disk or Disk()
-        self._lock = folder.claim(self.root, self.disk)
-        self._slots = folder.slot_folders(self.root)
         self.journals: dict[str, Journal] = {}
-        try:
-            for slot in self._slots:
-                for key, chapters in folder.chapters_in(slot).items():
-                    self.journals[key] = journal = Journal(self, slot, key, chapters)
-                    journal.counted_bytes = journal.size
-            # A killed process leaves writes that are not yet on disk.
-            recent = [chapter for journal in self.journals.values() for chapter in journal.chapters[-2:]]
-            self.disk.sync([*recent, *{chapter.folder for chapter in recent}])
-        except BaseException:
-            os.close(self._lock)
-            raise
+        with ExitStack() as held:
+            try:
+                if slots is None:
+                    held.callback(os.close, folder.claim(self.root, self.disk))
+                    slots, self._generation = range(SLOTS), generations.take_all(self.root, self.disk)
+                else:
+                    folder.check_format(self.root)
+                    self._generation = generations.take_over(self.root, self.disk, slots)
+            except OSError as error:
+                raise Storage(f"cannot take over the state in {self.root}: {error.strerror}") from error
+            self._slots = {slot: self._generation.folder(slot) for slot in slots}
+            self._find_journals()
+            self._held = held.pop_all()
+        self.fenced = False  # a later owner exists, so nothing more can be promised
+        self.on_fenced: Callable[[], None] = lambda: None  # called once, from the store's thread
         self.used = sum(journal.counted_bytes for journal in self.journals.values())
         self.spare_descriptors = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1 << 16) // 2
         self.wants_snapshot: Callable[[Journal], None] = lambda _: None  # called from the store's thread
@@ -62,11 +75,33 @@ class Store:
         self._thread = threading.Thread(target=self._keep_house, name="livetaps-store", daemon=True)
         self._thread.start()
 
+    def _find_journals(self) -> None:
+        try:
+            for slot in self._slots.values():
+                for key, chapters in chapters_in(slot).items():
+                    self.journals[key] = journal = Journal(self, slot, key, chapters)
+                    journal.counted_bytes = journal.size
+            # A killed process leaves writes that are not yet on disk.
+            recent = [chapter for journal in self.journals.values() for chapter in journal.chapters[-2:]]
+            self.disk.sync([*recent, *{chapter.folder for chapter in recent}])
+        finally:
+            self._generation.check()
+
+    def check_owner(self) -> None:
+        """Raises Moved if a later owner exists. If not, any later one will have all that is on disk now."""
+        try:
+            self._generation.check()
+        except Moved:
+            self.fenced = True
+            raise
+
     def find(self, name: str) -> Journal | None:
         return self.journals.get(key_of(name))
 
     def create(self, name: str, at: int, label: bytes, saved_filter: bytes) -> Journal:
         key = key_of(name)
+        if slot_of(key) not in self._slots:
+            raise Moved("the stream belongs to another shard")
         journal = Journal(self, self._slots[slot_of(key)], key, [])
         journal.begin_chapter(at, label, saved_filter)
         self.journals[key] = journal
@@ -98,11 +133,11 @@ class Store:
         """What is wrong with the disk, if anything. It waits for a write to go the way of all the others."""
         with self._work:
             if self._probe is None or self._probe.done():
-                self._probe = self._soon(lambda: health.probe(self.disk, self.root))
+                self._probe = self._soon(lambda: health.probe(self.disk, min(self._slots.values())))
             probe = self._probe
         if wait([probe], health.PATIENCE).not_done:
             return f"the disk has not answered for {health.PATIENCE:g} seconds"
-        return self.failures.recent
+        return str(generations.superseded()) if self.fenced else self.failures.recent
 
     def delete(self, journal: Journal) -> Future[None]:
         def chore() -> None:
@@ -133,7 +168,10 @@ class Store:
             if end is None:
                 del self.journals[journal.key]
                 return
+            self.check_owner()  # a successor that saw later chapters has linked this one, not copied it
             last = journal.chapters[-1]
+            if set_aside:
+                self._unshare(last)
             write_mark(self.disk, last, end)
             journal.cut(end[0])
             self.disk.sync([last])
@@ -141,6 +179,14 @@ class Store:
             self._count([journal])
 
         self._soon(chore).result()
+
+    def _unshare(self, chapter: Chapter) -> None:
+        """An earlier owner may have the file open, about to mark a length that it is to lose."""
+        copy = chapter.folder / "copy"
+        self.disk.create(copy, chapter.read())
+        self.disk.sync([copy])
+        self.disk.rename(copy, chapter)
+        self.disk.sync([chapter.folder])
 
     def chapter_bytes(self, journal: Journal) -> int:
         return retention.chapter_bytes(journal, self.keep, len(self.journals))
@@ -152,7 +198,7 @@ class Store:
         self._thread.join()
         for journal in self.journals.values():
             journal.close()
-        os.close(self._lock)
+        self._held.close()
 
     def _soon(self, chore: Callable[[], None]) -> Future[None]:
         future: Future[None] = Future()
@@ -165,34 +211,52 @@ class Store:
         return bool(self._waiting or self._chores or self._closing)
 
     def _keep_house(self) -> None:
-        closing, last_round = False, 0.0
+        closing, told, last_round = False, False, 0.0
         while not closing:
             with self._work:
                 wake = min(self._marks.due, self._prune_from if self._prune_owed else math.inf)
-                idle = min(wake - time.monotonic(), threading.TIMEOUT_MAX)
+                idle = _WATCH if self.fenced else min(wake - time.monotonic(), _WATCH)
                 self._work.wait_for(lambda: self._dirty or self._urgent(), idle)
                 self._work.wait_for(self._urgent, last_round + _GATHER - time.monotonic())
                 closing, last_round = self._closing, time.monotonic()
                 dirty, waiting, chores = list(self._dirty), self._waiting, self._chores
                 self._dirty, self._waiting, self._chores = {}, [], []
                 self._syncing_since, self._dirty_since = self._dirty_since, math.inf
-            failure = self._attempt(syncing.sync, self.disk, dirty)
+            failure = self._attempt(syncing.sync, self.disk, dirty, self.check_owner)
             self._syncing_since = math.inf
             for journal, future in waiting:
-                self._marks.write_unless_recent(journal)
+                if not self.fenced:
+                    self._marks.write_unless_recent(journal)
                 stale = any(chapter.failed for chapter in journal.chapters[-1:])
                 _settle(future, failure or (Storage(_STALE) if stale else None))
             for chore, future in chores:
-                _settle(future, self._attempt(chore))
-            self._attempt(self._prune, list(self.journals.values()) if closing else dirty, closing)
-            self._marks.owe(dirty)
-            now = math.inf if closing else time.monotonic()
-            self._marks.write_owed(now, now + _MARKING)
+                _settle(future, self._attempt(chore) or self._attempt(self.check_owner))
+            self._attempt(self._tidy, dirty, closing)
+            if self.fenced and not told:
+                told = True
+                log.warning("Another process has taken over this one's streams in %s.", self.root)
+                self.on_fenced()
+
+    def _tidy(self, dirty: list[Journal], closing: bool) -> None:
+        self._marks.owe(dirty)
+        now = math.inf if closing else time.monotonic()
+        try:
+            self._prune(list(self.journals.values()) if closing else dirty, closing)
+        finally:
+            self._marks.write_owed(now, max(now, time.monotonic()) + _MARKING)
 
     def _attempt(self, work: Callable[..., None], *arguments: object) -> Exception | None:
+        if self.fenced:
+            return generations.superseded()
         try:
             work(*arguments)
+        except Moved as moved:
+            return moved
         except OSError as error:
+            with suppress(Moved, OSError):
+                self.check_owner()
+            if self.fenced:  # a successor has removed the folder, and the disk is well
+                return generations.superseded()
             self.failures.note(error)
             log.error("The disk failed: %s", error)
             return Storage(

@@ -1,8 +1,8 @@
 """One file of a stream's journal: a snapshot, then the pushes and changes that followed it."""
 
-import hashlib
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from io import FileIO
 from pathlib import Path
@@ -11,18 +11,8 @@ from typing import Self
 from livetaps.store import records
 from livetaps.store.records import Damage, Record
 
-SLOTS = 64
 BLOCK = 4096  # the least that a file takes of a disk
 _NAME = re.compile(r"([0-9a-f]{32})-([0-9]+)-([0-9]+)\.(journal|draft)")
-
-
-def key_of(name: str) -> str:
-    """What stands for a stream's name on disk, since a name from the network must never become a path."""
-    return hashlib.blake2b(name.encode(), digest_size=16).hexdigest()
-
-
-def slot_of(key: str) -> int:
-    return int(key[:2], 16) % SLOTS
 
 
 class Chapter:
@@ -100,3 +90,11 @@ class Chapter:
             for record in records.read_records(tail, start, self.marked):
                 count = record.at + record.samples
         return bytes(label.payload), count
+
+
+def chapters_in(folder: Path) -> dict[str, list[Chapter]]:
+    """By stream, oldest first."""
+    found = defaultdict(list)
+    for chapter in sorted(Chapter.found_in(folder), key=lambda chapter: chapter.number):
+        found[chapter.key].append(chapter)
+    return found

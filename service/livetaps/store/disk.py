@@ -27,6 +27,12 @@ class Disk:
     def rename(self, path: Place, to: Place) -> None:
         Path(path).rename(to)
 
+    def link(self, path: Place, to: Place) -> None:
+        os.link(path, to)
+
+    def remove_folder(self, path: Path) -> None:
+        path.rmdir()
+
     def remove(self, path: Place) -> None:
         Path(path).unlink(missing_ok=True)
 
@@ -57,6 +63,10 @@ class Disk:
             yield descriptor
         finally:
             self.close(descriptor)
+
+    def create(self, path: Place, data: bytes) -> None:
+        with self.opened(path, create=True) as descriptor:
+            self.write_all(descriptor, data, 0)
 
     def write_all(self, descriptor: int, data: bytes, offset: int) -> None:
         done = 0

@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import shutil
-from collections import defaultdict
 from contextlib import ExitStack
 from io import FileIO
 from pathlib import Path
@@ -13,23 +12,22 @@ from pathlib import Path
 import platformdirs
 
 from livetaps.errors import Refused
-from livetaps.store import records
-from livetaps.store.chapter import SLOTS, Chapter
+from livetaps.sharding.placement import SLOTS
+from livetaps.store import generations, records
+from livetaps.store.chapter import Chapter, chapters_in
 from livetaps.store.disk import Disk
 
 FORMAT = 1
-_OURS = {"format", "format.draft", "lock", "slots", "lost+found"}
+_OURS = {"format", "format.draft", "lock", "owners", "slots", "lost+found"}
 
 
 def default_folder() -> Path:
     return platformdirs.user_data_path("livetaps") / "state"
 
 
-def slot_folders(root: Path) -> list[Path]:
-    return [root / "slots" / f"{slot:02}" for slot in range(SLOTS)]
-
-
 def check_format(root: Path) -> None:
+    if not (root / "format").is_file():
+        raise Refused(f"{root} is not a livetaps state folder")
     text = (root / "format").read_bytes()
     if not (found := re.fullmatch(rb"livetaps state ([1-9][0-9]*)\n", text)):
         raise Refused(f"{root / 'format'} is damaged: it should hold the line 'livetaps state {FORMAT}'")
@@ -66,21 +64,12 @@ def claim(root: Path, disk: Disk) -> int:
 
 
 def _lay_out(root: Path, disk: Disk) -> None:
-    for folder in (root / "slots", *slot_folders(root)):
+    for folder in (root / "slots", root / "owners"):
         disk.make_folder(folder)
-    with disk.opened(root / "format.draft", create=True) as descriptor:
-        disk.write_all(descriptor, f"livetaps state {FORMAT}\n".encode(), 0)
-    disk.sync([root / "format.draft", root / "slots", root])
+    disk.create(root / "format.draft", f"livetaps state {FORMAT}\n".encode())
+    disk.sync([root / "format.draft", root])
     disk.rename(root / "format.draft", root / "format")
     disk.sync([root])
-
-
-def chapters_in(folder: Path) -> dict[str, list[Chapter]]:
-    """By stream, oldest first."""
-    found = defaultdict(list)
-    for chapter in sorted(Chapter.found_in(folder), key=lambda chapter: chapter.number):
-        found[chapter.key].append(chapter)
-    return found
 
 
 def back_up(root: Path, target: Path) -> tuple[int, int]:
@@ -88,8 +77,6 @@ def back_up(root: Path, target: Path) -> tuple[int, int]:
 
     Files only grow, so each stream's copy is what a crash at some moment during the backup would have left.
     """
-    if not (root / "format").is_file():
-        raise Refused(f"{root} is not a livetaps state folder")
     check_format(root)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise Refused(f"{target} exists and is not an empty folder; a backup never overwrites anything")
@@ -100,21 +87,38 @@ def back_up(root: Path, target: Path) -> tuple[int, int]:
     try:
         disk.make_folder(draft)
         _lay_out(draft, disk)
-        sizes = []
-        for folder, copy in zip(slot_folders(root), slot_folders(draft), strict=True):
-            # A listing can miss a file that is renamed during it, but two cannot both miss the same one.
-            listings = chapters_in(folder), chapters_in(folder)
-            for key in listings[0].keys() | listings[1].keys():
-                chapters = {
-                    chapter.number: chapter for listing in listings for chapter in listing.get(key, [])
-                }
-                sizes.append(_copy_stream(disk, sorted(chapters.values(), key=lambda c: c.number), copy))
+        copy = generations.take_all(draft, disk)
+        sizes = [size for slot in range(SLOTS) for size in _copy_slot(disk, root, slot, copy.folder(slot))]
         disk.sync_everything(draft)
         disk.rename(draft, target)
         disk.sync([target.parent])
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return sum(map(bool, sizes)), sum(sizes)
+
+
+def _copy_slot(disk: Disk, root: Path, slot: int, to: Path) -> list[int]:
+    """The size of each stream. It starts again if a new owner comes, who removes what is being read."""
+    while folder := generations.current(root, slot):
+        try:
+            sizes = _copy_streams(disk, folder, to)
+            if folder == generations.current(root, slot):
+                return sizes
+        except OSError:
+            if folder == generations.current(root, slot):
+                raise
+        shutil.rmtree(to)
+        disk.make_folder(to)
+    return []
+
+
+def _copy_streams(disk: Disk, folder: Path, to: Path) -> list[int]:
+    # A listing can miss a file that is renamed during it, but two cannot both miss the same one.
+    listings, sizes = (chapters_in(folder), chapters_in(folder)), []
+    for key in listings[0].keys() | listings[1].keys():
+        chapters = {chapter.number: chapter for listing in listings for chapter in listing.get(key, [])}
+        sizes.append(_copy_stream(disk, sorted(chapters.values(), key=lambda c: c.number), to))
+    return sizes
 
 
 def _copy_stream(disk: Disk, chapters: list[Chapter], to: Path) -> int:
@@ -130,9 +134,9 @@ def _copy_stream(disk: Disk, chapters: list[Chapter], to: Path) -> int:
             file = held[index] if index < len(held) else _held(stack, chapter)
             if file is None:
                 break
-            with file, disk.opened(to / Path(file.name).name, create=True) as descriptor:
+            with file:
                 data = records.steady_mark(file) + file.readall()
-                disk.write_all(descriptor, data, 0)
+            disk.create(to / Path(file.name).name, data)
             size += len(data)
     return size
 

@@ -24,11 +24,10 @@ class Failures:
         return cause if time.monotonic() - when < MEMORY else None
 
 
-def probe(disk: Disk, root: Path) -> None:
-    path = root / "probe"
+def probe(disk: Disk, folder: Path) -> None:
+    path = folder / "probe"
     try:
-        with disk.opened(path, create=True) as descriptor:
-            disk.write_all(descriptor, bytes(BLOCK), 0)
+        disk.create(path, bytes(BLOCK))
         disk.sync([path])
     finally:
         disk.remove(path)

@@ -5,10 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from livetaps.errors import Storage
+from livetaps.errors import Refused, Storage
 from livetaps.store import records
 from livetaps.store.chapter import Chapter
 from livetaps.store.disk import Disk
+from livetaps.store.generations import superseded
 from livetaps.store.health import Failures
 
 # A chapter ends at a size, or when replaying it would take some tenths of a second.
@@ -21,7 +22,10 @@ class Keeper(Protocol):
 
     disk: Disk
     failures: Failures
+    fenced: bool
     spare_descriptors: int
+
+    def check_owner(self) -> None: ...
 
     def written(self, journal: "Journal") -> None: ...
 
@@ -79,6 +83,8 @@ class Journal:
 
     def begin_chapter(self, at: int, label: bytes, saved_filter: bytes) -> None:
         """It waits for the last one to reach the disk, which slows a sender that outruns the disk."""
+        if self._keeper.fenced:
+            raise superseded()
         last = self.chapters[-1] if self.chapters else None
         if last and last.draft and not last.failed:
             self._keeper.synced(self).result()
@@ -91,8 +97,7 @@ class Journal:
         chapter = Chapter(self.folder, self.key, number, at, True, len(data))
         chapter.durable, chapter.marked = (0, 0), 0
         try:
-            with disk.opened(chapter, create=True) as descriptor:
-                disk.write_all(descriptor, data, 0)
+            disk.create(chapter, data)
         except OSError as error:
             with suppress(OSError):
                 disk.remove(chapter)
@@ -127,6 +132,8 @@ class Journal:
                 self._keeper.disk.close(descriptor)
 
     def _write_slowly(self, chapter: Chapter, data: bytes, offset: int) -> None:
+        if self._keeper.fenced:
+            raise superseded()
         self.close()
         self._descriptor = self._open(chapter)
         self._keeper.spare_descriptors -= 1
@@ -142,7 +149,13 @@ class Journal:
         except FileNotFoundError:  # it has just stopped being a draft
             return self._keeper.disk.open(chapter.path_as(draft=False))
 
-    def _refusal(self, error: OSError) -> Storage:
+    def _refusal(self, error: OSError) -> Refused:
+        try:
+            self._keeper.check_owner()
+        except Refused as moved:  # a successor has removed the folder, and the disk is well
+            return moved
+        except OSError:
+            pass
         self._keeper.failures.note(error)
         return Storage(
             f"the service cannot write its journal ({error.strerror}); "

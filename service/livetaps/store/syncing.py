@@ -1,14 +1,17 @@
 """One round of making journals durable, all of them together."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from livetaps.store.chapter import Chapter
 from livetaps.store.disk import Disk
 from livetaps.store.journal import Journal
 
 
-def sync(disk: Disk, journals: Collection[Journal]) -> None:
-    """Raises OSError if the disk failed, after which these journals each need a new snapshot."""
+def sync(disk: Disk, journals: Collection[Journal], check_owner: Callable[[], None]) -> None:
+    """Raises OSError if the disk failed, after which these journals each need a new snapshot.
+
+    Nothing counts as synced unless `check_owner` passes once it is on disk.
+    """
     ends: dict[Chapter, tuple[int, int]] = {}
     latest: dict[Journal, Chapter] = {}
     for journal in journals:
@@ -24,6 +27,7 @@ def sync(disk: Disk, journals: Collection[Journal]) -> None:
             disk.rename(chapter, chapter.path_as(draft=False))
             chapter.draft = False
         disk.sync({chapter.folder for chapter in drafts})
+        check_owner()
     except OSError:
         for chapter in ends:
             chapter.failed = True
