@@ -7,6 +7,7 @@ from typing import Any
 from livetaps import wire
 from livetaps.errors import Refused, shown
 from livetaps.receiver import read_receiver
+from livetaps.sharding.placement import SLOTS
 from livetaps.spec import resolve
 from livetaps.spec.files import over_file, reading_toml
 from livetaps.spec.kinds import Choice, Flag, Integer, Key, Kind, Size, checked
@@ -59,6 +60,9 @@ OPTIONS: dict[str, Key] = {
     "state": Key(Place(), None, "the folder for the streams; by default in your data folder"),
     "keep": Key(Size(), "1GiB", "the most that all the recordings may take"),
     "sync": Key(Choice(("grouped", "always")), "grouped", "with always, a push is on disk before its reply"),
+    "workers": Key(
+        Integer(1, SLOTS), None, "share the streams among so many processes; by default one serves all"
+    ),
     "secret_key": Key(Place(), None, "the service's .key_secret file, which turns on CURVE"),
     "allow": Key(Place(), None, "a folder of .key files that may do everything"),
     "allow_read": Key(Place(), None, "a folder of .key files that may only read and subscribe"),

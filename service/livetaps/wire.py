@@ -22,6 +22,7 @@ EVENTS = (
 NAMED_KINDS = ("overview", "envelope", "window")  # made only for a subscription that names them
 
 MOST_MESSAGE = 64 << 20
+MOST_PAST = 255 << 20  # of a stream on its way to another shard: nearly all that a socket takes
 MOST_UNPACKED = 4 << 20  # of a field that is not `bin`, since lists grow many times over when unpacked
 LIGHT_WORK = 4_000_000  # multiply-adds: about a millisecond, which the service spends without a thread
 MOST_ID = 1024
@@ -140,6 +141,20 @@ class Repair(ForStream):
     pass
 
 
+class Figures(Request):
+    brief: bool = False
+
+
+class Extract(ForStream):
+    """The first half of a clone from one shard to another."""
+
+    at: Index | None = None
+
+
+class Implant(ForStream, kw_only=True):
+    past: bytes
+
+
 AnyRequest = (
     Info
     | List
@@ -155,6 +170,9 @@ AnyRequest = (
     | Clone
     | Repair
     | Learn
+    | Figures
+    | Extract
+    | Implant
 )
 OPS: dict[str, type[Request]] = {kind.__name__.lower(): kind for kind in AnyRequest.__args__}
 
@@ -196,7 +214,7 @@ def read_request(frame: bytes, length: int) -> Request:
 
 
 def _check_sizes(frame: bytes) -> None:
-    if len(frame) > MOST_MESSAGE:
+    if len(frame) > MOST_MESSAGE and _text(_outline(frame).op) != "implant":
         raise TooLarge(
             f"the message has {len(frame):,} bytes; the limit is {MOST_MESSAGE:,}: cut it into several"
         )

@@ -6,24 +6,37 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
 from livetaps import certificates, wire
 from livetaps.errors import Forbidden, Refused
-from livetaps.server.sockets import Socket
+from livetaps.server.sockets import Socket, is_local
 
 log = logging.getLogger("livetaps.server")
 
 _LOOK_AGAIN = 0.25  # seconds
-_READING = (wire.Info, wire.List, wire.Get, wire.History, wire.Forecast, wire.Save, wire.Unreadable)
+_READING = (
+    wire.Info,
+    wire.List,
+    wire.Get,
+    wire.History,
+    wire.Forecast,
+    wire.Save,
+    wire.Figures,
+    wire.Unreadable,
+)
 
 _Version = tuple[str, int, int, int]  # a file's path, inode, size and time of change
 
 
 class Access:
-    def __init__(self, secret_key: Path, allow: Path | None, allow_read: Path | None) -> None:
+    def __init__(
+        self, secret_key: Path, allow: Path | None, allow_read: Path | None, shard: bool = False
+    ) -> None:
+        """A shard also lets in the service's own key, with which the front comes."""
         if allow is None and allow_read is None:
             raise Refused("--secret-key needs --allow or --allow-read: a folder of the clients' .key files")
         for folder in filter(None, (allow, allow_read)):
@@ -33,7 +46,8 @@ class Access:
                 )
         self._pair = certificates.read_pair(secret_key)
         self._folders = {False: allow_read, True: allow}
-        self._may_write: dict[str, bool] = {}  # for every key that is let in
+        self._own = {self._pair[0].decode(): True} if shard else {}
+        self._may_write: dict[str, bool] = self._own  # for every key that is let in
         self._keys: dict[_Version, str | None] = {}  # None for a file that is no key
         self._unlisted: set[Path] = set()
         self._looking, self._stopping = threading.Lock(), threading.Event()
@@ -96,11 +110,11 @@ class Access:
                     )
                     if key:
                         found[key] = may_write
-            before, self._may_write, self._keys = self._may_write, found, keys
-            if found != before:
+            before, self._may_write, self._keys = self._may_write, found | self._own, keys
+            if found != before and not self._own:  # the front says it for all
                 writers = sum(found.values())
                 log.info("Keys that may do everything: %d. Only read: %d.", writers, len(found) - writers)
-            if before.keys() - found.keys():
+            if before.keys() - self._may_write.keys():
                 self.on_removal()
 
     def _key_files(self, folder: Path) -> list[_Version]:
@@ -118,6 +132,22 @@ class Access:
                 status = entry.stat()
                 versions.append((entry.path, status.st_ino, status.st_size, status.st_ctime_ns))
         return versions
+
+
+def access_for(addresses: list[str], options: dict[str, Any], shard: bool = False) -> Access | None:
+    if options["secret_key"]:
+        if options["insecure"]:
+            raise Refused("--insecure and --secret-key contradict each other; give one")
+        return Access(options["secret_key"], options["allow"], options["allow_read"], shard)
+    if options["allow"] or options["allow_read"]:
+        raise Refused("--allow and --allow-read need --secret-key, the service's own key")
+    for address in addresses:
+        if not is_local(address) and not options["insecure"]:
+            raise Refused(
+                f"{address} can be reached from other machines: give --secret-key and --allow "
+                "(`livetaps keygen` makes keys), or --insecure to let anyone in"
+            )
+    return None
 
 
 def _key_in(path: str) -> str | None:

@@ -1,7 +1,6 @@
 """All the streams: those in memory, and those on disk, which are loaded when needed or in idle moments."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,20 +12,21 @@ from livetaps.errors import Conflict, Damaged, Refused, TooLarge, UnknownStream,
 from livetaps.server import recovery
 from livetaps.server.publisher import Publisher
 from livetaps.server.service import Service
+from livetaps.server.share import Share
 from livetaps.server.stream import Stream
 from livetaps.server.tasks import Tasks, finished
+from livetaps.sharding.placement import key_of
 from livetaps.store import Store
-from livetaps.store.chapter import key_of
 from livetaps.store.journal import Journal
 
 log = logging.getLogger("livetaps.server")
 
-MOST_STREAMS = 100_000
-MOST_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2  # for all the filters together
-
 
 class Catalog:
-    def __init__(self, store: Store, tasks: Tasks, publisher: Publisher, service: Service) -> None:
+    def __init__(
+        self, store: Store, tasks: Tasks, publisher: Publisher, service: Service, share: Share
+    ) -> None:
+        self.share = share
         self.store, self._tasks, self._publisher, self._service = store, tasks, publisher, service
         self.streams = service.streams
         self.dormant: dict[str, dict[str, Any]] = {}  # the summary of each stream that is not loaded
@@ -51,6 +51,7 @@ class Catalog:
         """From the task that has the name's lane."""
         if stream := self.streams.get(wire.check_name(name)):
             return stream
+        self.share.check(name)
         journal = self.store.find(name)
         if journal is None:
             return None
@@ -72,6 +73,8 @@ class Catalog:
             others = (
                 f"there are {', '.join(names[:10])}{', ...' * (len(names) > 10)}" if names else "none is open"
             )
+            if self.share.shards > 1:  # it knows too few to name them
+                others = "`livetaps list` names them all"
             raise UnknownStream(f"there is no stream {shown(request.stream)}; {others}")
         if request.epoch not in (None, stream.epoch):
             message = f"stream {shown(stream.name)} was created anew or repaired since; open it again"
@@ -106,12 +109,15 @@ class Catalog:
     @contextmanager
     def room_for(self, memory: int, new: bool) -> Iterator[None]:
         """Holds room for a filter while it is being made."""
-        if new and len(self.store.journals) + self._reserved >= MOST_STREAMS:
-            raise TooLarge(f"the service has {MOST_STREAMS:,} streams, which is the limit")
-        if self._memory + memory > MOST_MEMORY:
+        share = self.share
+        if new and len(self.store.journals) + self._reserved >= share.most_streams:
+            who = "the service" if share.shards == 1 else f"shard {share.index}"
+            raise TooLarge(f"{who} has {share.most_streams:,} streams, which is the limit")
+        if self._memory + memory > share.most_memory:
+            among = f" shared among {share.neighbours} shards" if share.neighbours > 1 else ""
             raise TooLarge(
                 f"this filter needs {memory:,} bytes and the others have {self._memory:,}; "
-                f"the limit for all is {MOST_MEMORY:,}, half of this machine's memory"
+                f"the limit for all is {share.most_memory:,}, half of this machine's memory{among}"
             )
         self._memory, self._reserved = self._memory + memory, self._reserved + 1
         try:

@@ -4,12 +4,14 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from livetaps.server.catalog import Catalog
-from livetaps.server.service import Service
 from livetaps.server.tally import Tally
 from livetaps.server.tasks import Tasks
+
+if TYPE_CHECKING:  # a front reads snapshots, and needs no compiler
+    from livetaps.server.catalog import Catalog
+    from livetaps.server.service import Service
 
 Snapshot = dict[str, Any]
 Row = dict[str, Any]
@@ -22,7 +24,7 @@ _LEAST_TURN, _MOST_TURN = 0.0005, 0.005  # seconds of reading streams, before th
 class Figures:
     """Its methods are tasks for the loop."""
 
-    def __init__(self, tally: Tally, catalog: Catalog, service: Service, tasks: Tasks, most: int) -> None:
+    def __init__(self, tally: Tally, catalog: "Catalog", service: "Service", tasks: Tasks, most: int) -> None:
         self._tally, self._catalog, self._service, self._tasks = tally, catalog, service, tasks
         self._store, self._most = catalog.store, most
 

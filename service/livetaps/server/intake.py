@@ -1,5 +1,6 @@
 """Reads requests from a socket, a turn's worth at a time."""
 
+from collections.abc import Callable
 from typing import Any
 
 import zmq
@@ -13,13 +14,16 @@ from livetaps.server.sockets import Socket
 TURN_MESSAGES, TURN_BYTES = 128, 1 << 16
 _STREAK = 8  # turns in a row that leave a message waiting, which show that senders are ahead
 
+Screen = Callable[[zmq.Frame, wire.Request], wire.Request]  # gives the request, or its refusal
+
 
 class Intake:
     def __init__(self, socket: Socket, service: Service, access: Access | None) -> None:
         self._receive: Any = socket.recv
         self._watch = [(socket, int(zmq.POLLIN))]
         self._routed = socket.type == zmq.ROUTER
-        self._service, self._access = service, access
+        self._service = service
+        self.screen: Screen | None = access.screen if access else None
         self._streak, self._proof = 0, _STREAK if self._routed else 0  # the feed awaits no answers
         self.taken = 0  # messages in the last turn
 
@@ -41,8 +45,8 @@ class Intake:
                 sender, frame = self._unwrap(sender, frame)
             length = len(frame)
             request = wire.read_request(frame, length)
-            if self._access and length:
-                request = self._access.screen(frame, request)
+            if self.screen and length:
+                request = self.screen(frame, request)
             messages += 1
             size += length
             room = service.handle(sender, request, length)

@@ -123,10 +123,15 @@ class Joining:
         service, names = self._service, list(dict.fromkeys([push.stream, *(push.also or ())]))
         copies = [replace(push, stream=name, also=None, epoch=None, results=False) for name in names]
         copies[0] = replace(push, also=None)
-        if len(names) > MOST_ALSO + 1:
-            error = TooLarge(f"also names {len(names) - 1:,} streams; the limit is {MOST_ALSO:,}")
+        try:
+            if len(names) > MOST_ALSO + 1:
+                raise TooLarge(f"also names {len(names) - 1:,} streams; the limit is {MOST_ALSO:,}")
+            for name in names:
+                service.share.check(name)
+        except Refused as error:
             service.handle(sender, wire.Unreadable(id=push.id, stream=push.stream, error=error), 0)
-        elif sender is None:
+            return
+        if sender is None:
             for copy in copies:
                 if (stream := service.streams.get(copy.stream)) and stream.join:
                     service.handle(None, copy, size)

@@ -6,6 +6,8 @@ import time
 
 import zmq
 
+from livetaps import wire
+from livetaps.errors import Refused
 from livetaps.server.access import Access
 from livetaps.server.intake import TURN_MESSAGES, Intake
 from livetaps.server.publisher import Publisher
@@ -54,6 +56,11 @@ class Loop:
         self._stopped_at = min(self._stopped_at, time.monotonic())
         self._stopping = True
         self._tasks.ring()
+
+    def refuse_all(self, error: Refused) -> None:
+        """From now on."""
+        for intake in (self._requests, self._feed):
+            intake.screen = lambda _, request: wire.Unreadable(id=request.id, error=error)
 
     def run(self) -> None:
         self._tasks.start(self._rounds.run())

@@ -9,8 +9,10 @@ import numpy as np
 from livetaps import __version__, wire
 from livetaps.errors import Conflict, Gap, Refused
 from livetaps.members import checked_members, named
-from livetaps.server import catalog, recording, timetable
+from livetaps.server import recording, timetable
 from livetaps.server.catalog import Catalog
+from livetaps.server.cloning import Cloning
+from livetaps.server.figures import Figures
 from livetaps.server.learning import Learning
 from livetaps.server.opening import Opening
 from livetaps.server.ordering import MOST_GAP, Ordering
@@ -36,8 +38,6 @@ LIMITS = {
     "members": keys.MOST_MEMBERS,
     "weights": keys.MOST_WEIGHTS,
     "delay": keys.MOST_DELAY,
-    "streams": catalog.MOST_STREAMS,
-    "memory_bytes": catalog.MOST_MEMORY,
     "subscriptions": MOST_SUBSCRIPTIONS,
     "feed_gap": MOST_GAP,
 }
@@ -45,19 +45,28 @@ LIMITS = {
 
 class Operations:
     def __init__(
-        self, catalog: Catalog, tasks: Tasks, publisher: Publisher, service: Service, about: Reply
+        self,
+        catalog: Catalog,
+        tasks: Tasks,
+        publisher: Publisher,
+        service: Service,
+        figures: Figures,
+        about: Reply,
     ) -> None:
         self._catalog, self._tasks, self._publisher, self._service = catalog, tasks, publisher, service
-        self._about = about
+        self._figures = figures
+        own = {"streams": catalog.share.most_streams, "memory_bytes": catalog.share.most_memory}
+        self._about = about | {"limits": LIMITS | own}
         self._recordings = recording.Recordings()
         self.opening = opening = Opening(catalog, tasks, publisher, service)
         self._ordering = Ordering(catalog, opening, self._recordings, tasks, publisher, service)
         self._learning = Learning(catalog, tasks, publisher, service)
+        cloning = Cloning(catalog, opening, tasks, service)
         self._table: dict[type, Callable[[Any], Awaitable[Reply]]] = {
             wire.Info: self.info,
             wire.List: self.list,
             wire.Open: opening.open,
-            wire.Clone: opening.clone,
+            wire.Clone: cloning.clone,
             wire.Repair: opening.repair,
             wire.Delete: opening.delete,
             wire.Get: self.get,
@@ -67,6 +76,12 @@ class Operations:
             wire.History: self.history,
             wire.Save: self.save,
         }
+        if "shard" in about:
+            self._table |= {
+                wire.Figures: self.figures,
+                wire.Extract: cloning.extract,
+                wire.Implant: cloning.implant,
+            }
 
     async def __call__(self, request: wire.Request, sender: Sender | None) -> Reply | None:
         if isinstance(request, wire.Unreadable):
@@ -77,13 +92,14 @@ class Operations:
             return await self._learning.learn(request, answered=sender is not None)
         if sender is None:
             raise Refused("the feed takes only push and learn")
+        if type(request) not in self._table:
+            raise Refused(f"{type(request).__name__.lower()} is for a shard, which this service is not")
         return await self._table[type(request)](request)
 
     async def info(self, request: wire.Info) -> Reply:
         reply = {
             "protocol": wire.PROTOCOL,
             "version": __version__,
-            "limits": LIMITS,
             "opening": self.opening.under_way,
         }
         if request.subscribed is not None:
@@ -101,6 +117,10 @@ class Operations:
             if slices.spent():
                 await slices.pause()
         return {"streams": rows, "damaged": catalog.all_damage()}
+
+    async def figures(self, request: wire.Figures) -> Reply:
+        figures = self._figures
+        return {"figures": {"fault": await figures.fault()} if request.brief else await figures.snapshot()}
 
     async def get(self, request: wire.Get) -> Reply:
         stream = await self._catalog.find(request)

@@ -13,6 +13,7 @@ from livetaps.errors import Failed, Refused
 from livetaps.server.joining import Joining
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import Sender
+from livetaps.server.share import Share
 from livetaps.server.stream import Outcome, Stream
 from livetaps.server.tally import Tally
 from livetaps.server.tasks import Tasks, finished
@@ -45,11 +46,13 @@ class Service:
         send: Callable[[Sender, bytes], None],
         store: Store,
         sync_always: bool,
+        share: Share,
     ) -> None:
         self.streams, self._tasks, self._publisher, self._send = streams, tasks, publisher, send
         self._store, self.sync_always = store, sync_always
         self.operate: Callable[[wire.Request, Sender | None], Any]
         self.find: Callable[[wire.ForStream], Awaitable[Stream]]
+        self.share = share
         self.joining = Joining(self, tasks, publisher)
         self.tally: Tally | None = None  # nothing is counted without one
         self._gathering_since = 0.0

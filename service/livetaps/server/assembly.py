@@ -1,0 +1,169 @@
+"""A server, put together from its parts."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import zmq
+
+from livetaps import wire
+from livetaps.config import resolve_options
+from livetaps.errors import Moved, Refused
+from livetaps.receiver import Receiver
+from livetaps.server import sockets
+from livetaps.server.access import access_for
+from livetaps.server.catalog import Catalog
+from livetaps.server.figures import Figures
+from livetaps.server.loop import Loop
+from livetaps.server.operations import Operations
+from livetaps.server.publisher import Publisher
+from livetaps.server.question import Question
+from livetaps.server.replies import Replies
+from livetaps.server.rounds import Rounds
+from livetaps.server.service import Service
+from livetaps.server.share import Share
+from livetaps.server.stream import Stream
+from livetaps.server.tally import Tally
+from livetaps.server.tasks import Tasks, finished
+from livetaps.server.webhook import Webhook
+from livetaps.sharding.placement import identity_of
+from livetaps.store import Store
+from livetaps.store.disk import Disk
+
+log = logging.getLogger("livetaps.server")
+
+
+class Server:
+    """It listens from when it is made, and serves within `run`.
+
+    The options are those of `livetaps.config`. Without `state`, its streams last only as long as it does.
+    With `shard=(i, n)` it is one of n that share `state` behind a front, `neighbours` of them on this host.
+    """
+
+    def __init__(
+        self,
+        bind: str | None = None,
+        publish: str | None = None,
+        feed: str | None = None,
+        *,
+        streams: Iterable[wire.Open] = (),
+        webhook: Receiver | None = None,
+        disk: Disk | None = None,
+        shard: tuple[int, int] | None = None,
+        neighbours: int | None = None,
+        **options: Any,
+    ) -> None:
+        options = resolve_options({"bind": bind, "publish": publish, "feed": feed} | options)
+        if options["workers"]:
+            raise Refused("a Server is one process; for workers, use livetaps.sharding.workers.Workers")
+        share = Share(*shard, neighbours or shard[1]) if shard else Share()
+        self.fenced = False
+        addresses = sockets.endpoints(options["bind"], options["publish"], options["feed"])
+        self._access = access = access_for(addresses, options, bool(shard))
+        if options["metrics_token"] and not options["metrics"]:
+            raise Refused("--metrics-token needs --metrics, the address to serve them on")
+        with ExitStack() as stack:
+            self._context: zmq.Context[sockets.Socket] = zmq.Context()
+            stack.callback(self._context.destroy)
+            self._tasks = tasks = Tasks()
+            stack.callback(tasks.close)
+            state = options["state"] or Path(stack.enter_context(TemporaryDirectory(prefix="livetaps-")))
+            self.store = store = Store(
+                state, share.of_the_disk(options["keep"]), disk, share.slots if shard else None
+            )
+            stack.callback(store.close)
+            if access:
+                access.start(self._context)
+                stack.callback(access.stop)
+                access.on_removal = partial(tasks.call_soon, self._drop_subscribers)
+            self._sockets = sockets.bound(self._context, addresses, access.protect if access else None)
+            self.endpoint, self.publish, self.feed = (
+                s.getsockopt_string(zmq.LAST_ENDPOINT) for s in self._sockets
+            )
+
+            loaded: dict[str, Stream] = {}
+            replies = Replies(self._sockets.requests)
+            self._publisher = publisher = Publisher(self._sockets.publish, loaded)
+            self._service = Service(
+                loaded, tasks, publisher, replies.send, store, options["sync"] == "always", share
+            )
+            self._webhook = webhook and Webhook(webhook)
+            if self._webhook:
+                stack.callback(self._webhook.close)
+                publisher.listeners.append(self._webhook.event)
+            tally = Tally()
+            if options["metrics"]:
+                self._service.tally = tally
+                publisher.listeners.append(tally.event)
+            self._catalog = Catalog(store, tasks, publisher, self._service, share)
+            figures = Figures(tally, self._catalog, self._service, tasks, options["metrics_streams"])
+            about: dict[str, Any] = {"publish": self.publish, "feed": self.feed, "state": str(store.root)}
+            if shard:
+                about |= {"shard": shard, "identity": identity_of(store.root)}
+            self._service.operate = self._operations = Operations(
+                self._catalog, tasks, publisher, self._service, figures, about
+            )
+            self._to_open = [request for request in streams if share.holds(request.stream)]
+            rounds = Rounds(self._catalog, tasks, publisher)
+            self._loop = Loop(self._sockets, access, tasks, self._service, publisher, replies, rounds)
+            self.metrics = self._export(figures, options, stack) if options["metrics"] and not shard else None
+            store.on_fenced = partial(tasks.call_soon, self._stand_down)
+            self._parts = stack.pop_all()
+
+    @property
+    def wakeup_fd(self) -> int:
+        """For `signal.set_wakeup_fd`."""
+        return self._tasks.bell.fileno()
+
+    def stop(self) -> None:
+        """From any thread, or a signal handler. `run` serves what has arrived, snapshots, and returns."""
+        self._catalog.stopping = True
+        self._loop.stop()
+
+    def run(self) -> None:
+        with self._parts:
+            for request in self._to_open:
+                self._tasks.start(self._open(request))
+            self._tasks.start(self._catalog.warm_up())
+            self._loop.run()
+            if not self.fenced:
+                self._catalog.snapshot_all()
+
+    def _stand_down(self) -> None:
+        log.error("A later shard has taken over these streams, so this one stops.")
+        self.fenced = True
+        self._loop.refuse_all(
+            Moved("a later shard has taken over from this one; ask at the service's own address")
+        )
+        self.stop()
+
+    def _export(self, figures: Figures, options: dict[str, Any], stack: ExitStack) -> str:
+        """Serve the metrics, and give their URL."""
+        from livetaps.server.exporter import Exporter
+        from livetaps.server.metrics import page
+
+        most, outcomes = options["metrics_streams"], self._webhook.outcomes if self._webhook else None
+        snapshot, fault = Question(self._tasks, figures.snapshot), Question(self._tasks, figures.fault)
+        exporter = Exporter(options["metrics"], options["metrics_token"], options["insecure"])
+        stack.callback(exporter.close)
+        exporter.start(lambda: page([snapshot.ask()], most, outcomes), fault.ask)
+        return exporter.url
+
+    async def _open(self, request: wire.Open) -> None:
+        try:
+            await finished(
+                self._service.in_lane(request.stream, partial(self._operations.opening.open, request))
+            )
+        except Refused as error:
+            log.error("%s: cannot be opened as configured: %s", request.stream, error)
+
+    def _drop_subscribers(self) -> None:
+        try:
+            sockets.bind_again(self._sockets.publish, self.publish)
+        except Refused as error:
+            log.error("Nothing is published any more: %s", error)
+        self._publisher.used = True

@@ -1,0 +1,44 @@
+"""Fitting a whole process to a service, which a `Server` within another program leaves alone."""
+
+import gc
+import resource
+import signal
+import sys
+from contextlib import suppress
+from typing import Protocol
+
+
+class Runnable(Protocol):
+    @property
+    def wakeup_fd(self) -> int: ...
+
+    def run(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+def allow_many_files() -> None:
+    """Before the store opens: an active stream keeps a file open while there are enough."""
+    with suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def settle_in() -> None:
+    """Once everything is imported."""
+    # Once glibc has freed a block this large, it keeps smaller ones and need not fault them in again.
+    bytes(16 << 20)
+    sys.setswitchinterval(0.0005)  # how long a thread can keep the loop from the interpreter
+    gc.freeze()  # or each full collection would walk all of numba
+
+
+def stop_on_signals(service: Runnable) -> None:
+    """From the main thread."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: service.stop())
+    signal.set_wakeup_fd(service.wakeup_fd, warn_on_full_buffer=False)
+
+
+def run_until_signalled(service: Runnable) -> None:
+    stop_on_signals(service)
+    service.run()
