@@ -12,6 +12,7 @@ from livetaps.errors import Refused
 from livetaps_client.cli.analyze import analyze
 from livetaps_client.cli.backup import backup
 from livetaps_client.cli.bridge import bridge
+from livetaps_client.cli.cluster import cluster
 from livetaps_client.cli.dashboard import dashboard
 from livetaps_client.cli.demo import demo
 from livetaps_client.cli.export import export
@@ -31,6 +32,7 @@ COMMANDS = [
     analyze,
     tune,
     serve,
+    cluster,
     bridge,
     watch,
     dashboard,

@@ -3,7 +3,9 @@
 import signal
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +36,7 @@ from livetaps_client.tuning.excerpt import Excerpt, Use, first_samples
 from livetaps_client.tuning.space import USUAL, Space
 
 if TYPE_CHECKING:
+    from livetaps_client.tuning.bench import Bench
     from livetaps_client.tuning.search import Candidate, Search
 
 _FROM_THE_FILE = ("inputs", "outputs", "dtype", "classes", "labels")
@@ -51,6 +54,7 @@ def _count_option(name: str, most: int, help: str) -> Callable[[Command], Comman
 @positive_option("seconds", "Search for at most this long, compiling aside. 60 by default.", "60")
 @_count_option("trials", 1 << 30, "Try at most this many filters.")
 @_count_option("workers", 1024, "Try this many at a time. By default, one on each core.")
+@click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster: auto, or HOST:PORT.")
 @_count_option("samples", 1 << 40, "Use this many from the start. By default, up to about a million.")
 @_count_option("most_taps", 1 << 20, "Try no longer filter than this.")
 @click.option(
@@ -69,6 +73,7 @@ def tune(
     seconds: float,
     trials: int | None,
     workers: int | None,
+    ray: str | None,
     samples: int | None,
     most_taps: int | None,
     settled: bool,
@@ -87,10 +92,9 @@ def tune(
 
     Use the winner with `replay --spec FILE`, `Client.open(NAME, spec=FILE)`, or `spec = "FILE"` in a config.
     """
-    from livetaps_client.tuning.bench import Cores
     from livetaps_client.tuning.search import Budget, Search
 
-    held = given(**flags)
+    held, bench_for = given(**flags), _bench_at(ray)
     if out:
         check_destination(out, source.paths)
     named = [name.strip() for name in held.pop("algorithm").split(",")] if "algorithm" in held else []
@@ -114,7 +118,7 @@ def tune(
 
     space = Space(held, default, excerpt, most_taps)
     search, start = Search(space, excerpt, list(specs), bool(named), seed), time.monotonic()
-    with filter_notes(), progress_bar("searching") as advance, Cores(excerpt, workers) as bench:
+    with filter_notes(), progress_bar("searching") as advance, bench_for(excerpt, workers) as bench:
         ended = search.run(bench, Budget(seconds, trials), advance)
     winner = search.winner()
     if out:
@@ -128,6 +132,16 @@ def tune(
         click.echo(_summary(search, winner, excerpt, elapsed, out))
     if ended == "interrupted":
         raise click.exceptions.Exit(128 + signal.SIGINT)
+
+
+def _bench_at(ray: str | None) -> Callable[[Excerpt, int | None], AbstractContextManager["Bench"]]:
+    if ray is None:
+        from livetaps_client.tuning.bench import Cores
+
+        return Cores
+    from livetaps_client.tuning.ray_bench import nodes_of
+
+    return partial(nodes_of, ray)
 
 
 def _rivals(named: list[str], held: Spec, signals: Signals) -> dict[str, Spec]:

@@ -21,6 +21,10 @@ class Bench(Protocol):
     def submit(self, trial: Trial) -> Future[Scores | None]: ...
 
 
+def compile_for(trials: Sequence[Trial]) -> None:
+    compile_ahead(rule_for(trial.spec) for trial in trials)
+
+
 class Cores:
     """This machine's bench. Threads share the excerpt, and kernels run without the GIL."""
 
@@ -31,7 +35,7 @@ class Cores:
 
     def prepare(self, trials: Sequence[Trial]) -> None:
         # Not in the pool: Ctrl-C reaches only this thread, and the program cannot end before the others do.
-        compile_ahead(rule_for(trial.spec) for trial in trials)
+        compile_for(trials)
 
     def submit(self, trial: Trial) -> Future[Scores | None]:
         return self._pool.submit(evaluate, self._excerpt, trial, self._closing.is_set)
