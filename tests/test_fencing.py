@@ -12,7 +12,7 @@ import pytest
 
 from disks import FaultyDisk, LossyDisk, QuickDisk, lay_out
 from livetaps.errors import Damaged, Moved, Refused, Storage
-from livetaps.server import recovery
+from livetaps.server import recording, recovery
 from livetaps.sharding.placement import key_of, shard_of, slot_of, slots_of
 from livetaps.store import Store, folder, records
 from livetaps.store.chapter import Chapter
@@ -272,6 +272,18 @@ def test_a_fenced_store_says_so_once_and_promises_nothing_more(fresh, slots):
                 old.create("new", 0, b"label", b"filter")
             assert journal.synced == synced == counts(new)["kept"]
     assert not calls.acquire(blocking=False)
+
+
+@pytest.mark.parametrize("read", [recovery.load, recovery.repair, None])
+def test_files_that_a_successor_removed_are_not_reported_as_expired_or_damaged(tmp_path, read):
+    with served(tmp_path) as peer:
+        peer.do("open", spec=SPEC)
+        push(peer, 0, 50)
+    slots = [slot_of(key_of("room"))]
+    with shard(tmp_path, slots=slots) as old:
+        stream = recovery.load(old, old.find("room"))
+        with shard(tmp_path, slots=slots), pytest.raises(Moved):
+            read(old, stream.journal) if read else recording.as_it_was(stream, 10)
 
 
 def test_an_old_owners_mark_cannot_undo_a_repair(fresh):

@@ -122,8 +122,10 @@ def reading(stream: Stream, chapter: Chapter, at: int) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, TornSnapshot):
+        stream.journal.check_owner()
         raise _expired(stream, at) from None
     except (Damage, OSError) as error:
+        stream.journal.check_owner()
         raise Storage(
             f"the recording of sample {at:,} cannot be read from {chapter.path.name}: {error}"
         ) from None

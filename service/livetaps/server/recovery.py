@@ -60,6 +60,7 @@ def load(store: Store, journal: Journal) -> Stream | None:
         except Damage as error:
             raise _damaged(store, chapter, error) from None
         except (Refused, OSError) as error:
+            journal.check_owner()
             raise Storage(f"cannot read {chapter.path.relative_to(store.root)}: {error}") from None
         if index < len(journal.chapters) - 1 or replay.offset < chapter.end[0]:
             log.warning(
@@ -82,6 +83,9 @@ def repair(store: Store, journal: Journal) -> Stream | None:
         except (Damage, TornSnapshot):
             if replay is None:
                 continue
+        except OSError:
+            journal.check_owner()
+            raise
         store.cut_back(journal, index + 1, (replay.offset, replay.count), set_aside=True)
         stream = _resumed(store, journal, replay)
         stream.epoch = new_epoch()  # its count has gone back, which its writers must learn

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from livetaps.errors import Refused, Storage
+from livetaps.errors import Storage
 from livetaps.store import records
 from livetaps.store.chapter import Chapter
 from livetaps.store.disk import Disk
@@ -124,6 +124,11 @@ class Journal:
         finally:
             disk.close(descriptor)
 
+    def check_owner(self) -> None:
+        """For when a file has failed. Raises Moved if the cause is that a successor has removed it."""
+        with suppress(OSError):
+            self._keeper.check_owner()
+
     def close(self) -> None:
         if self._descriptor is not None:
             descriptor, self._descriptor = self._descriptor, None
@@ -149,13 +154,8 @@ class Journal:
         except FileNotFoundError:  # it has just stopped being a draft
             return self._keeper.disk.open(chapter.path_as(draft=False))
 
-    def _refusal(self, error: OSError) -> Refused:
-        try:
-            self._keeper.check_owner()
-        except Refused as moved:  # a successor has removed the folder, and the disk is well
-            return moved
-        except OSError:
-            pass
+    def _refusal(self, error: OSError) -> Storage:
+        self.check_owner()
         self._keeper.failures.note(error)
         return Storage(
             f"the service cannot write its journal ({error.strerror}); "
