@@ -50,6 +50,18 @@ class Moved(Refused):
     code = "moved"
 
 
+class Unavailable(Refused):
+    """The stream's shard was away for as long as the front would wait."""
+
+    code = "unavailable"
+
+
+class Interrupted(Refused):
+    """The stream's shard was lost with the request. Unlike other refusals, it may have been carried out."""
+
+    code = "interrupted"
+
+
 class Storage(Refused):
     code = "storage"
 

@@ -27,6 +27,13 @@ MOST_UNPACKED = 4 << 20  # of a field that is not `bin`, since lists grow many t
 LIGHT_WORK = 4_000_000  # multiply-adds: about a millisecond, which the service spends without a thread
 MOST_ID = 1024
 MOST_NAME = 128
+MOST_TOPIC = 16 + 4 * MOST_NAME
+MOST_SUBSCRIPTIONS = 100_000
+MOST_ALSO = 1024
+
+# A front leads what it relays with a frame that starts so, as no MessagePack does. The reply has it too.
+RELAYED = b"\xc1"
+FED = RELAYED + b"feed"  # leads a message that is to be taken as the feed's
 
 _BITS = {"float": (16, 32, 64), "complex": (64, 128), "int": (8, 16, 32, 64), "uint": (8, 16, 32, 64)}
 SAMPLE_TYPES = {f"{kind}{n}": np.dtype(f"{kind}{n}") for kind, bits in _BITS.items() for n in bits}
@@ -272,6 +279,14 @@ def check_name(name: object) -> str:
             f"a stream's name must be 1 to {MOST_NAME} printable characters without /, not {shown(name)}"
         )
     return name
+
+
+def streams_of(push: Push) -> list[str]:
+    """Its own, and then those of `also`, each once."""
+    names = list(dict.fromkeys([push.stream, *(push.also or ())]))
+    if len(names) > MOST_ALSO + 1:
+        raise TooLarge(f"also names {len(names) - 1:,} streams; the limit is {MOST_ALSO:,}")
+    return names
 
 
 def topic(kind: str, stream: str | None = None) -> bytes:

@@ -61,7 +61,6 @@ class Server:
         if options["workers"]:
             raise Refused("a Server is one process; for workers, use livetaps.sharding.workers.Workers")
         share = Share(*shard, neighbours or shard[1]) if shard else Share()
-        self.fenced = False
         addresses = sockets.endpoints(options["bind"], options["publish"], options["feed"])
         self._access = access = access_for(addresses, options, bool(shard))
         if options["metrics_token"] and not options["metrics"]:
@@ -76,6 +75,7 @@ class Server:
                 state, share.of_the_disk(options["keep"]), disk, share.slots if shard else None
             )
             stack.callback(store.close)
+            store.on_fenced = partial(tasks.call_soon, self._stand_down)
             if access:
                 access.start(self._context)
                 stack.callback(access.stop)
@@ -109,9 +109,10 @@ class Server:
             )
             self._to_open = [request for request in streams if share.holds(request.stream)]
             rounds = Rounds(self._catalog, tasks, publisher)
-            self._loop = Loop(self._sockets, access, tasks, self._service, publisher, replies, rounds)
+            self._loop = Loop(
+                self._sockets, access, tasks, self._service, publisher, replies, rounds, bool(shard)
+            )
             self.metrics = self._export(figures, options, stack) if options["metrics"] and not shard else None
-            store.on_fenced = partial(tasks.call_soon, self._stand_down)
             self._parts = stack.pop_all()
 
     @property
@@ -130,14 +131,13 @@ class Server:
                 self._tasks.start(self._open(request))
             self._tasks.start(self._catalog.warm_up())
             self._loop.run()
-            if not self.fenced:
+            if not self.store.fenced:
                 self._catalog.snapshot_all()
 
     def _stand_down(self) -> None:
-        log.error("A later shard has taken over these streams, so this one stops.")
-        self.fenced = True
+        log.error("A later owner has taken over these streams, so this server stops.")
         self._loop.refuse_all(
-            Moved("a later shard has taken over from this one; ask at the service's own address")
+            Moved("a later owner has taken over from this server; ask at the service's own address")
         )
         self.stop()
 

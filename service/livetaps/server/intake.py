@@ -1,15 +1,17 @@
 """Reads requests from a socket, a turn's worth at a time."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import zmq
 
 from livetaps import wire
 from livetaps.server.access import Access
 from livetaps.server.replies import NOW
-from livetaps.server.service import Service
 from livetaps.server.sockets import Socket
+
+if TYPE_CHECKING:
+    from livetaps.server.service import Service
 
 TURN_MESSAGES, TURN_BYTES = 128, 1 << 16
 _STREAK = 8  # turns in a row that leave a message waiting, which show that senders are ahead
@@ -18,11 +20,14 @@ Screen = Callable[[zmq.Frame, wire.Request], wire.Request]  # gives the request,
 
 
 class Intake:
-    def __init__(self, socket: Socket, service: Service, access: Access | None) -> None:
+    def __init__(
+        self, socket: Socket, service: "Service", access: Access | None, relayed: bool = False
+    ) -> None:
+        """`relayed` says that a front may be among the senders."""
         self._receive: Any = socket.recv
         self._watch = [(socket, int(zmq.POLLIN))]
         self._routed = socket.type == zmq.ROUTER
-        self._service = service
+        self._service, self._relayed = service, relayed
         self.screen: Screen | None = access.screen if access else None
         self._streak, self._proof = 0, _STREAK if self._routed else 0  # the feed awaits no answers
         self.taken = 0  # messages in the last turn
@@ -42,7 +47,7 @@ class Intake:
             except zmq.Again:
                 break
             if frame.more:
-                sender, frame = self._unwrap(sender, frame)
+                sender, frame = unwrap(receive, sender, frame, self._relayed)
             length = len(frame)
             request = wire.read_request(frame, length)
             if self.screen and length:
@@ -60,15 +65,17 @@ class Intake:
         self._streak = 0
         return False
 
-    def _unwrap(self, sender: Any, frame: zmq.Frame) -> tuple[Any, zmq.Frame | bytes]:
-        """A REQ puts an empty frame before its request. Any other extra frame makes it no request."""
-        if sender and not len(frame):
-            sender, frame = (*sender, b""), self._receive(0, False)
-            if not frame.more:
-                return sender, frame
-        while frame.more:
-            frame = self._receive(0, False)
-        return sender, b""
+
+def unwrap(receive: Any, sender: Any, frame: zmq.Frame, relayed: bool = False) -> tuple[Any, Any]:
+    """A REQ puts an empty frame before its request, and a front a tag. Any other extra frame spoils it."""
+    if sender and (not len(frame) or (relayed and frame.bytes.startswith(wire.RELAYED))):
+        lead, frame = frame.bytes, receive(0, False)
+        sender = None if lead == wire.FED else (*sender, lead)
+        if not frame.more:
+            return sender, frame
+    while frame.more:
+        frame = receive(0, False)
+    return sender, b""
 
 
 _poll = zmq.backend.zmq_poll

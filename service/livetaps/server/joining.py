@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from livetaps import wire
-from livetaps.errors import Diverged, Refused, TooLarge, shown
+from livetaps.errors import Diverged, Refused, shown
 from livetaps.joining.rows import DRAIN
 from livetaps.joining.state import JoinState, layout_of
 from livetaps.samples import Array
@@ -31,7 +31,6 @@ from livetaps.timing import spread
 if TYPE_CHECKING:
     from livetaps.server.service import Reply, Service
 
-MOST_ALSO = 1024
 _MOST_ROWS = 4096  # that a stream puts by
 _LINGER, _MOST_LINGER = 0.003, 1.0  # seconds that the feed's pushes are put by: for each stream, and in all
 _BUSY = 50_000  # samples a second that call for the most
@@ -120,17 +119,16 @@ class Joining:
 
     def spread(self, sender: Sender | None, push: wire.Push, size: int) -> None:
         """A push with `also` takes its turn in each of its streams. It is answered when all have."""
-        service, names = self._service, list(dict.fromkeys([push.stream, *(push.also or ())]))
-        copies = [replace(push, stream=name, also=None, epoch=None, results=False) for name in names]
-        copies[0] = replace(push, also=None)
+        service = self._service
         try:
-            if len(names) > MOST_ALSO + 1:
-                raise TooLarge(f"also names {len(names) - 1:,} streams; the limit is {MOST_ALSO:,}")
+            names = wire.streams_of(push)
             for name in names:
                 service.share.check(name)
         except Refused as error:
             service.handle(sender, wire.Unreadable(id=push.id, stream=push.stream, error=error), 0)
             return
+        copies = [replace(push, stream=name, also=None, epoch=None, results=False) for name in names]
+        copies[0] = replace(push, also=None)
         if sender is None:
             for copy in copies:
                 if (stream := service.streams.get(copy.stream)) and stream.join:

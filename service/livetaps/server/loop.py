@@ -35,10 +35,11 @@ class Loop:
         publisher: Publisher,
         replies: Replies,
         rounds: Rounds,
+        relayed: bool,
     ) -> None:
         self._tasks, self._service, self._publisher, self._replies = tasks, service, publisher, replies
         self._subscriptions, self._rounds = sockets.publish, rounds
-        self._requests = Intake(sockets.requests, service, access)
+        self._requests = Intake(sockets.requests, service, access, relayed)
         self._feed = Intake(sockets.feed, service, access)
         self._descriptors = (*(socket.fileno() for socket in sockets), tasks.alarm.fileno())
         self._poll = select.poll()

@@ -16,7 +16,7 @@ from livetaps.server.figures import Figures
 from livetaps.server.learning import Learning
 from livetaps.server.opening import Opening
 from livetaps.server.ordering import MOST_GAP, Ordering
-from livetaps.server.publisher import MOST_SUBSCRIPTIONS, Publisher
+from livetaps.server.publisher import Publisher
 from livetaps.server.pushes import from_plain
 from livetaps.server.recent import Recent
 from livetaps.server.replay import Change
@@ -38,7 +38,7 @@ LIMITS = {
     "members": keys.MOST_MEMBERS,
     "weights": keys.MOST_WEIGHTS,
     "delay": keys.MOST_DELAY,
-    "subscriptions": MOST_SUBSCRIPTIONS,
+    "subscriptions": wire.MOST_SUBSCRIPTIONS,
     "feed_gap": MOST_GAP,
 }
 

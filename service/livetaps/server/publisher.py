@@ -17,7 +17,6 @@ from livetaps.server.stream import Gathered, Stream
 
 log = logging.getLogger("livetaps.server")
 
-MOST_SUBSCRIPTIONS = 100_000
 INTERVAL = 0.05  # seconds between one stream's weights, or stats
 _PIECE = (
     1 << 16
@@ -25,7 +24,6 @@ _PIECE = (
 _WEIGHTS_RATE = 40e6  # bytes a second, for filters so large that this is the slower
 _MOST_UNREAD_WEIGHTS = 128 << 20
 _AT_ONCE = 32  # streams in one turn of the loop
-_LONGEST_TOPIC = 16 + 4 * wire.MOST_NAME
 
 
 class Publisher:
@@ -52,9 +50,9 @@ class Publisher:
             self._lengths -= Counter([len(prefix)])
             self._wanted.clear()
             self._part_with(prefix)
-        elif frame[:1] == b"\x01" and len(prefix) <= _LONGEST_TOPIC:
+        elif frame[:1] == b"\x01" and len(prefix) <= wire.MOST_TOPIC:
             if prefix not in self.prefixes:
-                if len(self.prefixes) >= MOST_SUBSCRIPTIONS:
+                if len(self.prefixes) >= wire.MOST_SUBSCRIPTIONS:
                     return
                 self.prefixes.add(prefix)
                 self._lengths[len(prefix)] += 1
