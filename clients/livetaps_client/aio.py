@@ -14,12 +14,13 @@ import zmq.asyncio
 
 from livetaps.errors import Refused
 from livetaps_client.client import Client
+from livetaps_client.connection import TICK, Connection
 from livetaps_client.gaps import Gaps
 from livetaps_client.keys import KeyFile
-from livetaps_client.link import TICK, NoAnswer
+from livetaps_client.link import NoAnswer
 from livetaps_client.messages import Message, Selection, read_message
 from livetaps_client.monitor import FILLING_TIMEOUT, deadline_after, milliseconds, subscribed
-from livetaps_client.session import Call, Result, Steps
+from livetaps_client.session import MINDING, Call, Result, Steps
 from livetaps_client.twins import Awaited, verb
 from livetaps_client.verbs import ServiceVerbs, StreamVerbs
 from livetaps_client.writer import LINGER, Writer
@@ -64,9 +65,9 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
         self._turns: dict[str, deque[Call]] = {}  # for each stream, the verb under way and those behind it
         self._waiters: dict[Call | None, list[asyncio.Future[None]]] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._watched: int | None = None
-        self._yielded = 0.0
-        self._link.before_dialling = self._unwatch
+        self._watched: dict[Connection, int] = {}
+        self._delay = self._yielded = 0.0
+        self._link.before_closing = self._unwatch
 
     async def close(self) -> None:
         """Deliver all that was sent, and disconnect."""
@@ -78,7 +79,6 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
             self._closed = True
             if self._timer:
                 self._timer.cancel()
-            self._unwatch()
             self._link.close()
             self._fail_all(Refused("this client is closed"))
 
@@ -133,37 +133,43 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
         self._exchange()
         return result
 
-    def _exchange(self) -> None:
-        """The descriptor signals only changes, and a send can swallow one, so read until it is empty."""
+    def _exchange(self, signalled: Connection | None = None) -> None:
+        """A descriptor signals only changes, and a send can swallow one, so read until it is empty."""
         if self._closed:
             return
         link, loop = self._link, asyncio.get_running_loop()
         link.transmit()
-        while answered := link.receive():
+        for answered in link.replies(signalled):
             self._wake(None)
-            if isinstance(answered, Call):
+            if answered:
                 self._wake(answered)
-        if link.session.unsent and link.connected:
+        if link.can_transmit:
             loop.call_soon(self._exchange)
-        if self._watched is None:
-            self._watched = link.socket.fileno()
-            loop.add_reader(self._watched, self._exchange)
+        if len(self._watched) < len(link.routes.connections):
+            for connection in set(link.routes.connections) - self._watched.keys():
+                self._watched[connection] = descriptor = connection.socket.fileno()
+                loop.add_reader(descriptor, self._exchange, connection)
+            loop.call_soon(self._exchange)
 
-    def _unwatch(self) -> None:
-        if self._watched is not None:
-            asyncio.get_running_loop().remove_reader(self._watched)
-            self._watched = None
+    def _unwatch(self, connection: Connection) -> None:
+        if connection in self._watched:
+            asyncio.get_running_loop().remove_reader(self._watched.pop(connection))
 
     def _keep_ticking(self, delay: float = LINGER) -> None:
+        if self._timer and self._delay > TICK >= delay:
+            self._timer.cancel()
+            self._timer = None
         if not (self._timer or self._closed):
-            self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
+            self._timer, self._delay = asyncio.get_running_loop().call_later(delay, self._tick), delay
 
     def _tick(self) -> None:
         self._timer = None
         self._dispatch_lingering()
         try:
             self._exchange()
-            if self._session.unanswered:
+            if self._session.minding:
+                self._session.sync_idle()
+            if self._session.unanswered or self._session.minding:
                 self._link.tick()
                 if self._waiters:
                     self._link.check_timeout()
@@ -171,8 +177,8 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
         except (NoAnswer, Refused) as error:
             self._fail_all(error)
         self._wake(None)  # a call that was withdrawn makes room too
-        if self._session.unanswered:
-            self._keep_ticking(TICK)
+        if self._session.unanswered or self._session.minding:
+            self._keep_ticking(TICK if self._session.unanswered else MINDING)
 
     def _wake(self, awaited: Call | None) -> None:
         for waiter in self._waiters.pop(awaited, ()):

@@ -8,7 +8,7 @@ from typing import Any, Self
 from livetaps.errors import Refused
 from livetaps.samples import ONE_NUMBER
 from livetaps_client.link import NoAnswer
-from livetaps_client.session import Result, Steps
+from livetaps_client.session import MINDING, Result, Steps
 from livetaps_client.twins import Blocking
 from livetaps_client.verbs import ServiceVerbs, StreamVerbs
 from livetaps_client.writer import LINGER, Writer
@@ -115,8 +115,9 @@ class Client(ServiceVerbs[Stream], Blocking):
                     self._courier.start()
 
     def _deliver(self) -> None:
-        link = self._link
-        while self._posted.wait():
+        link, session = self._link, self._session
+        while True:
+            self._posted.wait(MINDING if session.minding else None)
             time.sleep(LINGER)
             with self._lock:
                 if self._closed:
@@ -124,8 +125,11 @@ class Client(ServiceVerbs[Stream], Blocking):
                 self._posted.clear()
                 self._dispatch_lingering()
                 link.transmit()
-                while link.receive():
+                for _ in link.replies():
                     pass
-                if self._session.unanswered:
+                if session.minding:
+                    session.sync_idle()
+                if session.unanswered or session.minding:
                     link.tick()
+                if session.unanswered:
                     self._posted.set()

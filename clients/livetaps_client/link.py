@@ -1,51 +1,32 @@
-"""A client's connection: it carries a session's frames, dials again when it is lost, and gives up in time."""
+"""A client's link to a service: it carries a session's frames, dials again, and gives up in time."""
 
 import logging
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 
 import msgspec
 import zmq
 
 from livetaps import wire
-from livetaps.errors import Refused, shown
+from livetaps.errors import Refused
 from livetaps.spec.kinds import Number
-from livetaps_client.keys import Handshake, Keys, is_refusal
-from livetaps_client.session import Call, Reply, Session, read_answer
+from livetaps_client.connection import NOW, TICK, Connection, longer, receive, send
+from livetaps_client.keys import Keys, is_refusal
+from livetaps_client.routes import Routes
+from livetaps_client.session import Astray, Call, Reply, Session, read_answer
 
-TICK = 0.02  # seconds that a client waits for a reply before it calls `tick`
-_PING = wire.encode({"op": "info"})
 _LAST_TRY = 0.25  # seconds
-_NOW = int(zmq.DONTWAIT)
-_send, _receive = zmq.backend.Socket.send, zmq.backend.Socket.recv  # quicker than through `zmq.Socket`
+_PING_SECONDS = 0.5
+_IN, _OUT = int(zmq.POLLIN), int(zmq.POLLOUT)
 
 
 class NoAnswer(TimeoutError):
     """The service is not there, does not let this client in, or has been silent for the whole timeout."""
 
 
-def new_socket(kind: int, endpoint: str, keys: Keys, **options: int) -> zmq.Socket[bytes]:
-    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
-    wire.keep_alive(socket)
-    for name, value in {"linger": 0, "ipv6": "[" in str(endpoint), **keys.options, **options}.items():
-        setattr(socket, name, value)
-    return socket
-
-
-def connect(socket: zmq.Socket[bytes], endpoint: str) -> None:
-    try:
-        socket.connect(endpoint)
-    except (zmq.ZMQError, UnicodeError, TypeError):
-        socket.close()
-        raise Refused(
-            f"{shown(endpoint)} is not an endpoint; write it like {wire.DEFAULT_ENDPOINT}"
-        ) from None
-
-
 class Link:
-    """Each socket is one connection and never reconnects by itself, so no request can overtake a lost one."""
+    """The `front` is whatever answers at the endpoint, be it a single server. Only its silence times out."""
 
     def __init__(
         self, endpoint: str | None, timeout: float, keys: Keys, connect_timeout: float | None
@@ -56,14 +37,13 @@ class Link:
             connect_timeout = Number(above=True).check("connect_timeout", connect_timeout)
         self._connect_timeout = connect_timeout  # None once a connection has been made
         self.keys = keys
-        self._handshake: Handshake | None = None
         self._failure = 0  # how the last attempt's handshake failed, if it did
         self.session = Session(self.transmit)
-        self.before_dialling: Callable[[], None] = lambda: None
+        self.before_closing: Callable[[Connection], None] = lambda connection: None
         self.silence = 0.0  # seconds of waiting since the last reply, or since the verb began
         self._timed_out = False  # and nothing has been heard since
         self._patience = TICK  # how long a new socket gets to connect
-        self._ticked = self._pinged = 0.0
+        self._ticked = 0.0
         self._told_of_compiling = False
         self._connect(watched=False)
 
@@ -73,88 +53,107 @@ class Link:
 
     @property
     def connected(self) -> bool:
-        return bool(self.socket.poll(0, zmq.POLLOUT))
+        return any(connection.connected for connection in self.routes.connections)
+
+    @property
+    def can_transmit(self) -> bool:
+        for connection in self.routes.connections:
+            if connection.has_more and connection.connected:
+                return True
+        return bool(self.session.unsent)
 
     def transmit(self) -> None:
-        unsent = self.session.unsent
-        try:
-            while unsent:
-                _send(self.socket, unsent[0].frame, _NOW)
-                self._used = True
-                unsent.popleft()
-        except zmq.Again:  # there is no connection, since the queue has no limit
-            if self._used:
-                self.dial()
+        session, routes = self.session, self.routes
+        unsent = session.unsent
+        while unsent:
+            routes.assign(unsent.popleft())
+        for connection in routes.connections:
+            if (connection.unsent or connection.ping_due) and not connection.transmit(session.unanswered):
+                self._lose(connection)
+                return
 
-    def receive(self, flags: int = _NOW) -> Call | bool:
-        """Take one reply. Gives its call if that is still wanted, and otherwise whether there was one."""
-        try:
-            frame = _receive(self.socket, flags)
-        except zmq.Again:
-            return False
-        return self._note(frame)
+    def replies(self, signalled: Connection | None = None) -> Iterator[Call | None]:
+        """Take all that have come. Gives each one's call, if that is still wanted."""
+        for connection in self.routes.connections:
+            if connection.calls or connection.pinging or connection is signalled:
+                while not connection.closed:
+                    try:
+                        frame = receive(connection.socket, NOW)
+                    except zmq.Again:
+                        break
+                    yield self._note(connection, frame)
 
     def exchange(self, push: Call) -> None:
         """Block until it has its answer. If it is alone and is taken at once, the session need not know."""
-        session, sent, frame = self.session, False, None
-        if not session.unanswered:
+        session, frame = self.session, None
+        connection = self.routes.by_slot[push.slot]
+        if connection.direct and not session.unanswered:
             try:
-                _send(self.socket, push.frame, _NOW)
-                self._used = sent = True
-                answer = read_answer(frame := _receive(self.socket, 0))
+                send(connection.socket, push.frame, NOW)
+                push.sent = 1
+                answer = read_answer(frame := receive(connection.socket, 0))
                 if answer.ok and answer.id == push.id:
                     push.answer, self._timed_out = answer, False
                     return
             except (zmq.Again, msgspec.DecodeError):
                 pass
         session.enqueue(push)
-        if sent:
-            session.unsent.pop()
+        if push.sent:
+            connection.calls[push.id] = session.unsent.pop()
         if frame is not None:
-            self._note(frame)
+            self._note(connection, frame)
         self.silence = 0.0
         while push.answer is None:
             self.wait()
 
     def wait(self) -> None:
-        """Block until a reply comes or a tick has passed."""
+        """Block until something happens or a tick has passed."""
         self.transmit()
-        if self.session.unsent:
-            self.socket.poll(int(TICK * 1000), zmq.POLLOUT)
+        if self.session.unsent:  # a connection was lost just now
             self.transmit()
-        if self.session.unsent or not self.receive(0):
+        busy = [each for each in self.routes.connections if each.calls or each.pinging] or [self._front]
+        if len(busy) == 1 and not busy[0].has_more:
+            stirred = self._receive(busy[0], 0)
+        else:
+            wanted = [(each.socket, _IN | _OUT if each.has_more else _IN) for each in busy]
+            events = dict(zmq.zmq_poll(wanted, int(TICK * 1000)))
+            stirred = bool(events)
+            for each in busy:
+                if events.get(each.socket, 0) & _IN and not each.closed:
+                    self._receive(each, NOW)
+        # One shard's replies must not hide another's silence.
+        if not stirred or (self.session.shards and time.monotonic() > self._ticked + TICK):
             self.tick()
             self.check_timeout()
 
     def tick(self) -> None:
-        """Nothing came for a while. Look after the connection, and ask a quiet service whether it lives."""
-        now = time.monotonic()
-        # Time in which this process did not run, or did not listen, is not the service's silence.
-        self.silence += min(now - self._ticked, 10 * TICK if self.silence else TICK)
-        self._ticked = now
-        if not self.connected:
-            if self._used or now > self._dialled + self._patience:
-                self._patience = TICK if self._used else min(1.3 * self._patience, 1.0)
+        """Look after the connections, and ask a quiet service whether it lives."""
+        now, front = time.monotonic(), self._front
+        elapsed, self._ticked = now - self._ticked, now
+        self.routes.tick(elapsed, self.timeout)
+        if not front.calls:
+            return
+        self.silence = longer(self.silence, elapsed)
+        if not front.connected:
+            if front.used or now > front.dialled + self._patience:
+                self._patience = TICK if front.used else min(1.3 * self._patience, 1.0)
                 self.dial()
-        elif min(self.silence, now - self._pinged) > min(self.timeout / 4, 1):
-            self._pinged, self._used = now, True
-            with suppress(zmq.Again):
-                _send(self.socket, _PING, _NOW)
+        elif min(self.silence, now - front.pinged) > min(self.timeout / 4, _PING_SECONDS):
+            front.ping()
 
     def check_timeout(self) -> None:
         self._note_connection()
         limit = min(self._limit, self._connect_timeout or self._limit)
         if self.silence > limit or is_refusal(self._failure):
             self.silence, self._timed_out, self._patience = 0.0, True, TICK
-            failure = self._failure
+            failure, stalled = self._failure, self.routes.stalled
             self.dial()  # so that what timed out cannot be delivered later
             self._failure = 0
             if failure:
                 raise NoAnswer(f"{self.endpoint} does not let this client in: {self.keys.advice(failure)}")
             waited = min(self.timeout, self._connect_timeout or self.timeout)
-            raise NoAnswer(
-                f"no answer from {self.endpoint} in {waited:g} s; is `livetaps serve` running there?"
-            )
+            cause = "a shard is down: see its log" if stalled else "is `livetaps serve` running there?"
+            raise NoAnswer(f"no answer from {self.endpoint} in {waited:g} s; {cause}")
 
     def hurry(self) -> None:
         """Before closing: a service that has had its whole timeout does not get another."""
@@ -163,57 +162,79 @@ class Link:
 
     def dial(self) -> None:
         """Start again on a new connection."""
-        self.before_dialling()
         self._note_connection()
+        self._end_handshake()
         self.close()
-        self._connect(watched=not self._used)
+        self._connect(watched=not self._front.used)
         self.session.start_over()
 
     def close(self) -> None:
-        self._end_handshake()
-        self.socket.close()
+        self.routes.close()
+
+    def _lose(self, connection: Connection) -> None:
+        if connection is self._front:
+            self.dial()
+        else:
+            self.routes.leave(connection)
 
     def _note_connection(self) -> None:
-        if self._used:
+        if self._front.used:
             self._end_handshake()
             self._connect_timeout, self._failure = None, 0
 
     def _end_handshake(self) -> None:
-        handshake, self._handshake = self._handshake, None
-        if handshake:
-            self._failure = handshake.end()
+        if (failure := self._front.end_handshake()) is not None:
+            self._failure = failure
 
     def _connect(self, watched: bool) -> None:
         """A handshake is watched only after an attempt that came to nothing, since that takes two sockets."""
-        self.socket = new_socket(
-            zmq.DEALER,
-            self.endpoint,
-            self.keys,
-            immediate=1,
-            reconnect_ivl=-1,
-            sndhwm=0,
-            rcvhwm=0,
-            rcvtimeo=int(TICK * 1000),
-        )
-        self._handshake = Handshake(self.socket) if watched else None
-        connect(self.socket, self.endpoint)
-        self._dialled, self._used = time.monotonic(), False
+        self._front, self._greeted = Connection(self.endpoint, self.keys, watched), False
+        self.routes = Routes(self._front, self.keys, self.session, lambda old: self.before_closing(old))
 
-    def _note(self, frame: bytes) -> Call | bool:
-        self.silence, self._timed_out = 0.0, False
-        if self._handshake:
+    def _receive(self, connection: Connection, flags: int) -> bool:
+        try:
+            frame = receive(connection.socket, flags)
+        except zmq.Again:
+            return False
+        self._note(connection, frame)
+        return True
+
+    def _note(self, connection: Connection, frame: bytes) -> Call | None:
+        if not self._greeted:
+            self._greeted = True
             self._note_connection()
         try:
-            return self.session.receive(frame) or self._unasked(wire.decode(frame))
+            answer = read_answer(frame)
+            connection.calls.pop(answer.id, None)
+            call = self.session.receive(answer, frame)
+            reply = None if call else wire.decode(frame)
+        except Astray:
+            self._lose(connection)
+            return None
         except msgspec.DecodeError:
-            raise Refused(f"what answers at {self.endpoint} is not a livetaps service") from None
+            if connection is self._front:
+                raise Refused(f"what answers at {self.endpoint} is not a livetaps service") from None
+            self.routes.leave(connection)
+            return None
+        if self.session.shards:
+            self.routes.heard(connection)
+        if reply is not None:
+            self._unasked(connection, reply)
+        if answer.id or not self.routes.stalled:
+            self._timed_out = False
+            if connection is self._front:
+                self.silence = 0.0
+        return call
 
-    def _unasked(self, reply: Reply) -> bool:
+    def _unasked(self, connection: Connection, reply: Reply) -> None:
         if "dropped" in reply:
-            self.dial()
-        elif reply.get("opening") and not self._told_of_compiling:
-            self._told_of_compiling = True
-            logging.getLogger("livetaps.compiler").info(
-                "The service is compiling a filter, which it does only once."
-            )
-        return True
+            self._lose(connection)
+        elif not reply.get("id"):
+            connection.pinging = connection.ping_due
+            if reply["ok"] or connection is not self._front:
+                self.routes.learn(connection, reply)
+            if reply.get("opening") and not self._told_of_compiling:
+                self._told_of_compiling = True
+                logging.getLogger("livetaps.compiler").info(
+                    "The service is compiling a filter, which it does only once."
+                )

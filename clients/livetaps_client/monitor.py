@@ -1,7 +1,6 @@
 """`Monitor`: the service's publications, as messages with NumPy arrays."""
 
 import math
-import re
 import secrets
 import time
 from collections.abc import Callable, Iterable
@@ -13,9 +12,10 @@ import zmq
 
 from livetaps.errors import Refused
 from livetaps_client.client import Client
+from livetaps_client.connection import connect, new_socket, reachable
 from livetaps_client.gaps import Gaps
 from livetaps_client.keys import KeyFile
-from livetaps_client.link import NoAnswer, connect, new_socket
+from livetaps_client.link import NoAnswer
 from livetaps_client.messages import Message, Selection, read_message
 
 FILLING_TIMEOUT = 1.0  # seconds of silence after which a monitor looks at its own deadline, and asks again
@@ -35,7 +35,7 @@ def subscribed(new_client: Callable[[], Client], wanted: list[bytes]) -> zmq.Soc
         info, timeout = client.info(), client._link.timeout
         if len(wanted) >= info["limits"]["subscriptions"]:
             raise Refused(f"{len(wanted):,} topics are too many; leave streams out to get them all")
-        publish = _reachable(info["publish"], client.endpoint)
+        publish = reachable(info["publish"], client.endpoint)
         socket = new_socket(zmq.SUB, publish, client._link.keys, sndhwm=0, rcvhwm=1024)
         try:
             connect(socket, publish)
@@ -54,15 +54,6 @@ def subscribed(new_client: Callable[[], Client], wanted: list[bytes]) -> zmq.Soc
             socket.close()
             raise
     return socket
-
-
-def _reachable(advertised: str, endpoint: str) -> str:
-    """A service that listens on all its addresses is reached at the one that we know."""
-    everywhere = re.fullmatch(r"tcp://(?:0\.0\.0\.0|\[::\]):(\d+)", advertised)
-    if not everywhere:
-        return advertised
-    host = endpoint.rpartition(":")[0] if endpoint.startswith("tcp://") else "tcp://127.0.0.1"
-    return f"{host}:{everywhere[1]}"
 
 
 class Monitor:

@@ -1,6 +1,7 @@
 """One source's timestamped samples, for a stream that has `join` in its settings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from livetaps.errors import Refused
 from livetaps.joining.layout import by_sample
 from livetaps.samples import Array, Shapes
 from livetaps_client.instants import times_of
-from livetaps_client.session import Reply
+from livetaps_client.kept import Kept
+from livetaps_client.session import Call, Reply, Session, Steps, framed
 
 
 class Released(NamedTuple):
@@ -39,6 +41,50 @@ def offered(shapes: Shapes, rate: float | None, t: Any, x: Any, d: Any, one_inpu
 
 def names_of(also: str | Sequence[str]) -> list[str] | None:
     return [wire.check_name(name) for name in ([also] if isinstance(also, str) else also)] or None
+
+
+def offer_to_shards(session: Session, request: Reply, own: Kept, others: Iterable[Kept]) -> Steps[Reply]:
+    """Each stream gets a push of its own, which takes its turn with the stream's others and is kept."""
+    pushes = {own: request | {"also": None}}
+    for kept in others:
+        if kept.name != own.name:  # with `also`, a stream that has no join refuses it
+            pushes[kept] = request | {
+                "stream": kept.name,
+                "also": [kept.name],
+                "epoch": None,
+                "results": False,
+            }
+    shards = session.shards
+    reply, *rest = replies = yield from _push_and_keep(session, pushes)
+    # An offer leaves no gap by which a new owner would show that it lacks the one before. So one that went
+    # by the front is put on disk at once, and made again if the owner may have changed on the way.
+    while session.shards and (
+        relayed := {
+            kept: push
+            for (kept, push), answer in zip(pushes.items(), replies, strict=True)
+            if answer["ok"] and kept.slot not in session.direct
+        }
+    ):
+        yield from session.sync(relayed)
+        before, shards = shards, (yield from session.ask({"op": "info"})).get("shards", [])
+        if shards == before:
+            break
+        yield from _push_and_keep(session, relayed)
+    if not reply["ok"]:
+        raise wire.error_from(reply)
+    return reply | {"also": {kept.name: answer for kept, answer in zip([*pushes][1:], rest, strict=True)}}
+
+
+def _push_and_keep(session: Session, pushes: dict[Kept, Reply]) -> Steps[list[Reply]]:
+    def keep(kept: Kept, call: Call) -> None:
+        if (reply := call.reply) and reply["ok"]:
+            frame = framed(pushes[kept] | {"results": False, "sure": True}, call.id)
+            kept.offers = True
+            repeat = Call(call.id, frame, len(frame), kept.slot, at=reply["at"], end=reply["count"])
+            kept.add(repeat, reply["synced"])
+
+    calls = yield from session.ask_all(pushes.values(), [partial(keep, kept) for kept in pushes])
+    return [call.reply or {} for call in calls]
 
 
 def released(shapes: Shapes, reply: Reply) -> Released:

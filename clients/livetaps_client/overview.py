@@ -143,7 +143,11 @@ class Overview:
                     self._merge(
                         [{"stream": name, "damaged": cause} for name, cause in message.damaged.items()]
                     )
-                    self._drop_unseen_since(min(pass_began, time.monotonic() - ABSENT_SECONDS))
+                    limit = min(pass_began, time.monotonic() - ABSENT_SECONDS)
+                    if message.fields.get("away"):
+                        self._mark_unseen_since(limit)
+                    else:
+                        self._drop_unseen_since(limit)
                     self.connected, self.problem, pass_began = True, None, time.monotonic()
             else:
                 self._note(message)
@@ -160,6 +164,14 @@ class Overview:
     def _drop_unseen_since(self, limit: float) -> None:
         with self._lock:
             self._streams = {name: each for name, each in self._streams.items() if each.seen >= limit}
+
+    def _mark_unseen_since(self, limit: float) -> None:
+        """While a shard is down, its streams are missing but not gone."""
+        with self._lock:
+            for followed in self._streams.values():
+                if followed.seen < limit:
+                    row = followed.row | {"away": True}
+                    followed.row = row | {"trouble": trouble(row)}
 
     def _note(self, message: Message) -> None:
         event = message.fields | {"time": time.time()}

@@ -17,6 +17,10 @@ def _damaged(row: Row) -> str:
     return f"Its files are damaged ({row['damaged']}): {_command('repair', row)} keeps what is sound."
 
 
+def _away(row: Row) -> str:
+    return "Its shard is down, and these figures are the last that were known: see the service's log."
+
+
 def _diverged(row: Row) -> str:
     if row["stopped"]:
         return f"It diverged and has stopped: run {_command('set', row, reset=True)} with a smaller --mu."
@@ -51,6 +55,7 @@ def _changed(row: Row) -> str:
 
 # The most urgent first.
 _TROUBLES: dict[str, Callable[[Row], str]] = {
+    "away": _away,
     "damaged": _damaged,
     "diverged": _diverged,
     "silent": _silent,

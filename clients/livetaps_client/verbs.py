@@ -1,6 +1,7 @@
 """What can be asked of a service and of a stream, once for both kinds of client."""
 
 import builtins
+import logging
 import math
 import os
 from abc import ABC, abstractmethod
@@ -22,6 +23,7 @@ from livetaps.spec.files import FilePath, over_file
 from livetaps.spec.kinds import Integer
 from livetaps_client.history import INDEX, History, Limits, read_history, read_span
 from livetaps_client.instants import instant
+from livetaps_client.kept import Kept
 from livetaps_client.keys import KeyFile, Keys
 from livetaps_client.link import Link
 from livetaps_client.offers import Released, names_of
@@ -29,8 +31,11 @@ from livetaps_client.session import Reply, Result, Steps
 from livetaps_client.twins import reading, verb
 from livetaps_client.writer import Writer
 
+log = logging.getLogger("livetaps.client")
+
 Handle = TypeVar("Handle")
 _SETTABLE = ("mu", "frozen", "weights", "offset", "settings")
+_BUILT_ON_PUSHES = ("set", "learn", "clone")
 _ARRAYS = {"d", "y", "e", "weights", "low", "high", "rms"}
 
 
@@ -91,7 +96,19 @@ class ServiceVerbs(ABC, Generic[Handle]):
         That is `algorithm`, `taps`, `bank` and the stats; and with `recent`, what `Stream.recent` gives.
         """
         yield from self._drain_all()
-        reply = yield from self._session.ask({"op": "list", "recent": INDEX.check("recent", recent)})
+        session, request = self._session, {"op": "list", "recent": INDEX.check("recent", recent)}
+        reply = yield from session.ask(request)
+        if session.minding and (
+            lacking := [
+                kept
+                for row in reply["streams"]
+                if (kept := session.keepers.get(row["stream"])) and kept.go_on_from(row["count"])
+            ]
+        ):
+            yield from session.sync(lacking)
+            reply = yield from session.ask(request)
+        if away := reply.get("away"):
+            log.warning("The list lacks the streams of shards that are down: %s.", ", ".join(map(str, away)))
         rows = [row | {"damaged": None} for row in reply["streams"]]
         rows += ({"stream": name, "damaged": cause} for name, cause in reply["damaged"].items())
         return sorted(rows, key=lambda row: row["stream"])
@@ -149,22 +166,29 @@ class ServiceVerbs(ABC, Generic[Handle]):
         return {key: reply[key] for key in ("repaired", "count")}
 
     def _forget(self, name: str) -> None:
-        if writer := self._writers.pop(name, None):
-            writer.release(np.inf)
+        self._writers.pop(name, None)
+        if kept := self._session.keepers.get(name):
+            kept.release(np.inf)
+
+    def _kept_for(self, name: str) -> Kept:
+        if writer := self._writers.get(name):
+            return writer.kept
+        return self._session.keepers.get(name) or Kept(self._session, name)
 
     def _attach(self, name: str, request: Reply) -> Steps[Handle]:
         if writer := self._writers.get(name):
             yield from writer.settle()
-            if request.get("replace") and writer in self._session.keepers:
-                yield from self._session.sync([writer])  # what is kept may not fit the new filter
+            if request.get("replace") and writer.kept.calls:
+                yield from self._session.sync([writer.kept])  # what is kept may not fit the new filter
         opened = yield from self._session.ask(request | {"stream": name})
         writer = self._writer_for(name, opened)
         writer.resume(opened)
         return self._handle(writer)
 
     def _writer_for(self, name: str, opened: Reply) -> Writer:
-        if name not in self._writers or self._writers[name].epoch != opened["epoch"]:
+        if name in self._writers and self._writers[name].epoch != opened["epoch"]:
             self._forget(name)
+        if name not in self._writers:
             self._writers[name] = Writer(self._session, name, opened)
         return self._writers[name]
 
@@ -180,7 +204,10 @@ class ServiceVerbs(ABC, Generic[Handle]):
         """Every stream's sends are delivered, and only then is the first refusal raised."""
         self._link.hurry()
         owing = yield from self._drain_all()
-        yield from self._session.sync(owing)
+        keepers = {writer.kept for writer in owing}
+        if self._session.minding and self._link.connected:  # nobody else could tell a shard's successor
+            keepers.update(self._session.keepers.values())
+        yield from self._session.sync(keepers)
         for writer in owing:
             yield from writer.settle()
 
@@ -227,7 +254,9 @@ class StreamVerbs(Generic[Handle]):
 
         `input` says which column x is. `at` is the sender's own count of samples since its `boot`.
         """
-        return self._writer.offer(t, x, d, input, boot=boot, at=at, also=names_of(also), sure=sure)
+        names = names_of(also)
+        others = map(self._client._kept_for, dict.fromkeys(names or ()))
+        return self._writer.offer(t, x, d, input, others, boot=boot, at=at, also=names, sure=sure)
 
     @verb
     def get(self) -> Steps[Reply]:
@@ -250,7 +279,7 @@ class StreamVerbs(Generic[Handle]):
             if name in ("weights", "offset") and value is not None:
                 array = numbers(name, value, self._writer.shapes.dtype)
                 fields |= {name: array.tobytes()} | ({"shape": array.shape} if name == "weights" else {})
-        yield from self._ask("set", **fields)
+        yield from self._change(**fields)
         if "join" in (settings := changes.get("settings") or {}):
             self._writer.joined = bool(settings["join"])
             self._writer.next = (yield from self._ask("get"))["count"]
@@ -262,7 +291,7 @@ class StreamVerbs(Generic[Handle]):
         In a bank, `members` confines that to those with these indices.
         """
         chosen = checked_members(members, self._writer.shapes.members)
-        yield from self._ask("set", reset=True, members=None if chosen is None else chosen.tolist())
+        yield from self._change(reset=True, members=None if chosen is None else chosen.tolist())
 
     @verb
     def learn(self, d: Any, at: Any = None, *, t: Any = None) -> Steps[tuple[Any, Any]]:
@@ -352,11 +381,20 @@ class StreamVerbs(Generic[Handle]):
     def _field(self, key: str) -> Steps[Any]:
         return with_arrays((yield from self._ask("get")))[key]
 
-    def _ask(self, op: str, **fields: Any) -> Steps[Reply]:
-        writer = self._writer
+    def _change(self, **fields: Any) -> Steps[None]:
+        """If it goes again, it names the count that it was for, and so is not made at a later one too."""
+        count = (yield from self._ask("history", samples=0))["count"]
+        # With `at`, the service would not first let through what waits in a joined stream.
+        yield from self._ask("set", None if fields.get("settings") else {"at": count}, **fields)
+
+    def _ask(self, op: str, if_resent: Reply | None = None, /, **fields: Any) -> Steps[Reply]:
+        writer, session, kept = self._writer, self._client._session, self._writer.kept
         yield from writer.settle()
-        reply = yield from self._client._session.ask(writer.request(op, **fields))
+        if session.shards and kept.calls and (op in _BUILT_ON_PUSHES or fields.get("drain")):
+            yield from session.sync([kept])  # or else a successor could do this without them
+            yield from writer.settle()
+        reply = yield from session.ask(kept.request(op, **fields), if_resent)
         if writer.owes:  # a kept push may have been refused on the way, after a restart
             yield from writer.settle()
-        writer.release(reply.get("synced", 0))
+        kept.release(np.inf if op == "flush" else reply.get("synced", 0))
         return reply

@@ -3,6 +3,7 @@
 import secrets
 from collections import deque
 from collections.abc import Iterable, Iterator
+from copy import copy
 from typing import Any
 
 import msgspec
@@ -13,7 +14,8 @@ from livetaps.errors import Diverged, Refused, Storage
 from livetaps.samples import ONE_NUMBER, Array, Shape, Shapes
 from livetaps.timing import Clock, Times, spread
 from livetaps_client.instants import times_of
-from livetaps_client.offers import Released, offered, released
+from livetaps_client.kept import Kept
+from livetaps_client.offers import Released, offer_to_shards, offered, released
 from livetaps_client.session import Call, Reply, Session, Steps
 
 PUSH_BYTES = 120 << 10  # of x or d in one push
@@ -56,8 +58,8 @@ class Writer:
         self._sends: dict[int, Call] = {}  # those on their way
         self._turned_away: list[Call] = []  # sends for which the service had no room
         self._refused: Call | None = None  # the first such send, for the next verb to raise
-        self._kept: deque[Call] = deque()
-        self._behind = False  # the service lost some of those, and had no room for them when they came again
+        self.kept = session.keepers.get(name) or Kept(session, name)
+        self.kept.epoch, self.kept.on_refusal = self.epoch, self._note_refusal
         self.resume(opened)
 
     def resume(self, opened: Reply) -> None:
@@ -67,6 +69,7 @@ class Writer:
         self._per_push = max(1, PUSH_BYTES // (max(shapes.inputs, shapes.outputs) * shapes.dtype.itemsize))
         spec = opened["spec"]
         self.joined, self._grid_rate = bool(opened.get("settings", {}).get("join")), spec["rate"]
+        self.kept.offers &= self.joined
         self._rate: float | None = spec["rate"]
         light = wire.LIGHT_WORK // ((spec["taps"] or 1) * shapes.inputs * spec["outputs"] + 128)
         if (
@@ -75,33 +78,46 @@ class Writer:
             self._per_push = max(1, min(self._per_push, light))
         self._sample_bytes = (shapes.inputs + shapes.targets) * shapes.dtype.itemsize
 
-    def request(self, op: str, **fields: Any) -> Reply:
-        return {"op": op, "stream": self.name, "epoch": self.epoch} | fields
-
     @property
     def owes(self) -> bool:
         """Whether it has sends that the service has not taken, or a refusal to raise."""
         return bool(
-            self.numbers or self._batched or self._sends or self._turned_away or self._behind or self._refused
+            self.numbers
+            or self._batched
+            or self._sends
+            or self._turned_away
+            or self.kept.behind
+            or self._refused
         )
 
     @property
     def _held_up(self) -> bool:
         """Whether there are pushes that must go again before any new one."""
-        return self._behind or bool(self._turned_away)
+        return self.kept.behind or bool(self._turned_away)
 
     # Pushes whose results are wanted
 
-    def offer(self, t: Any, x: Any, d: Any, input: str | int | None = None, **fields: Any) -> Steps[Released]:
+    def offer(
+        self,
+        t: Any,
+        x: Any,
+        d: Any,
+        input: str | int | None = None,
+        others: Iterable[Kept] = (),
+        **fields: Any,
+    ) -> Steps[Released]:
+        """`others` are for the streams in `also`."""
         yield from self.settle()
         if not self.joined:  # another program may have set it since
-            self.resume((yield from self._session.ask(self.request("get"))))
+            self.resume((yield from self._session.ask(self.kept.request("get"))))
         if not self.joined:
             raise Refused("offer is for a stream with join in its settings, such as {'join': {'wait': 1.0}}")
         fields |= offered(self.shapes, self._grid_rate, t, x, d, input is not None)
-        return released(
-            self.shapes, (yield from self._session.ask(self.request("push", input=input, **fields)))
-        )
+        request = self.kept.request("push", input=input, **fields)
+        if not self._session.shards:
+            return released(self.shapes, (yield from self._session.ask(request)))
+        yield from self._make_room()
+        return released(self.shapes, (yield from offer_to_shards(self._session, request, self.kept, others)))
 
     def process(self, x: Any, d: Any, t: Any = None, sure: bool = False) -> Steps[tuple[Any, Any]]:
         if self.joined:
@@ -125,7 +141,7 @@ class Writer:
             filled += size
             if not answer.ok:
                 raise self._refusal(calls[0], y[:filled], e[:filled])
-            self._keep(calls.popleft())
+            calls.popleft()
 
         try:
             for piece in self._pieces(x, d, times):
@@ -133,6 +149,7 @@ class Writer:
                     yield from collect()
                 yield from self._make_room()
                 calls.append(self._push(*piece, True, self._token, bool(calls), sure or self.next > start))
+                calls[-1].watcher = self._processed
                 session.enqueue(calls[-1])
                 session.transmit()
             while calls:
@@ -159,8 +176,13 @@ class Writer:
         y, e = _frombuffer(answer.y or b"", dtype), _frombuffer(answer.e or b"", dtype)
         if not answer.ok:
             raise self._refusal(call, y, e)
-        self._keep(call)
+        self.kept.add(call, answer.synced)
         return (y, e) if len(shape) == 1 else _shaped(y, e, shape, as_floats)
+
+    def _processed(self, call: Call) -> None:
+        """It is kept from now, since the connection may be lost before its results are collected."""
+        if call.answer and call.answer.ok:
+            self.kept.add(copy(call), call.answer.synced)
 
     def take_back(self, calls: Iterable[Call], start: int) -> None:
         """Whichever of them were taken, the same samples from `start` will be known as a repeat."""
@@ -203,7 +225,7 @@ class Writer:
 
     def drain(self) -> Steps[None]:
         """Wait until all sends are answered."""
-        if self._behind:
+        if self.kept.behind:
             yield from self._catch_up()
         if self._turned_away and not self._refused:
             for call in self._turned_away:
@@ -264,69 +286,29 @@ class Writer:
         del self._sends[call.id]
         code = call.reply and call.reply["code"]
         if not code or (call.resent and code == "expired"):
-            self._keep(call)
+            self.kept.add(call, call.answer.synced if call.answer else 0)
             return
         if self._held_up or (code == "storage" and not self._refused):
             self._turned_away.append(call)
             self._turned_away.sort(key=lambda call: call.id)
+        self._note_refusal(call)
+
+    def _note_refusal(self, call: Call) -> None:
         self._refused = self._refused or call
-
-    # What is kept until it is on disk
-
-    def repeats(self) -> Iterator[Call]:
-        return (Call(c.id, c.frame, c.size, self._repeated, c.at, c.end) for c in self._kept)
-
-    def synced(self, flush: Call) -> None:
-        """A `flush` has its answer."""
-        if flush.answer and flush.answer.ok:
-            self.release(flush.answer.synced)
-        else:
-            self._lost(flush)
-
-    def release(self, synced: float) -> None:
-        kept, session = self._kept, self._session
-        while kept and kept[0].end <= synced:
-            session.kept_bytes -= kept.popleft().size
-        if not kept:
-            session.keepers.discard(self)
-
-    def _keep(self, call: Call) -> None:
-        answer: Any = call.answer
-        kept = self._kept
-        if kept and kept[0].end <= answer.synced:
-            self.release(answer.synced)
-        if call.end > answer.synced:
-            if not kept:
-                self._session.keepers.add(self)
-            call.answer = None  # the results need not stay in memory
-            kept.append(call)
-            self._session.kept_bytes += call.size
-
-    def _repeated(self, call: Call) -> None:
-        """A push that had been answered went again, in case the service had lost it."""
-        code = call.reply and call.reply["code"]
-        if code and code != "expired" and not self._behind:  # those after a refused one only find a gap
-            self._behind = code == "storage"
-            self._lost(call)
 
     def _catch_up(self) -> Steps[None]:
         """Once the refusal has been raised, what is kept goes again."""
         yield from self._await_repeats()
         if not self._refused:
-            self._behind = False
-            for call in self.repeats():
+            self.kept.behind = False
+            for call in self.kept.repeats():
                 self._session.enqueue(call)
             yield from self._await_repeats()
 
     def _await_repeats(self) -> Steps[None]:
-        for kept in tuple(self._kept):
+        for kept in tuple(self.kept.calls):
             while call := self._session.unanswered.get(kept.id):
                 yield call
-
-    def _lost(self, call: Call) -> None:
-        self._refused = self._refused or call
-        if call.reply and call.reply["code"] != "storage":
-            self.release(np.inf)
 
     # Both kinds of push
 
@@ -337,7 +319,7 @@ class Writer:
         while self._session.unanswered_bytes >= WINDOW:
             yield None
         if self._session.kept_bytes >= MOST_KEPT:
-            yield from self._session.sync(self._session.keepers)
+            yield from self._session.sync(self._session.keepers.values())
             if self._session.kept_bytes >= MOST_KEPT and self._refused:
                 yield from self.settle()
 
@@ -383,11 +365,13 @@ class Writer:
             push.t, push.sure = t, sure
         frame = _encode(push)
         self.next = end = at + count
-        return Call(id, frame, count * self._sample_bytes + _OVERHEAD, None, at, end)
+        return Call(
+            id, frame, count * self._sample_bytes + _OVERHEAD, self.kept.slot, self.name, None, at, end
+        )
 
     def _refusal(self, call: Call, y: Array | None = None, e: Array | None = None) -> Refused:
         """The error to raise. The next samples will follow on from those that the service has."""
-        if self._behind and self._refused:  # this push only found the gap that that one left
+        if self.kept.behind and self._refused:  # this push only found the gap that that one left
             self.next, cause, self._refused = call.at, self._refused, None
             return wire.error_from(cause.reply or {})
         error = wire.error_from(call.reply or {})
