@@ -42,7 +42,7 @@ class Rationed(logging.Filter):
 
 class Plain(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        trace = self.formatException(record.exc_info).split("\n") if record.exc_info else []
+        trace = text.split("\n") if (text := _traceback(self, record)) else []
         lines = [f"{_time(record)} {record.levelname} {record.getMessage()}", *trace]
         return "\n    ".join(map(printable, lines))
 
@@ -55,8 +55,8 @@ class Json(logging.Formatter):
             "logger": record.name,
             "message": record.getMessage(),
         }
-        if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
+        if trace := _traceback(self, record):
+            line["traceback"] = trace
         return json.dumps(line)
 
 
@@ -69,6 +69,11 @@ def start_log(form: str) -> logging.Logger:
     log = logging.getLogger("livetaps")
     log.setLevel(logging.INFO)
     return log
+
+
+def _traceback(formatter: logging.Formatter, record: logging.LogRecord) -> str | None:
+    """One from a worker is text already."""
+    return formatter.formatException(record.exc_info) if record.exc_info else record.exc_text
 
 
 def _time(record: logging.LogRecord) -> str:

@@ -37,8 +37,3 @@ def stop_on_signals(service: Runnable) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: service.stop())
     signal.set_wakeup_fd(service.wakeup_fd, warn_on_full_buffer=False)
-
-
-def run_until_signalled(service: Runnable) -> None:
-    stop_on_signals(service)
-    service.run()

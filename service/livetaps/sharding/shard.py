@@ -37,7 +37,7 @@ class Shard:
     @property
     def fenced(self) -> bool:
         """Whether it has found that its slots have a later owner, and so stopped by itself."""
-        return self.server.fenced
+        return self.server.store.fenced
 
     def stop(self) -> None:
         """Returns once it has served what had arrived, and made its snapshots."""
