@@ -34,6 +34,11 @@ def settle_in() -> None:
 
 def stop_on_signals(service: Runnable) -> None:
     """From the main thread."""
+
+    def stop(*_: object) -> None:
+        signal.set_wakeup_fd(-1)  # which is closed before the stop is complete
+        service.stop()
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: service.stop())
+        signal.signal(number, stop)
     signal.set_wakeup_fd(service.wakeup_fd, warn_on_full_buffer=False)
