@@ -204,6 +204,25 @@ def test_the_old_owner_may_act_at_any_step_of_a_takeover(fresh, stride):
     assert next(step for step in count(0, stride) if not pause_the_successor(fresh(), step)) > 80
 
 
+def change_names_during_a_takeover(state, step):
+    def finish_a_round():
+        with suppress(FileNotFoundError):
+            draft.rename(last)
+            first.unlink()
+
+    first, _, last = files_of(state, "kept")
+    draft = last.rename(last.with_suffix(".draft"))
+    pause = Pause(disk := QuickDisk(), step, finish_a_round)
+    with shard(state, disk) as successor:
+        assert counts(successor)["kept"] == 3
+        return pause.reached
+
+
+@strides(5)
+def test_the_old_owner_may_rename_and_prune_what_is_being_copied(fresh, stride):
+    assert next(step for step in count(0, stride) if not change_names_during_a_takeover(fresh(), step)) > 80
+
+
 def race(state, step, rivals_slots):
     promised, disk = dict.fromkeys(NAMES[:-1], 3), QuickDisk()
     with ExitStack() as stack:
