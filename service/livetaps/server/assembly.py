@@ -15,13 +15,12 @@ from livetaps.config import resolve_options
 from livetaps.errors import Moved, Refused
 from livetaps.receiver import Receiver
 from livetaps.server import sockets
-from livetaps.server.access import access_for
 from livetaps.server.catalog import Catalog
+from livetaps.server.doors import Doors
 from livetaps.server.figures import Figures
 from livetaps.server.loop import Loop
 from livetaps.server.operations import Operations
 from livetaps.server.publisher import Publisher
-from livetaps.server.question import Question
 from livetaps.server.replies import Replies
 from livetaps.server.rounds import Rounds
 from livetaps.server.service import Service
@@ -61,10 +60,7 @@ class Server:
         if options["workers"]:
             raise Refused("a Server is one process; for workers, use livetaps.sharding.workers.Workers")
         share = Share(*shard, neighbours or shard[1]) if shard else Share()
-        addresses = sockets.endpoints(options["bind"], options["publish"], options["feed"])
-        self._access = access = access_for(addresses, options, bool(shard))
-        if options["metrics_token"] and not options["metrics"]:
-            raise Refused("--metrics-token needs --metrics, the address to serve them on")
+        doors = Doors(options, bool(shard))
         with ExitStack() as stack:
             self._context: zmq.Context[sockets.Socket] = zmq.Context()
             stack.callback(self._context.destroy)
@@ -76,14 +72,8 @@ class Server:
             )
             stack.callback(store.close)
             store.on_fenced = partial(tasks.call_soon, self._stand_down)
-            if access:
-                access.start(self._context)
-                stack.callback(access.stop)
-                access.on_removal = partial(tasks.call_soon, self._drop_subscribers)
-            self._sockets = sockets.bound(self._context, addresses, access.protect if access else None)
-            self.endpoint, self.publish, self.feed = (
-                s.getsockopt_string(zmq.LAST_ENDPOINT) for s in self._sockets
-            )
+            self._sockets = doors.open(self._context, tasks, stack)
+            self.endpoint, self.publish, self.feed = doors.endpoints
 
             loaded: dict[str, Stream] = {}
             replies = Replies(self._sockets.requests)
@@ -91,7 +81,7 @@ class Server:
             self._service = Service(
                 loaded, tasks, publisher, replies.send, store, options["sync"] == "always", share
             )
-            self._webhook = webhook and Webhook(webhook)
+            self._webhook = Webhook(webhook) if webhook else None
             if self._webhook:
                 stack.callback(self._webhook.close)
                 publisher.listeners.append(self._webhook.event)
@@ -110,9 +100,12 @@ class Server:
             self._to_open = [request for request in streams if share.holds(request.stream)]
             rounds = Rounds(self._catalog, tasks, publisher)
             self._loop = Loop(
-                self._sockets, access, tasks, self._service, publisher, replies, rounds, bool(shard)
+                self._sockets, doors.access, tasks, self._service, publisher, replies, rounds, bool(shard)
             )
-            self.metrics = self._export(figures, options, stack) if options["metrics"] and not shard else None
+            doors.on_bound_again = partial(setattr, publisher, "used", True)
+            self.metrics = None
+            if options["metrics"] and not shard:
+                self.metrics = doors.serve_metrics(figures.snapshots, figures.fault, self._webhook)
             self._parts = stack.pop_all()
 
     @property
@@ -141,18 +134,6 @@ class Server:
         )
         self.stop()
 
-    def _export(self, figures: Figures, options: dict[str, Any], stack: ExitStack) -> str:
-        """Serve the metrics, and give their URL."""
-        from livetaps.server.exporter import Exporter
-        from livetaps.server.metrics import page
-
-        most, outcomes = options["metrics_streams"], self._webhook.outcomes if self._webhook else None
-        snapshot, fault = Question(self._tasks, figures.snapshot), Question(self._tasks, figures.fault)
-        exporter = Exporter(options["metrics"], options["metrics_token"], options["insecure"])
-        stack.callback(exporter.close)
-        exporter.start(lambda: page([snapshot.ask()], most, outcomes), fault.ask)
-        return exporter.url
-
     async def _open(self, request: wire.Open) -> None:
         try:
             await finished(
@@ -160,10 +141,3 @@ class Server:
             )
         except Refused as error:
             log.error("%s: cannot be opened as configured: %s", request.stream, error)
-
-    def _drop_subscribers(self) -> None:
-        try:
-            sockets.bind_again(self._sockets.publish, self.publish)
-        except Refused as error:
-            log.error("Nothing is published any more: %s", error)
-        self._publisher.used = True

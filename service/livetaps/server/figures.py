@@ -45,6 +45,10 @@ class Figures:
         others = {"damaged": len(catalog.nameless), "loading": len(catalog.dormant.keys() - catalog.damaged)}
         return snapshot | await self._tasks.in_thread(_summed, rows + damaged, others, self._most)
 
+    async def snapshots(self) -> list[Snapshot]:
+        """For a page of this server alone."""
+        return [await self.snapshot()]
+
     async def _rows(self) -> list[Row]:
         """Each turn is as long as the loop's last, so that a busy service is not taken for a stuck one."""
         streams, rows, until = self._catalog.streams, [], monotonic() + _LEAST_TURN

@@ -1,16 +1,14 @@
 """Every shard's figures and health, for the one metrics page."""
 
 from collections import Counter
-from typing import Any
 
 from livetaps import wire
+from livetaps.server.figures import Snapshot
 from livetaps.server.tally import Tally
 from livetaps.sharding.hop import Hop, answer
 
-Snapshot = dict[str, Any]
-
 _SUMS = ("journal_lag_seconds", "journal_lag_samples", "journal_bytes", "stalled", "alerting")
-_BLANK = Tally().copy() | dict.fromkeys(_SUMS, 0) | {"waiting_bytes": {}, "states": {}, "streams": []}
+_BLANK: Snapshot = Tally().copy() | dict.fromkeys(_SUMS, 0) | {"waiting_bytes": {}, "states": {}}
 
 
 class Census:

@@ -14,9 +14,8 @@ from livetaps.config import resolve_options
 from livetaps.errors import Refused
 from livetaps.receiver import Receiver
 from livetaps.server import sockets
-from livetaps.server.access import access_for
+from livetaps.server.doors import Doors
 from livetaps.server.intake import unwrap
-from livetaps.server.question import Question
 from livetaps.server.replies import NOW, Replies, Sender
 from livetaps.server.tasks import Tasks
 from livetaps.server.webhook import Webhook
@@ -56,11 +55,9 @@ class Front:
         **options: Any,
     ) -> None:
         options = resolve_options({"bind": bind, "publish": publish, "feed": feed} | options)
-        addresses = sockets.endpoints(options["bind"], options["publish"], options["feed"])
-        self._access = access = access_for(addresses, options)
-        self._pair = certificates.read_pair(options["secret_key"]) if access else None
-        if options["metrics_token"] and not options["metrics"]:
-            raise Refused("--metrics-token needs --metrics, the address to serve them on")
+        doors = Doors(options)
+        self._access = doors.access
+        self._pair = certificates.read_pair(options["secret_key"]) if doors.access else None
         self._addresses: list[Address | None] = [None] * shards
         self._stopped_at, self._fed_at = math.inf, 0.0
         with ExitStack() as stack:
@@ -68,14 +65,8 @@ class Front:
             stack.callback(self._context.destroy)
             self._tasks = tasks = Tasks()
             stack.callback(tasks.close)
-            if access:
-                access.start(self._context)
-                stack.callback(access.stop)
-                access.on_removal = partial(tasks.call_soon, self._drop_subscribers)
-            self._sockets = sockets.bound(self._context, addresses, access.protect if access else None)
-            self.endpoint, self.publish, self.feed = (
-                socket.getsockopt_string(zmq.LAST_ENDPOINT) for socket in self._sockets
-            )
+            self._sockets = doors.open(self._context, tasks, stack)
+            self.endpoint, self.publish, self.feed = doors.endpoints
 
             self._reactor = reactor = Reactor(tasks)
             # The feed has connections of its own, so that no request waits behind it.
@@ -91,11 +82,14 @@ class Front:
             self._requests = reactor.watch(self._sockets.requests, self._read_request, self._takes_requests)
             reactor.watch(self._sockets.feed, self._read_feed, self._takes_feed)
 
-            self._webhook = webhook and Webhook(webhook)
+            self._webhook = Webhook(webhook) if webhook else None
             if self._webhook:
                 stack.callback(self._webhook.close)
                 self._merging.listeners.append(self._webhook.event)
-            self.metrics = self._export(options, stack) if options["metrics"] else None
+            self.metrics = None
+            if options["metrics"]:
+                census = Census(self._hops, self._forwarding.refusals)
+                self.metrics = doors.serve_metrics(census.snapshots, census.fault, self._webhook)
             self._parts = stack.pop_all()
 
     @property
@@ -137,6 +131,8 @@ class Front:
             mark = self._merging.place(index, address.publish if address else None)
             for hop in (self._hops[index], self._feed_hops[index]):
                 hop.place(address.requests if address else None, mark)
+            if address and self._webhook:
+                self._tasks.start(self._merging.tell_of_damage(index))
 
     def _connect(self, kind: int) -> sockets.Socket:
         socket = self._context.socket(kind)
@@ -221,22 +217,3 @@ class Front:
         for index, feeding in enumerate(self._feedings):
             if feeding:
                 log.error("%d messages of the feed may be lost: shard %d is away.", len(feeding), index)
-
-    def _export(self, options: dict[str, Any], stack: ExitStack) -> str:
-        """Serve the metrics, and give their URL."""
-        from livetaps.server.exporter import Exporter
-        from livetaps.server.metrics import page
-
-        most, outcomes = options["metrics_streams"], self._webhook.outcomes if self._webhook else None
-        census = Census(self._hops, self._forwarding.refusals)
-        snapshots, fault = Question(self._tasks, census.snapshots), Question(self._tasks, census.fault)
-        exporter = Exporter(options["metrics"], options["metrics_token"], options["insecure"])
-        stack.callback(exporter.close)
-        exporter.start(lambda: page(snapshots.ask(), most, outcomes), fault.ask)
-        return exporter.url
-
-    def _drop_subscribers(self) -> None:
-        try:
-            sockets.bind_again(self._sockets.publish, self.publish)
-        except Refused as error:
-            log.error("Nothing is published any more: %s", error)

@@ -47,7 +47,7 @@ def split(push: wire.Push, shards: int) -> dict[int, wire.Push]:
     groups: dict[int, list[str]] = {}
     for name in wire.streams_of(push):
         groups.setdefault(shard_of(name, shards), []).append(name)
-    parts = {}
+    parts: dict[int, wire.Push] = {}
     for index, group in groups.items():
         others: dict[str, Any] = {"stream": group[0], "epoch": None, "results": False} if parts else {}
         # Each names its own stream again, so that even alone it is judged as a push with `also` is.

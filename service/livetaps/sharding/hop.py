@@ -26,6 +26,7 @@ AWAY = 3.0  # seconds of silence after which those who ask all the shards go on 
 MOST_OWED = 128 << 20  # bytes of requests that one shard has not answered
 OVERHEAD = 600  # bytes that a request takes beyond its frame
 _PING = 0.25  # seconds
+_SWEEP = 0.5  # seconds between looks through all that waits for a shard that is away
 _ENDINGS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
 _REFUSAL = wire.encode({"ok": False})[1:]  # what follows a refusal's first byte
 _READS = (wire.Info, wire.List, wire.Figures, wire.Get, wire.History, wire.Forecast, wire.Save, wire.Extract)
@@ -71,7 +72,7 @@ class Hop:
         self._sent: dict[bytes, Call] = {}
         self._ping = self._ping_tag = b""
         self._identity: str | None = None
-        self._heard = self._pinged = 0.0
+        self._heard = self._pinged = self._sweep_at = 0.0
         self.endpoint: str | None = None
         self.info: Reply = {}  # the shard's latest
         self.greeted = False
@@ -117,7 +118,8 @@ class Hop:
         if not self.away and now > silent_since + AWAY:
             self.away = True
             log.warning("Shard %d is not answering at %s.", self._shard[0], self.endpoint)
-        if self.away:
+        if self.away and now >= self._sweep_at:
+            self._sweep_at = now + _SWEEP
             self._give_up(lambda call: call.hasty or now > max(call.since, self._heard) + PATIENCE)
 
     def abandon(self) -> None:

@@ -13,7 +13,8 @@ from livetaps import wire
 from livetaps.errors import Refused
 from livetaps.server.replies import MORE, NOW, Tracked, send_frame
 from livetaps.server.sockets import Socket
-from livetaps.sharding.hop import Connect, Hop
+from livetaps.sharding.hop import Connect, Hop, answer
+from livetaps.sharding.placement import shard_of
 from livetaps.sharding.reactor import Reactor
 
 log = logging.getLogger("livetaps.server")
@@ -43,6 +44,7 @@ class Merging:
         self._put_off: dict[bytes, bytes] = {}  # the latest large weights, while a subscriber is behind
         self._totals: dict[int, int] = {}
         self._passed: dict[int, dict[str, str]] = {}  # the damage of each shard that has ended a pass
+        self._told: list[set[str]] = [set() for _ in hops]  # the streams that each has said are damaged
         self.prefixes: set[bytes] = set()
         self.listeners: list[Callable[[str, str, int, str], None]] = []  # of every event
 
@@ -65,14 +67,25 @@ class Merging:
             name = wire.check_name(name)
         except Refused:
             name = ""
-        event = {"stream": name, "at": 0, "event": "refused", "message": message}
-        self._publish(wire.topic("events", name), wire.encode(event))
+        self._event(name, "refused", message)
         log.warning("The feed refused a message (events has each one): %s", message)
+
+    async def tell_of_damage(self, index: int) -> None:
+        """A shard finds damage as it starts, which may be before the front has subscribed."""
+        self._told[index].clear()
+        listed = await answer(self._hops[index].ask(wire.List()))
+        for name, cause in listed.get("damaged", {}).items():
+            if name not in self._told[index]:
+                self._event(name, "damaged", cause)
 
     def tick(self) -> None:
         while self._put_off and self._large.size() <= _MOST_UNREAD:
             topic = next(iter(self._put_off))
             self._publish(topic, self._put_off.pop(topic))
+
+    def _event(self, name: str, event: str, message: str) -> None:
+        fields = {"stream": name, "at": 0, "event": event, "message": message}
+        self._publish(wire.topic("events", name), wire.encode(fields))
 
     def _read_subscription(self) -> int:
         frame = self._socket.recv(NOW)
@@ -134,5 +147,7 @@ class Merging:
         self._reactor.unread.add(self._descriptor)
         if self.listeners and topic.startswith(_EVENTS):
             event = wire.decode(payload)
+            if event["event"] == "damaged":
+                self._told[shard_of(event["stream"], len(self._hops))].add(event["stream"])
             for listener in self.listeners:
                 listener(event["stream"], event["event"], event["at"], event["message"])
