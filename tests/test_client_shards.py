@@ -1,8 +1,6 @@
 """Clients of a service with shards: they go straight to a stream's shard, and carry on when it is lost."""
 
 import asyncio
-import itertools
-import os
 import select
 import shutil
 import socket
@@ -16,76 +14,44 @@ from numpy.testing import assert_allclose
 
 from conftest import running
 from livetaps import Filter, Refused, certificates
-from livetaps.sharding.front import Front
-from livetaps.sharding.placement import Address, shard_of
-from livetaps.sharding.shard import Shard
-from livetaps.store import folder
-from livetaps.store.disk import Disk
+from livetaps.sharding.placement import SLOTS, Address
 from livetaps_client import AsyncClient, Client, Monitor, NoAnswer, overview, routes, session
+from sharded import name_on, sharded
 from test_client import SPECS, eventually, signals
 
 SPEC = SPECS["plain"]
 JOINED = SPEC | {"rate": 10.0, "settings": {"join": {"wait": 100.0}}}
-ROOM, HALL = (next(f"s{n}" for n in itertools.count() if shard_of(f"s{n}", 2) == index) for index in (0, 1))
+ROOM, HALL = name_on(0), name_on(1)
 
 
-class Sharded:
-    def __init__(self, state, shards=2, bind="tcp://127.0.0.1:*", **options):
-        self.state, self.count, self.options = state, shards, options | {"state": state}
-        self.claim, self.shards = folder.claim(state, Disk()), {}
-        self.front = Front(bind, None, None, shards=shards, **self.options)
-        self.endpoint = self.front.endpoint
-        self.thread = threading.Thread(target=self.front.run)
-        self.thread.start()
-        for index in range(shards):
-            self.start(index)
+def remember(service):
+    state = service.options["state"]
+    shutil.copytree(state, state.with_name("copy"))
 
-    def start(self, index):
-        """Any earlier owner is left running, and is returned."""
-        old = self.shards.get(index)
-        self.shards[index] = Shard(index, self.count, Address(*["tcp://127.0.0.1:*"] * 3), self.options)
-        self.front.place(index, self.shards[index].address)
-        return old
 
-    def down(self, index):
-        self.front.place(index, None)
-        self.shards.pop(index).stop()
-
-    def remember(self):
-        shutil.copytree(self.state, self.state.with_name("copy"))
-
-    def forget(self):
-        """The shards come back elsewhere, without what they took since `remember`."""
-        for index in range(self.count):
-            self.down(index)
-        shutil.rmtree(self.state)
-        self.state.with_name("copy").rename(self.state)
-        for index in range(self.count):
-            self.start(index)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.front.stop()
-        self.thread.join()
-        for shard in self.shards.values():
-            shard.stop()
-        os.close(self.claim)
+def forget(service):
+    """The shards come back elsewhere, without what they took since `remember`."""
+    state = service.options["state"]
+    for index in range(service.size):
+        service.take_down(index)
+    shutil.rmtree(state)
+    state.with_name("copy").rename(state)
+    for index in range(service.size):
+        service.start(index)
 
 
 class Cable:
     """A shard's connections pass through it. They can be made to stay up, but carry nothing one way."""
 
     def __init__(self, service, index):
-        address = service.shards[index].address
-        self.target = "127.0.0.1", int(address.requests.rpartition(":")[2])
+        shard = service.shards[index]
+        self.target = "127.0.0.1", int(shard.endpoint.rpartition(":")[2])
         self.listener, self.peers = socket.create_server(("127.0.0.1", 0)), {}
         self.requests_pass = self.replies_pass = self.plugged = True
         self.thread = threading.Thread(target=self.carry)
         self.thread.start()
         endpoint = f"tcp://127.0.0.1:{self.listener.getsockname()[1]}"
-        service.front.place(index, address._replace(requests=endpoint))
+        service.front.place(index, Address(endpoint, shard.publish, shard.feed))
 
     def carry(self):
         with ExitStack() as stack:
@@ -138,7 +104,7 @@ def _impatient(monkeypatch):
 
 @pytest.fixture
 def service(tmp_path):
-    with Sharded(tmp_path / "state") as service:
+    with sharded(tmp_path / "state") as service:
         yield service
 
 
@@ -200,8 +166,7 @@ def test_streams_go_straight_to_their_shards(service, connect):
     copy = streams[0].clone(HALL + "-copy")
     assert [row["stream"] for row in client.list()] == sorted([ROOM, HALL, HALL + "-copy"])
     go_direct(client, copy)
-    service.front.stop()
-    service.thread.join()
+    service.end(service.front)
     for stream in (*streams, copy):
         stream.send(x[:100], d[:100])
         assert_allclose(stream.process(x[100:], d[100:])[1], Filter(**SPEC).process(x, d)[1][100:], atol=1e-9)
@@ -220,22 +185,26 @@ def test_a_shard_is_dialled_with_the_same_keys(tmp_path):
     shutil.copy(tmp_path / "sensor.key", allow)
     keys = {"secret_key": tmp_path / "sensor.key_secret", "server_key": tmp_path / "service.key"}
     with (
-        Sharded(tmp_path / "state", secret_key=tmp_path / "service.key_secret", allow=allow) as service,
+        sharded(tmp_path / "state", secret_key=tmp_path / "service.key_secret", allow=allow) as service,
         Client(service.endpoint, 60, **keys) as client,
     ):
         assert go_direct(client, client.open(ROOM, **SPEC)).process(1.0, 2.0) == (0, 2)
 
 
 def test_a_stranger_at_a_shards_address_is_left_alone(service, tmp_path, monkeypatch):
-    with Sharded(tmp_path / "other") as other, Client(service.endpoint, 60) as client:
-        monkeypatch.setattr(routes, "reachable", lambda *_: other.shards[0].address.requests)
+    with sharded(tmp_path / "other") as other, Client(service.endpoint, 60) as client:
+        monkeypatch.setattr(routes, "reachable", lambda *_: other.shards[0].endpoint)
         room = client.open(ROOM, **SPEC)
         for _ in range(100):
             room.process(1.0, 1.0)
         assert (room.count, client._session.direct) == (100, set())
 
 
-@pytest.mark.parametrize("verb", ["process", "send", "set", "clone", "get", "list", "flush", "close"])
+@pytest.mark.parametrize(
+    "verb",
+    ["process", "set", "close"]
+    + [pytest.param(verb, marks=pytest.mark.slow) for verb in ("send", "clone", "get", "list", "flush")],
+)
 def test_what_an_owner_answered_but_lost_reaches_its_successor(service, opened, verb):
     (x, d), twin = signals(300), Filter(**SPEC)
     twin.process(x[:200], d[:200])
@@ -243,9 +212,9 @@ def test_what_an_owner_answered_but_lost_reaches_its_successor(service, opened, 
         room = opened(client, ROOM, **SPEC)
         room.process(x[:100], d[:100])
         room.flush()
-        service.remember()
+        remember(service)
         room.process(x[100:200], d[100:200])
-        service.forget()
+        forget(service)
         assert on_disk(service, ROOM)["count"] == 100
         if verb == "set":
             room.set(mu=0.1)
@@ -272,10 +241,10 @@ def test_a_lost_send_goes_again_without_a_further_call(service, opened, connect,
     monkeypatch.setattr(session, "IDLE", 1e9)
     client = connect(service.endpoint)
     room = opened(client, ROOM, **SPEC)
-    service.remember()
+    remember(service)
     room.send(*signals(100))
     eventually(lambda: client._session.keepers)
-    service.forget()
+    forget(service)
     monkeypatch.setattr(session, "IDLE", 0.05)
     eventually(lambda: not client._session.keepers)
     assert on_disk(service, ROOM)["count"] == 100
@@ -288,11 +257,11 @@ def test_offers_reach_every_successor(service, opened):
         room, hall = (opened(client, name, **JOINED) for name in (ROOM, HALL))
         relayed = not client._session.direct
         if not relayed:
-            service.remember()
+            remember(service)
         assert len(room.offer(t, x=x, also=HALL).e) == 0
         if relayed:  # it is on disk already
-            service.remember()
-        service.forget()
+            remember(service)
+        forget(service)
         for stream in (room, hall):
             stream.offer(t, d=d)
             stream.flush(drain=True)
@@ -313,10 +282,9 @@ def test_a_running_owner_is_left_for_its_successor(service, connect, paused):
         cable.requests_pass = cable.replies_pass = not paused
         room.send(x[100:200], d[100:200])
         rest = thread.submit(room.process, x[200:], d[200:])
-        old = service.start(0)
+        service.start(0)
         assert_allclose(rest.result()[1], e[200:], atol=1e-9)
         room.flush()
-        old.stop()
     assert go_direct(client, room).count == 60_000
     client.close()
 
@@ -332,27 +300,28 @@ def test_a_set_whose_reply_was_lost_is_made_once(service, monkeypatch):
 
         monkeypatch.setattr(routes, "PATIENCE", 30)
         monkeypatch.setattr(client._session, "submit", deafened)
-        with Client(service.shards[0].address.requests, 60) as other:
+        with Client(service.shards[0].endpoint, 60) as other:
             feeder = other.stream(ROOM)
             feeder.process(x, d)
             resetting = thread.submit(room.reset)
             eventually(lambda: not feeder.weights.any())
             feeder.process(x, d)
             feeder.flush()
-        service.start(0).stop()
+        service.start(0)
         monkeypatch.setattr(routes, "PATIENCE", 0.5)
         resetting.result()
         twin.process(x, d)
         assert_allclose(room.weights, twin.weights, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_service_comes_back_in_other_forms(tmp_path_factory, connect):
     root, (x, d) = tmp_path_factory.mktemp("s"), signals(400)
     state, bind = root / "state", f"ipc://{root}/s"
     client, e = connect(bind), Filter(**SPEC).process(x, d)[1]
     streams = []
     for at, shards in zip(range(0, 400, 100), (2, 3, 0, 2), strict=True):
-        with Sharded(state, shards, bind) if shards else running(bind, state=state):
+        with sharded(state, shards, bind) if shards else running(bind, state=state):
             streams = streams or [client.open(name, **SPEC) for name in (ROOM, HALL)]
             for stream in streams:
                 part = slice(at, at + 100)
@@ -364,13 +333,14 @@ def test_the_service_comes_back_in_other_forms(tmp_path_factory, connect):
                 client.close()
 
 
-def test_a_shard_that_stays_down_times_out_alone(service, connect):
+@pytest.mark.slow
+def test_a_shard_that_stays_down_times_out(service, connect):
     with Client(service.endpoint, 60) as patient:
         for name in (ROOM, HALL):
             patient.open(name, **SPEC)
     client = connect(service.endpoint)
     room, hall = (go_direct(client, client.stream(name)) for name in (ROOM, HALL))
-    service.down(0)
+    service.take_down(0)
     client._link.set_timeout(0.4)
     with pytest.raises(NoAnswer, match="a shard is down"):
         room.process(1.0, 1.0)
@@ -382,6 +352,26 @@ def test_a_shard_that_stays_down_times_out_alone(service, connect):
     client.close()
 
 
+@pytest.mark.slow
+def test_tasks_on_other_shards_outlast_that_timeout(service):
+    async def main():
+        async with AsyncClient(service.endpoint, 60) as client:
+            room, hall = [await client.open(name, **SPEC) for name in (ROOM, HALL)]
+            while len(client._session.direct) < SLOTS:
+                await asyncio.gather(room.count, hall.count)
+            service.take_down(0)
+            client._link.set_timeout(1.0)
+            waiting = asyncio.create_task(room.count)
+            while not waiting.done():
+                await hall.process(1.0, 1.0)
+            client._link.set_timeout(60)
+            with pytest.raises(NoAnswer, match="a shard is down"):
+                await waiting
+
+    asyncio.run(main())
+
+
+@pytest.mark.slow
 def test_monitors_cover_all_shards_and_one_that_is_down(service, monkeypatch, caplog):
     monkeypatch.setattr(overview, "ABSENT_SECONDS", 0.1)
     (x, d), seen = signals(200), {ROOM: [], HALL: []}
@@ -394,7 +384,7 @@ def test_monitors_cover_all_shards_and_one_that_is_down(service, monkeypatch, ca
         for stream in streams:
             stream.process(x[:100], d[:100])
         eventually(lambda: board.connected and len(board.rows()) == 2)
-        service.down(0)
+        service.take_down(0)
         eventually(lambda: "shard is down" in (board.row(ROOM)["trouble"] or ""))
         assert [row["stream"] for row in client.list()] == [HALL]
         assert "shards that are down: 0" in caplog.text

@@ -103,7 +103,7 @@ TROUBLED = [
 
 
 def test_each_trouble_has_its_advice_and_its_place():
-    rows = [row for row, _ in TROUBLED] + [row_of("0", state="frozen", frozen=True)]
+    rows = [row_of("g", away=True), *(row for row, _ in TROUBLED), row_of("0", state="frozen", frozen=True)]
     assert [urgency(row) for row in rows] == list(range(len(rows)))
     assert rows[-1]["trouble"] is None
     for row, advice in TROUBLED:

@@ -80,7 +80,7 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
             if self._timer:
                 self._timer.cancel()
             self._link.close()
-            self._fail_all(Refused("this client is closed"))
+            self._fail(Refused("this client is closed"), list(self._waiters))
 
     async def __aenter__(self) -> Self:
         return self
@@ -165,6 +165,7 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
     def _tick(self) -> None:
         self._timer = None
         self._dispatch_lingering()
+        routes = self._link.routes
         try:
             self._exchange()
             if self._session.minding:
@@ -175,7 +176,8 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
                     self._link.check_timeout()
                 self._exchange()
         except (NoAnswer, Refused) as error:
-            self._fail_all(error)
+            held = [None, *routes.front.calls.values()]  # streams of other shards carry on
+            self._fail(error, held if routes.stalled else list(self._waiters))
         self._wake(None)  # a call that was withdrawn makes room too
         if self._session.unanswered or self._session.minding:
             self._keep_ticking(TICK if self._session.unanswered else MINDING)
@@ -185,9 +187,8 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
             if not waiter.done():
                 waiter.set_result(None)
 
-    def _fail_all(self, error: Exception) -> None:
-        waiters, self._waiters = self._waiters, {}
-        for waiter in chain.from_iterable(waiters.values()):
+    def _fail(self, error: Exception, awaited: Iterable[Call | None]) -> None:
+        for waiter in chain.from_iterable(self._waiters.pop(call, ()) for call in awaited):
             if not waiter.done():
                 waiter.set_exception(copy.copy(error))
 
