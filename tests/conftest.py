@@ -77,3 +77,11 @@ def recordings():
     if not folder.is_dir():
         pytest.skip("the public recordings are not here")
     return folder
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The recordings are long, and most need kernels of their own."""
+    for item in items:
+        if "recordings" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)

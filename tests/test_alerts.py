@@ -72,6 +72,7 @@ def test_reduction_novelty_and_skipped_samples():
         assert [each.event for each in f.events if each.message.startswith(figure)] == ["alert", "cleared"]
 
 
+@pytest.mark.slow
 def test_accuracy():
     x = noise(4000)
     f = Filter("mlp", taps=1, classes=2)

@@ -43,8 +43,9 @@ def options_for(algorithm):
 
 
 def marks_for(algorithm, label):
-    """The quick run gives every algorithm every check, and nlms every option too."""
-    return () if label == "plain" or algorithm == "nlms" else pytest.mark.slow
+    """The quick run leaves out fdaf, which is slow to compile, and crosses only nlms with options."""
+    quick = label in OPTIONS if algorithm == "nlms" else label == "plain" and algorithm != "fdaf"
+    return () if quick else pytest.mark.slow
 
 
 class Case:

@@ -71,6 +71,7 @@ def assert_shows(stream, sound):
     np.testing.assert_allclose(stream.history(stream.count - len(sound)).e, sound, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_it_cancels_echo_in_blocks_of_10_ms(room):
     e = room.play(300)
     x, d = room.heard[: e.size].T
@@ -78,6 +79,7 @@ def test_it_cancels_echo_in_blocks_of_10_ms(room):
     np.testing.assert_allclose(e, Filter(**SPEC).process(x, d)[1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_dropouts_are_counted_and_the_output_is_always_playable(room):
     out = np.empty((FRAMES, 1), np.float32)
     for value, dropout in ((np.nan, True), (50.0, False), (np.inf, True)):
@@ -86,6 +88,7 @@ def test_dropouts_are_counted_and_the_output_is_always_playable(room):
     assert room.canceller.dropouts == 2
 
 
+@pytest.mark.slow
 def test_a_file_is_played_at_the_sounds_rate_and_the_result_is_kept(tmp_path):
     soundfile.write(tmp_path / "far.wav", 0.1 * np.random.default_rng(0).standard_normal(16_030), 8000)
     canceller = Canceller(Filter(**SPEC), FROM_FILE, FRAMES)
@@ -104,6 +107,7 @@ def test_a_file_is_played_at_the_sounds_rate_and_the_result_is_kept(tmp_path):
     assert e[-4000:].std() < 0.05 / 10
 
 
+@pytest.mark.slow
 def test_the_stream_shows_the_sound(room, endpoint, client):
     with room.mirror(endpoint) as mirror:
         sound = room.mirrored(mirror, 10)
@@ -112,6 +116,7 @@ def test_the_stream_shows_the_sound(room, endpoint, client):
     assert not room.notes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["reset", "weights", "frozen"])
 def test_a_change_made_in_the_service_reaches_the_sound(room, endpoint, client, change):
     with room.mirror(endpoint) as mirror:
@@ -127,6 +132,7 @@ def test_a_change_made_in_the_service_reaches_the_sound(room, endpoint, client, 
     assert np.abs(sound - Room().play(60)[-sound.size :]).max() > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("behind", "taken"), [(0, True), (8, True), (9, False)])
 def test_an_offered_filter_catches_up_or_is_passed_over(room, behind, taken):
     room.play(20)
@@ -137,6 +143,7 @@ def test_an_offered_filter_catches_up_or_is_passed_over(room, behind, taken):
     np.testing.assert_allclose(e, expected[-FRAMES:], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("outage", "missing"), [(50, False), (300, True)])
 def test_an_outage_leaves_the_sound_alone_and_is_made_up_for(room, tmp_path, outage, missing):
     with running(state=tmp_path) as server:
@@ -160,6 +167,7 @@ def test_an_outage_leaves_the_sound_alone_and_is_made_up_for(room, tmp_path, out
     np.testing.assert_allclose(whole, Room().play(outage + 60), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_deleted_stream_comes_back_with_what_the_sound_has_learned(room, endpoint, client):
     with room.mirror(endpoint) as mirror:
         sound = [room.mirrored(mirror, 5)]
@@ -169,6 +177,7 @@ def test_a_deleted_stream_comes_back_with_what_the_sound_has_learned(room, endpo
     np.testing.assert_allclose(np.concatenate(sound), Room().play(100), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_second_bridge_waits_until_the_stream_is_free(room, endpoint, client, monkeypatch):
     second = Room()
     with room.mirror(endpoint) as first_mirror, second.mirror(endpoint) as mirror:
@@ -182,6 +191,7 @@ def test_a_second_bridge_waits_until_the_stream_is_free(room, endpoint, client, 
     assert_shows(client.stream("audio"), np.concatenate([before, *sound]))
 
 
+@pytest.mark.slow
 def test_several_channels_keep_their_places(endpoint, client):
     spec = SPEC | {"inputs": 2, "outputs": 2}
     canceller = Canceller(Filter(**spec), Wiring([2, 0], [1, 3], [], [1, 0]), FRAMES)
@@ -197,6 +207,7 @@ def test_several_channels_keep_their_places(endpoint, client):
     assert_shows(client.stream("audio"), e)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replace", [False, True])
 def test_a_stream_with_another_spec_is_replaced_only_if_asked(room, endpoint, client, replace):
     client.open("audio", **SPEC | {"taps": 512})

@@ -24,6 +24,7 @@ def radio():
     return x, through([1, 0.5j], x) + 0.01 * noise(1500, 2)
 
 
+@pytest.mark.slow
 def test_pairs_of_columns_are_complex_signals(radio, route):
     x, d = radio
     table("iq.csv", xi=x.real, xq=x.imag, di=d.real, dq=d.imag)
@@ -36,6 +37,7 @@ def test_pairs_of_columns_are_complex_signals(radio, route):
     assert "two columns" in run("replay iq.csv --dtype complex128 --x 1 --d 3-4").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["past.npz", "past.csv", "past.parquet"])
 def test_a_complex_export_replays_as_it_ran(radio, client, path):
     _, e = client.open("radio", "lms", taps=2, dtype="complex128").process(*radio)

@@ -177,6 +177,7 @@ def test_serve_takes_the_metrics_flag_and_the_webhook_and_logs_no_secret(config)
     assert "SECRET" not in log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["plain", "json"])
 def test_users_can_neither_forge_the_log_nor_flood_it(config, tmp_path, form):
     path = config('log = "json"\nbind = "a flag wins"')

@@ -114,6 +114,7 @@ def test_blind_equalisers_open_the_eye(algorithm, constellation, channel, oversa
     assert mistakes(f, y[::oversampling], sent, [1, 1j, -1, -1j] if algorithm == "mma" else None) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constellation", ["qpsk", "16qam", [1, 3j, -2, [1, -2]]])
 def test_decisions_follow_a_turning_channel_after_a_preamble(constellation):
     f = Filter("dd", taps=15, delay=-7, constellation=constellation, dtype="complex128")

@@ -67,6 +67,7 @@ def test_ten_million_steady_samples_raise_nothing(algorithm):
     assert f.stats["state"] == "steady"
 
 
+@pytest.mark.slow
 @each_rule
 @pytest.mark.parametrize("colour", [0, 0.9])
 @pytest.mark.parametrize("noise_follows", [False, True])
@@ -80,6 +81,7 @@ def test_a_change_of_level_and_back_is_no_change(algorithm, colour, noise_follow
         assert not times(after(new(algorithm), x, d))
 
 
+@pytest.mark.slow
 @each_rule
 @pytest.mark.parametrize("value", [3, 30, 1e4, np.nan])
 @pytest.mark.parametrize("signal", [0, 1])
@@ -166,6 +168,7 @@ def test_without_noise_rounding_is_no_change(algorithm):
     assert found(after(new(algorithm), x, d), [50_000])
 
 
+@pytest.mark.slow
 def test_complex_signals():
     x, d = signals(4000, [3000])
     turn = np.exp(0.3j * np.arange(4000))

@@ -51,6 +51,7 @@ def test_equals_its_twin_and_carries_on_when_loaded(algorithm, dtype):
     assert_array_equal(Filter.from_bytes(f.to_bytes()).process(x, d), f.process(x, d))
 
 
+@pytest.mark.slow
 def test_complex_lms_converges_to_the_impulse_response():
     f = Filter("lms", taps=2, mu=0.02, dtype="complex128")
     f.process(*signals("complex128"))

@@ -18,6 +18,7 @@ def misalignment_db(w, plant):
     return 20 * np.log10(np.linalg.norm(w - plant) / np.linalg.norm(plant))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("taps", "batch"), [(64, 64), (100, 16), (37, 5), (5, 40), (9, 1)])
 def test_unnormalised_it_is_block_lms(taps, batch):
     x = noise(2000)
@@ -30,6 +31,7 @@ def test_unnormalised_it_is_block_lms(taps, batch):
     assert_allclose(ours.weights, block.weights, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_unnormalised_it_is_adafilts():
     x = noise(64 * 30)
     d = through(room(64), x) + 0.1 * noise(len(x), 1)
@@ -42,6 +44,7 @@ def test_unnormalised_it_is_adafilts():
     assert_allclose(ours.weights, theirs.w, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("x_scale", "d_scale"), [(1, 1), (1e-6, 1e6), (1e6, 1e-6)])
 def test_it_learns_from_coloured_input_at_any_scale(x_scale, d_scale):
     x, plant = lfilter([1], [1, -0.9], noise(40_000)), room(1000)
@@ -50,6 +53,7 @@ def test_it_learns_from_coloured_input_at_any_scale(x_scale, d_scale):
     assert misalignment_db(f.weights * x_scale / d_scale, plant) < -25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("taps", [8, 256, 3000])
 @pytest.mark.parametrize("algorithm", ["fdaf", "echo"])
 def test_a_tone_and_a_quiet_passage_do_not_throw_it(algorithm, taps):
@@ -64,6 +68,7 @@ def test_a_tone_and_a_quiet_passage_do_not_throw_it(algorithm, taps):
     assert not events
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["fdaf", "echo"])
 def test_weights_are_the_response_that_a_frozen_filter_has(algorithm):
     x, f = noise(9000), Filter(algorithm, taps=700)
@@ -78,6 +83,7 @@ def test_weights_are_the_response_that_a_frozen_filter_has(algorithm):
     assert_allclose(f.process(x[7001:], d[7001:])[0], through(room(700, 6), x)[7001:], atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["fdaf", "echo"])
 def test_it_learns_when_the_last_sample_of_every_frame_is_missing(algorithm):
     x, plant, f = noise(30_000), room(200), Filter(algorithm, taps=200)
@@ -87,6 +93,7 @@ def test_it_learns_when_the_last_sample_of_every_frame_is_missing(algorithm):
     assert misalignment_db(f.weights, plant) < -30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["fdaf", "echo"])
 def test_it_comes_through_a_spike(algorithm):
     x, plant, f = noise(60_000), room(200), Filter(algorithm, taps=200)
@@ -97,6 +104,7 @@ def test_it_comes_through_a_spike(algorithm):
     assert misalignment_db(f.weights, plant) < -30
 
 
+@pytest.mark.slow
 def test_a_step_that_is_too_large_is_reined_in():
     x, plant, f = noise(40_000), room(200), Filter("fdaf", taps=200, mu=8)
     events = listening(f)

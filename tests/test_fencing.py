@@ -59,7 +59,9 @@ class Hoarder(QuickDisk):
 
 
 def shard(state, disk=None, slots=SLOTS):
-    return closing(Store(state, disk=disk or QuickDisk(), slots=slots))
+    store = Store(state, disk=disk or QuickDisk(), slots=slots)
+    store.clearing.join()
+    return closing(store)
 
 
 def write(store, name, new_chapter=False):

@@ -74,6 +74,7 @@ def test_nlms_with_too_large_a_step_recovers(mu):
 NETWORKS = [{}, {"normalize": False}, {"activation": "relu", "normalize": False}, {"batch": 3}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", NETWORKS, ids=str)
 @pytest.mark.parametrize("mu", [5, 1e6])
 def test_a_network_with_too_large_a_step_recovers(keys, mu):
@@ -88,6 +89,7 @@ def test_a_network_with_too_large_a_step_recovers(keys, mu):
         assert np.median(e[10_000:] ** 2) < 0.1 * d.var()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", NETWORKS, ids=str)
 @pytest.mark.parametrize("size", [1e6, 1e30, 1e100, 1e200])
 @pytest.mark.parametrize("column", [0, 1], ids=["x", "d"])
@@ -270,6 +272,7 @@ def assert_untouched(x, d, **keys):
     assert_array_equal(guarded.weights, bare.weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [

@@ -140,6 +140,7 @@ def test_a_wild_first_time_and_a_real_outage_are_got_over(wires):
         assert abs(peer.do("get")["count"] - count) <= 2
 
 
+@pytest.mark.slow
 def test_inputs_come_by_name_or_number_with_several_complex_outputs(client):
     keys = {"inputs": 2, "outputs": 3, "dtype": "complex128"}
     room = opened(client, join={"inputs": ["flow", "heat"]}, **keys)

@@ -30,6 +30,7 @@ def radio():
     return x, through([1, 0.5j], x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("i", "q"), [("I", "Q"), ("i", "Q"), ("rx_I", "RX_q"), ("I (V)", "Q (V)"), ("I1", "Q1")]
 )
@@ -41,6 +42,7 @@ def test_i_and_q_are_one_signal_in_either_order(radio, i, q):
     assert_allclose(saved_results(), Filter("lms", taps=2, dtype="complex128").process(x, d), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_pairs_go_by_their_stem_and_mix_with_real_columns(radio):
     x, d = radio
     table("t.csv", out_I=d.real, level=x.real, out_Q=d.imag)
