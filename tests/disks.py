@@ -99,7 +99,7 @@ class LossyDisk(FaultyDisk):
     def link(self, path, to):
         with self._lock:
             super().link(path, to)
-            file = self._find(Path(path))
+            file, to = self._find(Path(path)), Path(to)
             self._entries.append(_Entry(to.parent, to.name, file.data, synced_data=file.synced_data))
 
     def sync(self, paths):

@@ -74,6 +74,11 @@ class Store:
         self._prune_from, self._prune_owed = 0.0, False
         self._thread = threading.Thread(target=self._keep_house, name="livetaps-store", daemon=True)
         self._thread.start()
+        # Removing files takes longer than all the rest of a takeover, so nothing waits for it.
+        self.clearing = threading.Thread(
+            target=generations.clear_up, args=(self._generation, self.disk, slots), daemon=True
+        )
+        self.clearing.start()
 
     def _find_journals(self) -> None:
         try:
@@ -196,6 +201,7 @@ class Store:
             self._closing = True
             self._work.notify()
         self._thread.join()
+        self.clearing.join()
         for journal in self.journals.values():
             journal.close()
         self._held.close()

@@ -48,6 +48,10 @@ class Chapter:
     def path(self) -> Path:
         return Path(self)
 
+    @property
+    def name(self) -> str:
+        return os.fspath(self).rpartition("/")[2]  # a takeover would spend much of its time making Paths
+
     def __fspath__(self) -> str:
         return self.path_as(self.draft)
 

@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 Place = str | os.PathLike[str]
@@ -34,7 +34,8 @@ class Disk:
         path.rmdir()
 
     def remove(self, path: Place) -> None:
-        Path(path).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(path)  # noqa: PTH108
 
     def sync(self, paths: Collection[Place]) -> None:
         """Files, or folders for the names in them. One that has been removed needs nothing."""

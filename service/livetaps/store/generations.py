@@ -18,7 +18,7 @@ from livetaps.errors import Moved
 from livetaps.sharding.placement import SLOTS
 from livetaps.store import records
 from livetaps.store.chapter import chapters_in
-from livetaps.store.disk import Disk
+from livetaps.store.disk import Disk, Place
 
 _GENERATION = r"([0-9]+)-([0-9a-f]{16})"
 _FOLDER = re.compile(rf"([0-9]{{2}})\.{_GENERATION}")
@@ -75,13 +75,13 @@ def take_all(root: Path, disk: Disk) -> Generation:
 
     The lock proves that its last holder on this machine is dead, so that one's generation can simply go on.
     """
-    slots, host = range(SLOTS), socket.gethostname().encode()
+    host = socket.gethostname().encode()
     for generation in _owners(root, "lease") & _owners(root, "whole"):
         with suppress(FileNotFoundError):
             if generation.lease.read_bytes() == host:
-                _succeed(generation, disk, slots)
+                _succeed(generation, disk)
                 return generation
-    return take_over(root, disk, slots, host)
+    return take_over(root, disk, range(SLOTS), host)
 
 
 def take_over(root: Path, disk: Disk, slots: Collection[int], lock_holder: bytes = b"") -> Generation:
@@ -100,7 +100,7 @@ def take_over(root: Path, disk: Disk, slots: Collection[int], lock_holder: bytes
                 _discard(disk, mine.folder(slot))
         raise
     disk.create(mine.whole, b"")
-    _succeed(mine, disk, slots)
+    _succeed(mine, disk)
     return mine
 
 
@@ -118,7 +118,7 @@ def _revoke_earlier(mine: Generation, disk: Disk, slots: Collection[int]) -> dic
 
 
 def _inherit(mine: Generation, disk: Disk, sources: dict[int, Generation]) -> None:
-    written = [mine.root / "slots"]
+    written: list[Place] = [mine.root / "slots"]
     try:
         for slot, source in sources.items():
             written += _carry(disk, source.folder(slot), mine.folder(slot))
@@ -127,7 +127,7 @@ def _inherit(mine: Generation, disk: Disk, sources: dict[int, Generation]) -> No
         mine.check()  # a later owner's clearing up explains any failure
 
 
-def _carry(disk: Disk, source: Path, target: Path) -> list[Path]:
+def _carry(disk: Disk, source: Path, target: Path) -> list[Place]:
     """Gives what needs syncing. It starts again if names change: the old owner may not know yet."""
     while True:
         names, copies = _names(source), []
@@ -138,9 +138,9 @@ def _carry(disk: Disk, source: Path, target: Path) -> list[Path]:
                     (index for index, chapter in enumerate(chapters) if not chapter.draft), default=0
                 )
                 for chapter in chapters[:sealed]:
-                    disk.link(chapter, target / chapter.path.name)
+                    disk.link(chapter, f"{target}/{chapter.name}")
                 for chapter in chapters[sealed:]:
-                    copies.append(target / chapter.path.name)
+                    copies.append(f"{target}/{chapter.name}")
                     with chapter.open() as file:
                         disk.create(copies[-1], records.steady_mark(file) + file.readall())
         except OSError:
@@ -151,28 +151,32 @@ def _carry(disk: Disk, source: Path, target: Path) -> list[Path]:
         _empty(disk, target)
 
 
-def _succeed(mine: Generation, disk: Disk, slots: Collection[int]) -> None:
+def _succeed(mine: Generation, disk: Disk) -> None:
     disk.sync([mine.whole, mine.whole.parent])
     mine.check()  # so any successor will start from this generation, and none is reading an earlier one
-    whole, claims = _owners(mine.root, "whole"), _claims(mine.root)
-    for slot in slots:
-        for generation in claims[slot]:
-            if generation < mine:
-                _discard(disk, generation.folder(slot))
-    for generation in whole.difference(*_claims(mine.root).values()):
-        with suppress(OSError):
+
+
+def clear_up(mine: Generation, disk: Disk, slots: Collection[int]) -> None:
+    """Remove what a takeover has replaced. What cannot be removed now is left for the next owner."""
+    with suppress(OSError):
+        whole, claims = _owners(mine.root, "whole"), _claims(mine.root)
+        for slot in slots:
+            for generation in claims[slot]:
+                if generation < mine:
+                    _discard(disk, generation.folder(slot))
+        for generation in whole.difference(*_claims(mine.root).values()):
             disk.remove(generation.whole)
 
 
 def _discard(disk: Disk, folder: Path) -> None:
-    with suppress(OSError):  # its owner may still be writing there; the next takeover tries again
+    with suppress(OSError):  # its owner may still be writing there
         _empty(disk, folder)
         disk.remove_folder(folder)
 
 
 def _empty(disk: Disk, folder: Path) -> None:
     for name in _names(folder):
-        disk.remove(folder / name)
+        disk.remove(f"{folder}/{name}")
 
 
 def _claims(root: Path) -> defaultdict[int, list[Generation]]:
