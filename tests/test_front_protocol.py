@@ -30,3 +30,5 @@ def test_bad_input_gets_the_same_refusals(peer):
     for request, words in test_service.BAD:
         explained = words.partition("; there are")[0]  # a shard does not know the other streams
         test_service.test_bad_input_is_explained_and_changes_nothing(peer, request, explained)
+        peer.do("delete")
+        peer.do("open", spec=plain_client.SPEC)

@@ -2,7 +2,6 @@
 
 import select
 from collections.abc import Callable
-from contextlib import suppress
 
 import zmq
 
@@ -56,15 +55,18 @@ class Reactor:
 
 
 def _read_some(socket: Socket, read: Reader) -> bool:
-    """Whether more may be waiting."""
-    with suppress(zmq.Again):
-        size = 0
+    """Whether more may be waiting. Most messages come alone, and asking costs less than an exception."""
+    try:
+        size = read()
+        if socket.closed or not _ready([(socket, _IN)], 0):
+            return False
         for _ in range(TURN_MESSAGES):
-            size += read()
             if size >= TURN_BYTES or socket.closed:
                 break
-        return True
-    return False
+            size += read()
+    except zmq.Again:
+        return False
+    return True
 
 
 _ready = zmq.backend.zmq_poll
