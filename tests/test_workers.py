@@ -199,11 +199,11 @@ def test_a_worker_listens_no_more_widely_than_the_front(front, worker):
 
 
 @slow
-def test_a_worker_killed_under_load_changes_no_result(serve):
+def test_a_worker_killed_under_load_changes_no_result(serve, tmp_path):
     block, blocks = 100, 120
     with serve("--workers", 2) as served, Client(served.endpoint, timeout=60) as client:
         streams = [client.open(name, "nlms", taps=4) for name in NAMES]
-        errors = {name: [] for name in NAMES}
+        errors, folders = {name: [] for name in NAMES}, set((tmp_path / "state" / "slots").iterdir())
         for n in range(blocks):
             if n in (30, 70):  # while pushes are on their way
                 victim = served.pids(n // 70)[-1]
@@ -223,6 +223,7 @@ def test_a_worker_killed_under_load_changes_no_result(serve):
             assert shift % 2 or same(np.concatenate(errors[name]), e)
         assert served.said(r"Worker (\d) is down: it got signal 9") == ["0", "1"]
         assert len(served.pids()) == 4
+        assert set((tmp_path / "state" / "slots").iterdir()) == folders  # nothing was copied
 
 
 @slow

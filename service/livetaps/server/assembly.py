@@ -54,6 +54,7 @@ class Server:
         disk: Disk | None = None,
         shard: tuple[int, int] | None = None,
         neighbours: int | None = None,
+        holder: bytes = b"",
         **options: Any,
     ) -> None:
         options = resolve_options({"bind": bind, "publish": publish, "feed": feed} | options)
@@ -68,7 +69,7 @@ class Server:
             stack.callback(tasks.close)
             state = options["state"] or Path(stack.enter_context(TemporaryDirectory(prefix="livetaps-")))
             self.store = store = Store(
-                state, share.of_the_disk(options["keep"]), disk, share.slots if shard else None
+                state, share.of_the_disk(options["keep"]), disk, share.slots if shard else None, holder
             )
             stack.callback(store.close)
             store.on_fenced = partial(tasks.call_soon, self._stand_down)

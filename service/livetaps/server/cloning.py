@@ -57,8 +57,9 @@ class Cloning:
     async def extract(self, request: wire.Extract) -> Reply:
         source = await self._catalog.find(request)
         at = _place_in(source, request.at)
-        taps, *rest = await self._moment(source, at)
-        past = wire.encode(_Past(source.epoch, at, await self._tasks.in_thread(taps.to_bytes), *rest))
+        taps, settings, timeline, numbering = await self._moment(source, at)
+        saved = await self._tasks.in_thread(taps.to_bytes)
+        past = wire.encode(_Past(source.epoch, at, saved, settings, timeline, numbering))
         if len(past) > wire.MOST_PAST:
             raise TooLarge(
                 f"the filter takes {len(past):,} bytes, and at most {wire.MOST_PAST:,} can go to another "

@@ -15,6 +15,7 @@ class Shard:
     """`options` and `streams` are the whole service's: it takes its own share of each.
 
     The state folder must already be claimed. `neighbours` counts the shards on this machine, by default all.
+    `holder` is the `Store`'s.
     """
 
     def __init__(
@@ -25,10 +26,11 @@ class Shard:
         options: dict[str, Any],
         streams: Iterable[wire.Open] = (),
         neighbours: int | None = None,
+        holder: bytes = b"",
     ) -> None:
         own = {name: value for name, value in options.items() if name not in _THE_FRONTS}
         self.server = server = Server(
-            *listen_on, streams=streams, shard=(index, shards), neighbours=neighbours, **own
+            *listen_on, streams=streams, shard=(index, shards), neighbours=neighbours, holder=holder, **own
         )
         self.address = Address(server.endpoint, server.publish, server.feed)
         self._thread = threading.Thread(target=server.run, name="livetaps-shard")

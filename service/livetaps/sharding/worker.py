@@ -25,6 +25,7 @@ class Brief(NamedTuple):
     options: dict[str, Any]
     streams: list[wire.Open]
     log_level: int
+    holder: bytes  # the same for each of a keeper's workers, since it sees one dead before it starts the next
 
 
 class Started(NamedTuple):
@@ -67,7 +68,9 @@ def _serve(brief: Brief, to_parent: _ToParent, stopping: threading.Event) -> Non
     from livetaps.sharding.shard import Shard  # slow, so only now that the parent is watched
 
     try:
-        shard = Shard(brief.number, brief.shards, brief.listen_on, brief.options, brief.streams)
+        shard = Shard(
+            brief.number, brief.shards, brief.listen_on, brief.options, brief.streams, holder=brief.holder
+        )
     except (Refused, OSError) as error:
         to_parent.send(Refused(str(error)))
         sys.exit(1)

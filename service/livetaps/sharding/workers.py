@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -66,7 +67,8 @@ class Workers:
             try:
                 for index in range(shards):
                     listen_on = beside(Address(self.endpoint, self.publish, self.feed), index)
-                    brief = Brief(index, shards, listen_on, options, streams, log.getEffectiveLevel())
+                    level, holder = log.getEffectiveLevel(), secrets.token_hex().encode()
+                    brief = Brief(index, shards, listen_on, options, streams, level, holder)
                     self._keepers.append(_Keeper(brief, partial(front.place, index)))
                 self.streams_found = sum(keeper.started.result().streams for keeper in self._keepers)
             except BaseException:

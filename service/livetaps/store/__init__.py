@@ -33,7 +33,10 @@ _PRUNING_REST = 20  # times as long as it took to look through all the streams
 
 
 class Store:
-    """With `slots`, it takes just those from whoever has them, and its caller holds the folder's lock."""
+    """With `slots`, it takes just those from whoever has them, and its caller holds the folder's lock.
+
+    Stores that have the same `holder` must never be alive together; each then goes on without a takeover.
+    """
 
     def __init__(
         self,
@@ -41,6 +44,7 @@ class Store:
         keep: int = DEFAULT_KEEP,
         disk: Disk | None = None,
         slots: Collection[int] | None = None,
+        holder: bytes = b"",
     ) -> None:
         self.root, self.keep, self.disk = root.resolve(), keep, disk or Disk()
         self.journals: dict[str, Journal] = {}
@@ -51,7 +55,8 @@ class Store:
                     slots, self._generation = range(SLOTS), generations.take_all(self.root, self.disk)
                 else:
                     folder.check_format(self.root)
-                    self._generation = generations.take_over(self.root, self.disk, slots)
+                    take = generations.carry_on if holder else generations.take_over
+                    self._generation = take(self.root, self.disk, slots, holder)
             except OSError as error:
                 raise Storage(f"cannot take over the state in {self.root}: {error.strerror}") from error
             self._slots = {slot: self._generation.folder(slot) for slot in slots}

@@ -75,23 +75,27 @@ def take_all(root: Path, disk: Disk) -> Generation:
 
     The lock proves that its last holder on this machine is dead, so that one's generation can simply go on.
     """
-    host = socket.gethostname().encode()
+    return carry_on(root, disk, range(SLOTS), socket.gethostname().encode())
+
+
+def carry_on(root: Path, disk: Disk, slots: Collection[int], holder: bytes) -> Generation:
+    """For one who knows that whoever last used the name `holder`, for these same slots, is dead."""
     for generation in _owners(root, "lease") & _owners(root, "whole"):
         with suppress(FileNotFoundError):
-            if generation.lease.read_bytes() == host:
+            if generation.lease.read_bytes() == holder:
                 _succeed(generation, disk)
                 return generation
-    return take_over(root, disk, range(SLOTS), host)
+    return take_over(root, disk, slots, holder)
 
 
-def take_over(root: Path, disk: Disk, slots: Collection[int], lock_holder: bytes = b"") -> Generation:
+def take_over(root: Path, disk: Disk, slots: Collection[int], holder: bytes = b"") -> Generation:
     """From whoever has the slots, dead or alive. Raises Moved if a later owner comes meanwhile."""
     numbers = [generation.number for claims in _claims(root).values() for generation in claims]
     mine = Generation(max(numbers, default=0) + 1, secrets.token_hex(8), root)
     try:
         for slot in slots:
             disk.make_folder(mine.folder(slot))
-        disk.create(mine.lease, lock_holder)
+        disk.create(mine.lease, holder)
         _inherit(mine, disk, _revoke_earlier(mine, disk, slots))
     except BaseException:
         with suppress(OSError):
