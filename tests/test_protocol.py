@@ -36,7 +36,9 @@ def test_the_pages_client_needs_only_pyzmq_and_msgpack(endpoint):
 def test_the_page_names_every_op_key_code_and_limit(client):
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs/protocol.md").read_text()))
     keys = {key for kind in wire.OPS.values() for key in kind.__struct_fields__}
-    codes = {kind.code for kind in (Refused, *Refused.__subclasses__())}
+    codes = {
+        kind.code for kind in (Refused, *Refused.__subclasses__()) if kind.__module__ == Refused.__module__
+    }
     assert {
         *wire.OPS,
         *wire.KINDS,
