@@ -196,6 +196,25 @@ def test_the_feed_is_taken_exactly_once_across_a_takeover(server, wires, peer, m
     assert_learned(peer, B, 150)
 
 
+@pytest.mark.parametrize("wild", [5e9, 1.8e12, np.nan])
+def test_a_refused_time_on_the_feed_doubles_nothing_across_a_takeover(server, wires, peer, monkeypatch, wild):
+    monkeypatch.setattr(feeding, "_ROUND", 1e9)
+    feed = wires.feed()
+
+    def send(start, stop):
+        for n in range(start, stop):
+            if n % 4 == 3:
+                feed.send("push", B, x=9.0, d=9.0, t=wild)
+            feed.send("push", B, **samples(n, n + 1), t=1.8e9 + n)
+
+    send(0, 10)
+    assert_learned(peer, B, 10)
+    server.freeze(1)
+    send(10, 20)
+    server.start(1)
+    assert_learned(peer, B, 20)
+
+
 def test_a_full_front_slows_the_feed_and_loses_nothing(server, wires, peer, monkeypatch):
     monkeypatch.setattr(front, "MOST_KEPT", 1 << 20)
     monkeypatch.setattr(feeding, "MOST_KEPT", 1 << 20)

@@ -19,6 +19,7 @@ from livetaps.joining.rows import DRAIN
 from livetaps.joining.state import JoinState, layout_of
 from livetaps.samples import Array
 from livetaps.server.arrivals import add_push
+from livetaps.server.intake import TURN_MESSAGES
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import Sender
 from livetaps.server.stream import Stream
@@ -32,8 +33,8 @@ if TYPE_CHECKING:
     from livetaps.server.service import Reply, Service
 
 _MOST_ROWS = 4096  # that a stream puts by
-_LINGER, _MOST_LINGER = 0.003, 1.0  # seconds that the feed's pushes are put by: for each stream, and in all
-_BUSY = 50_000  # samples a second that call for the most
+_BEHIND = TURN_MESSAGES // 2  # pushes in one turn, which show that more are queueing
+_MOST_LINGER = 1.0  # seconds for which the feed's pushes are put by while the service is behind
 _REPORTS = {"late": 1.0, "gap": 10.0}  # the least seconds between two of a stream's events
 
 Owed = tuple[Sender | None, wire.Push, int, int, Refused | None]  # with its rows in the inbox, or its refusal
@@ -44,8 +45,8 @@ class Joining:
     def __init__(self, service: "Service", tasks: Tasks, publisher: Publisher) -> None:
         self._service, self._tasks, self._publisher = service, tasks, publisher
         self.urgent: dict[Stream, None] = {}  # those to be run at the end of the turn
-        self._lingering: dict[Stream, None] = {}
-        self._linger = _LINGER
+        self._lingering: dict[Stream, float] = {}  # those with pushes from the feed, and since when
+        self._attending, self._taken = False, 0
         self._owed: dict[Stream, list[Owed]] = {}
 
     def take(self, stream: Stream, sender: Sender | None, push: wire.Push) -> bool:
@@ -59,6 +60,7 @@ class Joining:
         join: Any = stream.join
         inbox, refusal = join.inbox, None
         first = inbox.size
+        self._taken += 1
         try:
             add_push(inbox, push, stream.forms)
         except Refused as error:
@@ -67,9 +69,9 @@ class Joining:
             self._owed.setdefault(stream, []).append((sender, push, first, inbox.size, refusal))
             self.urgent[stream] = None
         elif not first:
-            if not self._lingering:
-                self._tasks.start(self._run_soon())
-            self._lingering[stream] = None
+            self._lingering.setdefault(stream, time.monotonic())
+            if not self._attending:
+                self._tasks.start(self._attend_to_the_feed())
         if inbox.size >= _MOST_ROWS:
             self.urgent[stream] = None
         return True
@@ -163,16 +165,20 @@ class Joining:
         except Exception as error:
             self._service.reply(sender, push, wire.refusal(self._service.as_refusal(error)) | {"also": also})
 
-    async def _run_soon(self) -> None:
-        """The more streams and samples there are, the longer a batch must be for the service to keep up."""
-        await self._tasks.in_thread(time.sleep, self._linger)
-        streams, self._lingering, slices = self._lingering, {}, Slices(self._tasks)
-        load = sum(stream.join.inbox.size for stream in streams if stream.join) / self._linger / _BUSY
-        self._linger = max(_LINGER, min(_LINGER * len(streams), _MOST_LINGER * min(load, 1)))
-        for stream in streams:
-            self._service.attend(stream)
-            if slices.spent():
-                await slices.pause()
+    async def _attend_to_the_feed(self) -> None:
+        """Between turns, longest wait first. While the service is behind, reading comes before all but the
+        overdue, so batches grow just as large as they must for it to keep up."""
+        self._attending, lingering, slices = True, self._lingering, Slices(self._tasks)
+        while lingering:
+            self._taken = 0
+            await slices.pause()
+            due = time.monotonic() - _MOST_LINGER if self._taken >= _BEHIND else math.inf
+            while lingering and lingering[stream := next(iter(lingering))] < due:
+                del lingering[stream]
+                self._service.attend(stream)
+                if slices.spent():
+                    break
+        self._attending = False
 
     async def _run(self, stream: Stream, join: JoinState, owed: list[Owed]) -> list["Reply"]:
         service, rows, record = self._service, join.inbox.size, join.record()

@@ -1,7 +1,7 @@
 """One shard's part of the feed. Senders cannot send again, so each message is kept until it is on disk.
 
 Messages go by the shard's requests socket, so that a `flush` behind them vouches for them. After a loss, all
-that was kept is sent again, but for the pushes without `at` that the stream's count shows to have been taken.
+that was kept is sent again, but for the pushes without `at` that the stream shows it has dealt with.
 """
 
 from collections import deque
@@ -14,6 +14,7 @@ from livetaps.samples import Shapes
 from livetaps.server.pushes import Forms
 from livetaps.server.tasks import Tasks
 from livetaps.sharding.hop import Hop, Reply, answer, may_repeat
+from livetaps.timing import read_times, spread
 
 MOST_KEPT = 64 << 20  # bytes for one shard. Beyond it the feed is not read, which slows its senders
 _OVERHEAD = 250  # bytes that a message takes beyond its frame
@@ -96,16 +97,19 @@ class Feeding:
         self._working = False
         if counts is None or streams is None or losses != self._hop.losses:
             return
-        forms = {  # a joined stream tells repeats by their times
-            name: Forms(Shapes(stream["spec"]))
+        appended: dict[str, list[bytes]] = {name: [] for name in names}
+        for message in self._sent:
+            if message.appends:
+                appended[message.streams[0]].append(message.frame)
+        done = {  # a joined stream tells repeats by their times
+            name: _dealt_with(appended[name], counts[name] - self._counts[name], stream)
             for name, stream in streams.items()
             if stream["ok"] and not stream["settings"].get("join")
         }
-        taken = {name: counts[name] - self._counts[name] for name in forms}
         again = []
         for message in self._sent:
-            if message.appends and taken.get(name := message.streams[0], 0) > 0:
-                taken[name] -= _samples_in(message.frame, forms[name])
+            if message.appends and done.get(name := message.streams[0]):
+                done[name] -= 1
                 self.size -= len(message.frame) + _OVERHEAD
             else:
                 again.append(message)
@@ -130,9 +134,36 @@ def _appended_to(messages: Iterable[_Message]) -> set[str]:
     return {message.streams[0] for message in messages if message.appends}
 
 
-def _samples_in(frame: bytes, forms: Forms) -> int:
-    push = wire.read_request(frame, len(frame))
+def _dealt_with(frames: list[bytes], gained: int, stream: Reply) -> int:
+    """How many of its messages a stream took or refused, if it gained so many samples by them.
+
+    Adding up their samples stops short if one was refused for a wild time, which only the shard can judge.
+    The stream's last time then shows which was the last that it took.
+    """
+    forms, done = Forms(Shapes(stream["spec"])), 0
+    for number, frame in enumerate(frames, 1):
+        if gained <= 0 and not done:
+            break
+        samples, t = _extent(frame, forms, stream)
+        if gained > 0:
+            gained, done = gained - samples, number
+        if gained <= 0 and samples:
+            if t is None:
+                break
+            if t == stream.get("t"):
+                return number
+    return done
+
+
+def _extent(frame: bytes, forms: Forms, stream: Reply) -> tuple[int, float | None]:
+    """Its samples and the last one's time. There are none in a message that is sure to be refused."""
+    push, rate = wire.read_request(frame, len(frame)), stream["spec"]["rate"]
+    if not isinstance(push, wire.Push) or push.epoch not in (None, stream["epoch"]):
+        return 0, None
     try:
-        return forms.read(push)[2] if isinstance(push, wire.Push) else 0
+        samples = forms.read(push)[2]
+        if push.t is None or not samples:
+            return samples, None
+        return samples, float(spread(read_times(push.t, samples, rate), samples, rate)[-1])
     except Refused:
-        return 0
+        return 0, None
