@@ -1,5 +1,6 @@
 """A replay through a service, interrupted and run again."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -109,6 +110,24 @@ def test_a_finished_replay_is_reported_and_not_sent_twice(pair, client):
     assert client.stream("pair").count == 3000
     assert report(f"{REPLAY} --frozen --to", client.endpoint)["resumed"] == 0
     assert client.stream("pair").count == 6000
+
+
+def test_only_bookmarks_that_are_long_unused_are_removed(pair, client, interrupt, tmp_path, monkeypatch):
+    def age(paths, days):
+        for path in paths:
+            os.utime(path, (time.time() - days * 86400,) * 2)
+
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    folder = tmp_path / "data" / "livetaps-replays"
+    report(f"{REPLAY} --stream old --to", client.endpoint)
+    stale = set(folder.glob("*/*"))
+    interrupt(f"{REPLAY} --to", client.endpoint)
+    recent = set(folder.glob("*/*")) - stale
+    age(stale, 91)
+    age(recent, 89)
+    report(f"{REPLAY} --stream new --to", client.endpoint)
+    assert [path.parent.exists() for path in stale] == [False]
+    assert [path.exists() for path in recent] == [True]
 
 
 def test_a_second_sending_resumes_too(pair, client, interrupt):

@@ -1,6 +1,7 @@
 """Where in a stream each replay began. The stream itself knows only how many samples it has had."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ import platformdirs
 import xxhash
 
 from livetaps_client.cli.reporting import note
+
+KEPT_DAYS = 90
 
 
 class Bookmark(msgspec.Struct):
@@ -62,3 +65,13 @@ class BookmarkFile:
         except OSError as error:
             self._writable = False
             note(f"this replay may not be able to resume: cannot write {self._path}: {error.strerror}")
+
+    def prune(self) -> None:
+        """Remove the bookmarks, of any stream, that no replay has used for a long time."""
+        oldest = time.time() - KEPT_DAYS * 86400
+        with suppress(OSError):
+            for path in list(self._path.parents[1].glob("*/*.json")):
+                with suppress(OSError):  # another replay removed it first, or its folder holds more
+                    if path.stat().st_mtime < oldest:
+                        path.unlink()
+                        path.parent.rmdir()

@@ -87,6 +87,7 @@ class Resumption:
 
     def begin(self) -> None:
         self._file.write(self.bookmark)
+        self._file.prune()
         name, count = self._stream.name, self._count
         if self.played and not self.bookmark.finished:
             note(f"the stream {name} has had {self.played:,} samples of this replay, which resumes there")
