@@ -142,8 +142,8 @@ def test_the_same_samples_come_from_every_format(name, small_blocks):
     file, samples = read(name)
     same(samples, PAIR)
     assert samples.dtype == float
-    assert (file.rows, file.rate) == (N, None if name.endswith(".npy") else 250)
-    assert len(file.notes) == (name == "records.npy")
+    assert (file.rows, file.rate) == (N, None if name.endswith(".npy") and name != "timed.npy" else 250)
+    assert len(file.notes) == (name in ("records.npy", "timed.npy"))
     assert {each.name for each in file.files} == {each.name for each in Path().iterdir()}
 
 
@@ -228,6 +228,37 @@ def test_a_nearly_square_matrix_says_how_it_was_read():
     same(read("r.npy", channels_in="columns")[1], matrix)
     np.savez("r.npz", features=matrix, label=X[:20])
     same(read("r.npz", "features")[1], matrix)
+
+
+@pytest.mark.parametrize("name", ["r.npy", "r.mat", "r.csv"])
+@pytest.mark.parametrize(("step", "rate"), [(0.004, 250), (1, None)])
+@pytest.mark.parametrize("x", [X, np.arange(N) / 8], ids=["noise", "ramp"])
+def test_a_matrix_leads_with_its_time_as_text_does(name, step, rate, x):
+    table = np.column_stack([np.arange(N) * step, x, D])
+    np.save("r.npy", table)
+    scipy.io.savemat("r.mat", {"data": table.T})
+    np.savetxt("r.csv", table, delimiter=",")
+    file, samples = read(name)
+    same(samples, table[:, 1:])
+    assert file.rate == rate
+    assert any("time in seconds" in note for note in file.notes) == bool(rate)
+
+
+@pytest.mark.parametrize("signal", [X, X + 1j * D], ids=["real", "complex"])
+def test_a_matrix_given_by_name_leaves_its_time_out(signal):
+    times = np.arange(N) / 250
+    scipy.io.savemat("r.mat", {"u": np.column_stack([times, signal])})
+    file, samples = read("r.mat", "u")
+    same(samples[:, 0], signal)
+    assert (samples.shape, file.rate) == ((N, 1), 250)
+    assert "'u_1'" in file.notes[-1]
+    same(read("r.mat", "u_1")[1][:, 0], times)
+
+
+def test_a_stated_rate_outranks_a_leading_time():
+    np.savez("r.npz", data=np.column_stack([np.arange(N) / 8, PAIR]), fs=8000)
+    file, _ = read("r.npz")
+    assert (file.rate, file.notes) == (8000, [])
 
 
 def test_a_time_vector_reaches_the_output():

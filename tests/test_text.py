@@ -238,6 +238,32 @@ def test_a_workbook_is_laid_out_as_text_is(tmp_path):
         open_recording(path, Hints(sheet="3"))
 
 
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"])
+@pytest.mark.parametrize("top", [0, 2])
+def test_a_workbooks_error_cell_is_reported_unless_it_is_named_as_missing(tmp_path, error, top):
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for n, row in enumerate([["a", "b"], [1, 2], [3], [5], [4, 6]], top):
+            sheet.write_row(n, 0, row)
+        sheet.write_formula(top + 3, 1, "=1/0", None, error)
+    with pytest.raises(Refused, match=f"row {top + 4}, column 2") as refusal:
+        samples(open_recording(path))
+    assert error in str(refusal.value)
+    file = open_recording(path, Hints(missing=(error,)))
+    assert_array_equal(samples(file), [[1, 2], [3, NAN], [5, NAN], [4, 6]])
+
+
+def test_errors_are_neither_a_title_nor_labels(tmp_path):
+    (path := tmp_path / "table.csv").write_text("#N/A,#N/A\n1,2\n3,1\n")
+    with pytest.raises(Refused, match="line 1, column 1"):
+        samples(open_recording(path))
+    path.write_text("NA,NA\n1,2\n3,1\n")
+    assert_array_equal(samples(open_recording(path, Hints(missing=("NA",)))), [[NAN, NAN], [1, 2], [3, 1]])
+    path.write_text("a,b\n1,#REF!\n3,#REF!\n")
+    with pytest.raises(Refused, match="line 2, column 2"):
+        samples(open_recording(path))
+
+
 @pytest.mark.parametrize("start", [datetime(2024, 1, 1), timedelta(0)])
 def test_parquet_keeps_its_nulls_and_its_times(tmp_path, start):
     times = [start + timedelta(milliseconds=10 * n) for n in range(3)]

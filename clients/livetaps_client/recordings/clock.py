@@ -13,6 +13,7 @@ Seconds = NDArray[np.float64]
 Order = tuple[bool, bool]  # whether the day comes before the month, and whether the year comes first
 
 DAY = 86400.0
+_LEAST_RAMP = 10  # fewer values can rise evenly by chance
 UNITS = {
     name: seconds
     for seconds, names in {
@@ -105,3 +106,13 @@ def even_rate(times: Seconds) -> tuple[float, float] | None:
         for rate in (float(f"{1 / step:.{digits}g}"), 1 / float(f"{step:.{digits}g}"))
     )
     return next(rate for rate in rates if abs(rate * step - 1) <= doubt), 2 * doubt
+
+
+def is_ramp(values: Seconds) -> bool:
+    """Whether a first column that has no telling name is a time or a counter, and so no signal."""
+    return len(values) >= _LEAST_RAMP and even_rate(values) is not None
+
+
+def is_in_seconds(ramp: Seconds) -> bool:
+    """Whole numbers may count anything."""
+    return bool((ramp[np.isfinite(ramp)] % 1).any())

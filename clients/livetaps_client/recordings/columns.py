@@ -10,10 +10,9 @@ import numpy as np
 import polars as pl
 
 from livetaps_client.recordings import clock
-from livetaps_client.recordings.notation import is_numeral, to_numbers
+from livetaps_client.recordings.notation import is_error, is_numeral, to_numbers
 from livetaps_client.recordings.recording import Hints
 
-_LEAST_RAMP = 10  # fewer values can rise evenly by chance
 _TIME = re.compile(
     r"(?:(?:elapsed|rel|relative|unix|sample)[\W_]*)?"
     r"(?:timestamp|time|t|elapsed|epoch|zeit|temps|tiempo)"
@@ -50,7 +49,7 @@ def sort_columns(
     for column, (name, unit, cells) in enumerate(zip(names, units, head, strict=True)):
         numbers = to_numbers(cells, mark).drop_nulls().to_numpy()
         words = [] if len(numbers) else [cell for cell in cells.drop_nulls() if cell not in hints.missing]
-        if words and not any(map(is_numeral, words)):
+        if words and not any(map(is_numeral, words)) and not all(map(is_error, words)):
             found.texts.append(column)
             stamps += [column] * clock.is_stamp(words[0])
         elif not len(numbers) and is_numeral(unit):  # an oscilloscope's setting, not a channel
@@ -60,7 +59,7 @@ def sort_columns(
             found.times.append(column)
             if scale := _seconds_in(name, unit, numbers):
                 timers.append(_number_timer(column, scale, mark))
-            elif not any(names) and (numbers % 1).any():
+            elif not any(names) and clock.is_in_seconds(numbers):
                 timers.append(_number_timer(column, 1.0, mark))
                 found.notes.append(f"column 1 of {path} rises evenly, so it was taken as the time in seconds")
         elif name or words or len(numbers):
@@ -92,8 +91,7 @@ def _is_time(column: int, names: list[str], unit: str, values: clock.Seconds) ->
     name = names[column]
     counts = any(names) and (_COUNTER.fullmatch(name) or unit.lower() == "sequence")
     if not (len(values) and (counts or name.lower().startswith("time") or _seconds_in(name, unit, values))):
-        is_first = column == 0 and name.lower() != "x"
-        return is_first and len(values) >= _LEAST_RAMP and clock.even_rate(values) is not None
+        return column == 0 and name.lower() != "x" and clock.is_ramp(values)
     if len(values) == 1 or (name == "T" and column):
         return column == 0
     if len(name) > 3 and (name.lower().startswith("time") or _TIME.fullmatch(name)):

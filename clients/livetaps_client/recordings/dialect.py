@@ -19,6 +19,7 @@ _NAMED = {"tab": "\t", "\\t": "\t", "space": BLANKS, "comma": ",", "semicolon": 
 _LINES_JUDGED = 60
 _LINES_SEARCHED = 1000
 _WORD = re.compile(r'"([^"]*)"|((?:[#%]+\s+)?\S+(?: [\[(][^\s\])]+[\])]| [AP]M\b)?)')  # such as: Time (s)
+_NUMBERS = re.compile(r"\s*[-+]?\d[^a-df-zA-DF-Z]*$")
 _ONE_OR_TWO = re.compile(r"[-+]?(0|[1-9]\d*|[1-9]\d{0,2}([. ]\d{3})+)(,\d+)?([eE][-+]?\d+)?")
 _ONLY_ONE = re.compile(r"-0,.*|.*,0\d.*|[^,]*")
 
@@ -30,14 +31,14 @@ def split_rows(path: Path, text: str, separator: str, before: int = 0, strict: b
         for line, words in enumerate(map(_WORD.findall, io.StringIO(text)), before + 1):
             yield Row(line, [quoted or bare for quoted, bare in words])
         return
-    # A comment's quotation marks need not match, and blanks may follow a closing one.
-    text = re.sub(r"(?m)^# .*", lambda comment: comment[0].replace('"', ""), text)
-    text = re.sub(f'" +(?=[{re.escape(separator)}\n])', '"', text)
+    if '"' in text:  # a comment's quotation marks need not match, and blanks may follow a closing one
+        text = re.sub(r"(?m)^# .*", lambda comment: comment[0].replace('"', ""), text)
+        text = re.sub(f'" +(?=[{re.escape(separator)}\n])', '"', text)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
     line = before
     try:
         for cells in reader:
-            line, cells = before + reader.line_num, [cell.strip() for cell in cells]
+            line, cells = before + reader.line_num, list(map(str.strip, cells))
             yield Row(line, [] if cells == [""] else cells)
     except csv.Error as error:
         raise Refused(
@@ -89,9 +90,11 @@ def _comma_or_none(path: Path, lines: list[str], best: str, hints: Hints) -> tup
     if best not in (",", NO_SEPARATOR):
         return best, []
     lines = lines[:_LINES_SEARCHED]
-    places = [n for n, line in enumerate(lines) if re.match(r"\s*[-+]?\d[^a-df-zA-DF-Z]*$", line)]
+    if not all(_ONE_OR_TWO.fullmatch(line.strip()) for line in filter(_NUMBERS.match, lines)):
+        return best, []
+    places = [n for n, line in enumerate(lines) if _NUMBERS.match(line)]
     samples = [lines[n].strip() for n in places]
-    if not all(map(_ONE_OR_TWO.fullmatch, samples)) or not any("," in sample for sample in samples):
+    if not any("," in sample for sample in samples):
         return best, []
     name = re.sub(r'"[^"]*"', "", lines[places[0] - 1]) if places[0] else None
     if name is not None and "," in name and ", " not in name:

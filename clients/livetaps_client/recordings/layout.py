@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from livetaps.errors import Refused, shown
 from livetaps_client.recordings.clock import UNITS, is_stamp
-from livetaps_client.recordings.notation import is_numeral
+from livetaps_client.recordings.notation import is_error, is_numeral
 from livetaps_client.recordings.recording import Hints
 
 HEAD_ROWS = 1000
@@ -39,7 +39,7 @@ class Row(NamedTuple):
     @property
     def is_comment(self) -> bool:
         first = self.cells[0] if self.cells else ""
-        return bool(_COMMENT.match(first))
+        return first[:1] in "#%/" and bool(_COMMENT.match(first))
 
 
 @dataclass
@@ -83,13 +83,18 @@ class _Shape:
     def has_numbers(self, row: Row) -> bool:
         return any(map(is_numeral, self._where_figures_go(row)))
 
+    def _is_all_gaps(self, row: Row) -> bool:
+        cells = self._where_figures_go(row)
+        return bool(cells) and all(cell and (cell in self._missing or is_error(cell)) for cell in cells)
+
     def spans(self, row: Row) -> bool:
         """Unlike a title, which a spreadsheet may have padded with empty cells."""
         return row.width >= self.width or sum(map(bool, row.cells)) > max(self.width / 2, 1)
 
     def is_sample(self, row: Row) -> bool:
         whole = len(row.cells) >= self.width
-        return whole and not row.is_comment and self.has_numbers(row) and not self.words(row)
+        measured = (self.has_numbers(row) and not self.words(row)) or self._is_all_gaps(row)
+        return whole and not row.is_comment and measured
 
     def is_heading(self, row: Row) -> bool:
         return bool(self.words(row)) and not self.has_numbers(row)

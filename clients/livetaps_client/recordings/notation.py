@@ -19,12 +19,18 @@ def _grammar(mark: str) -> str:
     return f"(?i)^[-+{_MINUS}]?(?:{digits}(?:[ed][-+{_MINUS}]?[0-9]+)?|nan|inf|infinity)$"
 
 
+_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _NUMBER = {mark: re.compile(_grammar(mark)) for mark in _OTHER}
 
 
 def is_numeral(cell: str) -> bool:
     """Whether it is a number with either decimal mark."""
     return bool(_NUMBER["."].match(cell) or _NUMBER[","].match(cell))
+
+
+def is_error(cell: str) -> bool:
+    """Whether it is what a spreadsheet shows in place of a number, such as #DIV/0!."""
+    return bool(_ERROR.fullmatch(cell))
 
 
 def decimal_mark(path: Path, cells: Iterable[str], usual: str) -> str | None:

@@ -27,7 +27,7 @@ class Sheet(Table):
         layout = find_layout(self.path, rows, self.hints)
         self.names, self.notes, self._skip = layout.names, self.notes + layout.notes, layout.skip
         self._least_cells = layout.width
-        body = [row for row in rows if row.line > layout.skip and not row.is_comment]
+        body = (row for row in rows if row.line > layout.skip and not row.is_comment)
         samples = list(islice((row for row in body if any(map(is_figure, row.cells))), HEAD_ROWS))
         head = self._frame(samples)
         head = head.filter(~head.to_series().str.contains(_SUMMARY).fill_null(False))

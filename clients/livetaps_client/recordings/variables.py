@@ -11,7 +11,7 @@ import numpy as np
 from livetaps.errors import Refused, shown
 from livetaps.spec.keys import MOST_COLUMNS
 from livetaps_client.recordings.channels import Channel, Channels
-from livetaps_client.recordings.clock import even_rate
+from livetaps_client.recordings.clock import even_rate, is_in_seconds, is_ramp
 from livetaps_client.recordings.recording import BLOCK_VALUES, Samples
 
 _RATE = re.compile(r"f_?s|sr|s?rate|sfreq|sampl(e|ing)_?(rate|freq(uency)?)", re.IGNORECASE)
@@ -20,7 +20,6 @@ _TIME = re.compile(r"t|tout|times?|time_?s|seconds", re.IGNORECASE)
 _INPUT = re.compile("x", re.IGNORECASE)
 _CLEARLY_WIDE = 10  # times as many columns as rows
 _HEAD_ROWS = 1000
-_LEAST_RAMP = 10  # fewer values can rise evenly by chance
 _MOST_NAMED = 5
 
 
@@ -81,6 +80,8 @@ class Variables(Channels):
         for pattern, power in ((_PERIOD, -1), (_RATE, 1)):  # the later outranks the earlier
             stated = {v.name: float(v.head()[0]) for v in found if v.shape == (1, 1) and v.is_named(pattern)}
             rates |= {_scope(name): value**power for name, value in stated.items() if 1e-30 < value < 1e30}
+        self._tables = tables = list(filter(_leads_with_time, arrays))
+        led = self._leading_rates([v for v in tables if not _nearest_rate(v.name, rates)])
 
         self._places = [(variable, channel) for variable in arrays for channel in range(variable.width)]
         self._hold(
@@ -88,13 +89,13 @@ class Variables(Channels):
                 Channel(
                     f"{v.name}_{channel + 1}" if v.name and v.width > 1 else v.name,
                     v.length,
-                    _nearest_rate(v.name, rates),
+                    _nearest_rate(v.name, rates) or led.get(v.name) or _nearest_rate(v.name, led),
                     is_complex=v.is_complex,
                 )
                 for v, channel in self._places
             ]
         )
-        timed = {*clocks, *filter(_leads_with_time, arrays)}
+        timed = {*clocks, *tables}
         times = [column for column, (v, channel) in enumerate(self._places) if v in timed and channel == 0]
         longest = max(variable.length for variable in arrays if variable not in clocks)
         self.time_columns = times[:1]
@@ -103,6 +104,17 @@ class Variables(Channels):
             for column, (v, _) in enumerate(self._places)
             if column not in times and 2 * v.length > longest
         ]
+
+    def _leading_rates(self, tables: list[Variable]) -> dict[str, float]:
+        rates = {}
+        for table in tables:
+            if is_in_seconds(times := table.head()) and (even := even_rate(times)):
+                rates[table.name] = even[0]
+                place = f"{shown(table.name)} in {self.path}" if table.name else self.path
+                self.notes.append(
+                    f"channel 1 of {place} rises evenly, so it was taken as the time in seconds"
+                )
+        return rates
 
     def _orient(self, variable: Variable, lengths: set[int]) -> None:
         """Time is the longer axis, unless the two are alike and the first is another array's length."""
@@ -127,7 +139,7 @@ class Variables(Channels):
             )
 
     def find(self, wanted: str) -> list[int]:
-        """A matrix's name means all of its channels, and a field needs its struct's name only if unclear."""
+        """A matrix's name means all of its signals, and a field needs its struct's name only if unclear."""
         name, loose = wanted.strip(), wanted.strip().casefold()
         variables = {variable for variable, _ in self._places if variable.name}
         for named in (
@@ -136,8 +148,16 @@ class Variables(Channels):
             {v for v in variables if v.name.casefold().endswith(f".{loose}") and not name.isdigit()},
         ):
             if len(named) == 1:
-                return [column for column, (variable, _) in enumerate(self._places) if variable in named]
+                return self._signals_of(named.pop())
         return super().find(wanted)
+
+    def _signals_of(self, variable: Variable) -> list[int]:
+        columns = [column for column, (owner, _) in enumerate(self._places) if owner is variable]
+        if variable in self._tables:
+            time = shown(self.names[columns.pop(0)])
+            note = f"{time} in {self.path} is a time, so it is used only when named itself"
+            self.notes += [note] * (note not in self.notes)
+        return columns
 
     def _parts(self, columns: Sequence[int]) -> Iterator[list[Samples]]:
         rows = self.channels[columns[0]].rows
@@ -154,7 +174,7 @@ class Variables(Channels):
 
                 self.on_times(
                     pl.DataFrame(
-                        {self.names[c] or "time": parts[self._places[c]].astype(float) for c in clocks}
+                        {self.names[c] or "time": parts[self._places[c]].real.astype(float) for c in clocks}
                     )
                 )
             yield [parts[self._places[column]] for column in columns]
@@ -180,12 +200,5 @@ def _is_clock(variable: Variable) -> bool:
 
 
 def _leads_with_time(variable: Variable) -> bool:
-    """As a table does whose first column, unlike its second, steps evenly."""
-    if (
-        variable.is_complex
-        or variable.width < 2
-        or variable.length < _LEAST_RAMP
-        or variable.is_named(_INPUT)
-    ):
-        return False
-    return bool(even_rate(variable.head(0)) and not even_rate(variable.head(1)))
+    """As a table with no names may. A matrix named x is all inputs."""
+    return variable.width > 1 and not variable.is_named(_INPUT) and is_ramp(variable.head())

@@ -1,5 +1,7 @@
 """Reading a sheet of a workbook."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,16 @@ from livetaps_client.recordings.recording import BLOCK_VALUES, Hints
 from livetaps_client.recordings.sheet import Sheet
 from livetaps_client.recordings.table import Cells
 
+_ERRORS = {
+    "Div0": "#DIV/0!",
+    "NA": "#N/A",
+    "Name": "#NAME?",
+    "Null": "#NULL!",
+    "Num": "#NUM!",
+    "Ref": "#REF!",
+    "Value": "#VALUE!",
+}
+
 
 class Workbook(Sheet):
     """The library loads a sheet whole, which the format limits to a million rows."""
@@ -24,6 +36,7 @@ class Workbook(Sheet):
     def __init__(self, path: Path, hints: Hints) -> None:
         super().__init__(path, hints)
         fastexcel = require("fastexcel", "xlsx")
+        require("pyarrow", "xlsx")
         try:
             book = fastexcel.read_excel(path)
             self._sheet = self._load(book, self._choose(book))
@@ -42,7 +55,7 @@ class Workbook(Sheet):
             return known[wanted.casefold()]
         if len(names) == 1:
             return names[0]
-        tops = {name: _read(book, name, "float", n_rows=HEAD_ROWS) for name in names}
+        tops = {name: pl.DataFrame(_read(book, name, "float", n_rows=HEAD_ROWS)) for name in names}
         counts = {name: sum(column.count() for column in top) for name, top in tops.items()}
         fullest = max(names, key=counts.__getitem__)
         if sum(map(bool, counts.values())) > 1:
@@ -53,7 +66,7 @@ class Workbook(Sheet):
 
     def _load(self, book: Any, name: str) -> pl.DataFrame:
         """As text. The library's own text rounds numbers, so these are read again and written in full."""
-        texts = _read(book, name, "string").select(pl.all().str.strip_chars().replace("", None))
+        texts = _texts(book, name).select(pl.all().str.strip_chars().replace("", None))
         if texts.is_empty():
             raise Refused(f"{self.path} holds no samples in its sheet {shown(name)}")
         is_typed = pl.all().cast(pl.Float64, strict=False).is_null()
@@ -64,7 +77,7 @@ class Workbook(Sheet):
             .str.strip_suffix(".0")
             .str.replace(".", self._mark, literal=True)
             .zip_with(cells.cast(pl.Float64, strict=False).is_not_null() & numbers.is_not_null(), cells)
-            for cells, numbers in zip(texts, _read(book, name, "float"), strict=True)
+            for cells, numbers in zip(texts, pl.DataFrame(_read(book, name, "float")), strict=True)
         )
 
     def _body(self, as_text: Sequence[int]) -> Iterator[Cells]:
@@ -76,5 +89,18 @@ class Workbook(Sheet):
             yield cells.only(~frame.to_series().str.starts_with("# ").fill_null(False).to_numpy())
 
 
-def _read(book: Any, name: str, dtype: str, **limits: int) -> pl.DataFrame:
-    return pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype, **limits))
+def _read(book: Any, name: str, dtype: str, **limits: int) -> Any:
+    return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype, **limits)
+
+
+def _texts(book: Any, name: str) -> pl.DataFrame:
+    """With each error cell as a spreadsheet shows it. The library leaves those empty, and lists them."""
+    batch, faults = _read(book, name, "string").to_arrow_with_errors()
+    errors: dict[int, dict[int, str]] = defaultdict(dict)
+    for fault in faults.errors if faults else ():
+        row, column = fault.offset_position
+        errors[column][row] = _ERRORS.get(re.findall(r"\w+", fault.detail)[-1], "#ERROR!")
+    columns = pl.DataFrame(batch).get_columns()
+    for column, cells in errors.items():
+        columns[column].scatter(list(cells), list(cells.values()))
+    return pl.DataFrame(columns)
