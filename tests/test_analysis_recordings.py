@@ -72,6 +72,7 @@ CASES = {
     "leads": (raw("ecg/test01_00s.dat", 4), {"taps": 32}),
     "dryer": (dryer, {"taps": 32}),
     "exchanger": (columns(["plants/exchanger.csv"], ["q"], ["th"]), {"taps": 32}),
+    "raw exchanger": (columns(["plants/exchanger.csv"], ["q"], ["th"]), {"taps": 4, "bias": True}),
     "silverbox": (columns(["plants/SNLS80mV.csv"], ["V1"], ["V2"]), {"taps": 128}),
     "sunspots": (
         columns(["tables/monthly-sunspots.csv"], d=["Sunspots"], has_x=False),
@@ -97,7 +98,7 @@ def test_wiener_equals_least_squares(recordings, name, bias):
 def test_the_suggested_step_is_neither_timid_nor_harmful(recordings, name):
     read, spec = CASES[name]
     x, d = read(recordings)
-    if name == "exchanger":  # learning its offset from zero weights costs more than 3 dB at any useful step
+    if name == "exchanger":  # with 32 taps, learning its offset from zero costs over 3 dB at any step
         x, d = x - x.mean(), d - d.mean()
     found = analyze(x, d, **spec)
     assert 0.1 <= found.mu_suggested * found.max_power <= 1

@@ -112,10 +112,10 @@ def test_shuffled_nlms_is_nlms_on_the_shuffled_rows(taps):
     np.testing.assert_allclose(f.weights, rows.weights[:, 0], atol=1e-12)
 
 
-@pytest.mark.parametrize("keys", [{"algorithm": "nlms"}, {"algorithm": "mlp"}, {"algorithm": "kalman"}])
-def test_one_epoch_in_order_is_process(keys):
+@pytest.mark.parametrize("algorithm", ["nlms", "mlp", "kalman", "auto"])
+def test_one_epoch_in_order_is_process(algorithm):
     x, d = plant()
-    f, stream = Filter(**keys, taps=3), Filter(**keys, taps=3)
+    f, stream = Filter(algorithm, taps=3), Filter(algorithm, taps=3)
     f.fit(x, d, epochs=1, shuffle=False)
     stream.process(x, d)
     assert f.to_bytes() == stream.to_bytes()
@@ -238,12 +238,22 @@ def test_the_guard_watches_over_training(shuffle):
     assert history.mse[-1] < 0.05
 
 
-def test_bayes_takes_one_epoch_and_no_zeros_from_before_the_start():
+@pytest.mark.parametrize("delay", [0, 2, -1, -5])
+def test_bayes_takes_one_epoch_and_no_zeros_from_before_the_start(delay):
     x, d = plant()
-    shuffled, stream = (Filter("bayes", taps=3, classes=2) for _ in range(2))
+    shuffled, stream = (Filter("bayes", taps=3, classes=2, delay=delay) for _ in range(2))
     assert shuffled.fit(x + 100, d > 0).epochs == 1
     stream.process(x + 100, d > 0)
     np.testing.assert_allclose(shuffled.process(x + 100)[0], stream.process(x + 100)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_zeros_from_before_the_start_are_not_scored(shuffle):
+    """Beside an offset they would swamp both curves, and so decide the best epoch."""
+    x, d = (signal + 1000 for signal in plant())
+    history = Filter("auto", taps=3).fit(x, d, epochs=3, shuffle=shuffle, validation=(x[100:], d[100:]))
+    np.testing.assert_allclose([history.mse[-1], history.validation_mse[-1]], 0.1**2, rtol=0.3)
+    assert max(Filter("pca", taps=3).fit(x, epochs=3, shuffle=shuffle).mse) < x.var()
 
 
 @pytest.mark.slow
@@ -310,6 +320,22 @@ def test_what_replay_trains_carries_on_in_a_stream(pair, endpoint, client):
     f.fit(*pair, epochs=2, shuffle=False)
     np.testing.assert_allclose(client.stream("pair").process(*pair), f.process(*pair))
     assert run(words, "--replace").exit_code == 0
+
+
+def test_a_stream_tells_how_to_train_it(client, tmp_path):
+    (x, d), path = plant(), tmp_path / "room.taps"
+    room = client.open("room", **LMS)
+    room.process(x, d)
+    with pytest.raises(Refused, match=r"client\.load\('room', path, replace=True\)"):
+        room.fit(x, d, epochs=2)
+    room.save(path)
+    f = Filter.load(path)
+    f.fit(x, d, epochs=2)
+    f.save(path)
+    client.load("room", path, replace=True)
+    np.testing.assert_array_equal(room.history().x, x)
+    np.testing.assert_allclose(client.open("room", **LMS).process(x, d), f.process(x, d))
+    assert room.count == 2 * len(x)
 
 
 @pytest.mark.parametrize("other", ["other.csv", "other.parquet"])

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 
@@ -307,6 +307,14 @@ class StreamVerbs(Generic[Handle]):
         reply = yield from self._ask("learn", d=flat.tobytes(), at=at, t=t)
         y, e = (np.frombuffer(reply[name], shapes.dtype).reshape(time + shapes.y_row).copy() for name in "ye")
         return y[()], e[()]
+
+    def fit(self, x: Any = None, d: Any = None, **options: Any) -> NoReturn:
+        """Always refused: epochs over a training set have no place in a stream's one order of samples."""
+        raise Refused(
+            "a stream takes each sample once, so train a copy and put it in the stream's place: "
+            "stream.save(path); f = Filter.load(path); f.fit(x, d); f.save(path); "
+            f"client.load({self.name!r}, path, replace=True)"
+        )
 
     @verb
     def forecast(self, steps: int = 1) -> Steps[Array]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 import livetaps
 from livetaps.samples import Shapes
 from livetaps.spec import Spec
+from livetaps.spec.terms import filling_of
 from livetaps_client.recordings.signals import Blocks
 
 MOST_SAMPLES = 1 << 22
@@ -36,8 +37,7 @@ def try_lms(spec: Spec, mu: float, blocks: Blocks) -> Trial:
     lms = livetaps.Filter(**spec | unguarded)
     shapes = Shapes(lms.spec)
     most = min(MOST_SAMPLES, MOST_WORK // lms.weights.size)
-    # The theory is of full taps, so LMS waits for them.
-    filling = max((spec["taps"] or 1) - 1 + abs(spec["predict"] or spec["delay"]), spec["feedback"] or 0)
+    filling = filling_of(spec)  # the theory is of full taps, so LMS waits for them
     updates, errors = [0], list[float]()
     path = [flat_weights(lms.weights, lms.offset, spec)[0]]
     for x, d in blocks:

@@ -248,10 +248,10 @@ class Analysis:
         flat, shape = np.zeros_like(self.r), self._outputs + self._row
         if start is not None:
             given = numbers("start", start, flat.dtype)
-            if given.shape not in (shape, flat.shape) or not np.isfinite(given).all():
-                raise Refused(
-                    f"start must be finite weights of shape {shape}, but it has shape {given.shape}"
-                )
+            if given.shape not in (shape, flat.shape):
+                raise Refused(f"start must be weights of shape {shape}, but it has shape {given.shape}")
+            if not np.isfinite(given).all():
+                raise Refused("start must be finite weights, but it holds a NaN or an infinity")
             given = given.reshape(*self._outputs, -1)
             flat[..., : given.shape[-1]] = given
         return flat

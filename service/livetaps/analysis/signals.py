@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from livetaps.samples import Array
 from livetaps.spec import Spec
-from livetaps.spec.terms import group_sizes
+from livetaps.spec.terms import filling_of, group_sizes
 
 _FRAME_VALUES = 1 << 20
 
@@ -66,8 +66,7 @@ class Signals:
         self.taps_needed = np.pad(oldest + 1, (0, len(self.u) - len(oldest)))
         """For each term of u, the fewest taps with which a filter has it."""
 
-        self.filling = max(max(lag, 0) + taps - 1, max(-lag, 0) + feedback)
-        """The samples before the first whose taps are full."""
+        self.filling = filling_of(spec)
         self.count, self.max_power = 0, 0.0
         self._held = _Past(lag, inputs, dtype, 0) if lag > 0 else _Past(-lag, outputs, dtype, np.nan)
         self._x, self._d = _Past(taps or 1, inputs, dtype, 0), _Past(feedback + 1, outputs, dtype, np.nan)

@@ -12,6 +12,9 @@ from livetaps.kernels.jit import Array
 from livetaps.kernels.network.standardise import MEMORY
 from livetaps.kernels.state import DETECTOR, State
 from livetaps.rules.lms import Lms
+from livetaps.spec import Spec
+from livetaps.spec.terms import filling_of
+from livetaps.spec.training import bound_to_order
 
 _AT_ONCE = 1 << 16  # values of u, so that they are still in the cache when the rule reads them
 _WEIGHTS = ("learned", "candidate", "good")
@@ -32,6 +35,12 @@ class Signals(NamedTuple):
 
     def part(self, samples: slice | Array) -> "Signals":
         return Signals(self.x[samples], self.d[samples])
+
+
+def passed_over(spec: Spec) -> int:
+    """The first samples, whose taps hold zeros that a rule which follows the signals' means must not see."""
+    follows_means = spec["algorithm"] in WAIT_FOR_TAPS or spec.get("normalize")
+    return filling_of(spec) if follows_means and not bound_to_order(spec) else 0
 
 
 def copy_of(design: Design, state: State) -> State:
@@ -79,11 +88,18 @@ class InOrder:
 
     def __init__(self, design: Design, state: State, signals: Signals) -> None:
         self._design, self._state, self._signals = design, state, signals
+        spec = design.rule.spec
+        self._unlearned = passed_over(spec) if spec["algorithm"] in WAIT_FOR_TAPS else 0
 
     def present(self) -> tuple[Array, Array]:
-        """One epoch's y and e, flat."""
-        rewind(self._design, self._state, 0)
-        return _play(self._design, self._state, self._signals)
+        """One epoch's y and e, flat, from the first sample that the rule learns from."""
+        design, state, now = self._design, self._state, self._state.progress
+        rewind(design, state, 0)
+        if self._unlearned:  # a new `auto` takes these for its offset, which would spoil one that is learned
+            now["frozen"] = now["adapted"] > 0
+            _play(design, state, self._signals.part(slice(self._unlearned)))
+            now["frozen"] = False
+        return _play(design, state, self._signals.part(slice(self._unlearned, None)))
 
     def divergences(self) -> int:
         return int(self._state.progress["divergences"].sum())
@@ -150,10 +166,10 @@ class _Learner:
 
         self._generator = None if seed is None else np.random.default_rng(seed)
         self._usable = pairs.usable
-        if self._generator and (spec["algorithm"] in WAIT_FOR_TAPS or spec.get("normalize")):
-            self._usable = self._usable[self._usable >= pairs.filling]
+        if self._generator and (filling := passed_over(design.rule.spec)):
+            self._usable = self._usable[self._usable >= filling]
             for name in ("age", "period_start", "period_end"):
-                self.now[name] += pairs.filling
+                self.now[name] += filling
 
     def _new_state(self, width: int) -> State:
         state, plan = self._design.new_state(self._member.schedule), self._design.plan.copy()

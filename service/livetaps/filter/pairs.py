@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from livetaps.kernels.jit import Array
 from livetaps.kernels.terms.powers import products_of
 from livetaps.spec import Spec
-from livetaps.spec.terms import frequencies, has_terms, shares_taps
+from livetaps.spec.terms import filling_of, frequencies, has_terms, shares_taps
 
 # In a stream these pass over the zeros before the start, which are far from a signal's mean.
 WAIT_FOR_TAPS = ("auto", "bayes", "pca")
@@ -43,12 +43,11 @@ class Terms:
     """Lays each u out as the rule that learns from it expects: see `kernels.terms.feeding`."""
 
     def __init__(self, spec: Spec) -> None:
-        lag, taps, past = spec["predict"] or spec["delay"], spec["taps"] or 1, spec.get("feedback") or 0
+        taps, self.filling = spec["taps"] or 1, filling_of(spec)
         self._has_x, self._order = bool(spec["taps"]), spec.get("polynomial") or 1
         self._in_line = not has_terms(spec) or shares_taps(spec)
         self._products = products_of(taps * spec["inputs"], spec.get("volterra") or 1).reshape(-1, 3)
         self._cycles = np.divide(frequencies(spec), spec["rate"]) if spec.get("tones") else None
-        self.filling: int = max(taps - 1 + lag, past - min(lag, 0))  # pairs that reach back before the start
 
     def regressors(self, x: Array, past: Array | None, ages: Array) -> Array:
         """For each sample, from the rows of x under the taps, oldest first, and those of d, newest first."""
@@ -87,7 +86,7 @@ class Pairs:
             self._past = _windows(before, past)[:, ::-1]
             gaps = np.cumsum(~(abs(before) <= largest).all(1))[:, None]
             live = live & (gaps == _held_back(gaps, past))[:, 0]  # a stream would put its own y there
-        self.usable, self.filling = np.flatnonzero(live), self._terms.filling
+        self.usable = np.flatnonzero(live)
 
     def regressors(self, samples: Array) -> Array:
         past = None if self._past is None else self._past[samples]

@@ -10,7 +10,7 @@ import numpy as np
 
 from livetaps.errors import Diverged, Refused
 from livetaps.filter.design import Design
-from livetaps.filter.epochs import AsPairs, InOrder, Signals, copy_of, listen, rewind
+from livetaps.filter.epochs import AsPairs, InOrder, Signals, copy_of, listen, passed_over, rewind
 from livetaps.filter.events import Event
 from livetaps.kernels.jit import Array
 from livetaps.kernels.state import State
@@ -85,7 +85,7 @@ def fit(
         _record(design, *results, history.mse, history.accuracy, "to learn from")
         if validation is not None:
             epochs.settle()
-            results = listen(design, copy_of(design, state), validation, start)
+            results = listen(design, copy_of(design, state), validation, max(start, passed_over(spec)))
             _record(design, *results, history.validation_mse, history.validation_accuracy, "to validate on")
         if (error := (history.validation_mse or history.mse)[-1]) < least or epoch == 1:
             least, history.best_epoch = error, epoch

@@ -39,7 +39,7 @@ class Tutor:
         self._follows = bool(design.plan["follows"][0])
         self._counts = outer._tables["counts"].tolist() if isinstance(outer, WithTerms) else [outer.width]
         # Ages below this mean something to the rule, and the others are free to count measurements.
-        self.filling = self.terms.filling + design.d_lag if spec["algorithm"] in WAIT_FOR_TAPS else 0
+        self.filling = self.terms.filling if spec["algorithm"] in WAIT_FOR_TAPS else 0
         self._period, self._most = rule.period, max(_AT_ONCE // rule.width, 1)
         self._least_age = self.filling + rule.period - self.filling % rule.period
 

@@ -59,6 +59,13 @@ def weight_groups(spec: Spec, weights: Any) -> dict[str, np.ndarray[Any, Any]]:
     }
 
 
+def filling_of(spec: Spec) -> int:
+    """The samples before the first whose taps are full."""
+    lag, taps = spec["predict"] or spec["delay"], spec["taps"] or 0
+    samples: int = max(max(lag, 0) + taps - 1, max(-lag, 0) + (spec.get("feedback") or 0))
+    return samples
+
+
 def shares_taps(spec: Spec) -> bool:
     """Whether all the terms that the algorithm learns are taps of some signal."""
     plain_tones = spec["tones"] and not spec["notch"]
