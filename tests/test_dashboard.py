@@ -140,6 +140,9 @@ def test_a_page_opened_late_starts_with_history(shared):
     assert (curve["x"][0] < 0.02, curve["x"][-1] > 1.98) == (True, True)  # seconds
     assert curve["y"][0] > -30 > -35 > np.median(curve["y"])
     assert charts["Taps"][0]["y"] == pytest.approx(PLANT, abs=0.03)
+    heat = charts["History of the taps"][0]
+    assert (len(heat["x"]), heat["x"][0], heat["x"][-1]) == (49, 0, 2)
+    assert np.array(heat["z"]).T[[0, 24]] == pytest.approx(np.array([[0] * 4, PLANT]), abs=0.03)
     d, y, e = (np.array(trace["y"]) for trace in charts["Signals"])
     assert (len(d), d - y) == (128, pytest.approx(e))
     assert charts["Spectra"][0]["x"][-1] == pytest.approx(500, rel=0.01)  # Hz
@@ -172,12 +175,13 @@ def test_a_stream_is_followed_through_replacement_and_only_while_looked_at(share
     address, client = shared
 
     def subscribed():
-        return [client.info(f"{kind}/brief/")["subscribed"] for kind in ("envelope", "window", "weights")]
+        return [client.info(f"{kind}/brief/")["subscribed"] for kind in ("envelope", "window")]
 
     stream = client.open("brief", "nlms", taps=4)
     assert not any(subscribed())
     picture(address, "brief")
     assert all(subscribed())
+    assert not client.info("weights/brief/")["subscribed"]
     feed(stream)
     eventually(lambda: "Spectra" in str(picture(address, "brief")["charts"]))
     client.open("brief", "nlms", taps=6, replace=True)

@@ -349,6 +349,14 @@ class StreamVerbs(Generic[Handle]):
         return range(start, stop)
 
     @verb
+    def past_weights(self, start: int | None = None, moments: int = 48) -> Steps[dict[int, Array]]:
+        """By count, at up to so many moments from sample `start` until now; by default, from `first`."""
+        start = None if start is None else INDEX.check("start", start)
+        moments = Integer(1, wire.MOST_MOMENTS).check("moments", moments)
+        reply = yield from self._ask("history", at=start, moments=moments)
+        return dict(zip(reply["counts"], wire.unpack_array(reply, "weights"), strict=True))
+
+    @verb
     def clone(self, name: str, at: int | None = None) -> Steps[Handle]:
         """A new stream that is this one as it was with `at` samples taken. By default, as it is now."""
         at = None if at is None else INDEX.check("at", at)

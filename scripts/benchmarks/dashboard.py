@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from http.client import HTTPConnection
 from importlib.util import find_spec
-from urllib.request import urlopen
+from urllib.parse import urlsplit
 
 from benchmarks import Row, Run
 from benchmarks.monitoring import SAMPLES, beside, crowded
@@ -66,10 +67,11 @@ def sorting(stack: ExitStack) -> tuple[Run, Run]:
 
 def look(ready, address: str) -> None:
     """Asks as the page does. Its drawing is left out, since a browser is not on the service's cores."""
+    connection = HTTPConnection(urlsplit(address).netloc)  # kept open, as a browser's is
     while True:
-        with urlopen(f"{address}api/stream?name=bench") as response:
-            if b'"charts"' in response.read():
-                ready.set()
+        connection.request("GET", "/api/stream?name=bench")
+        if b'"charts"' in connection.getresponse().read():
+            ready.set()
         time.sleep(0.4)
 
 

@@ -18,7 +18,7 @@ from livetaps.spec import resolve
 from livetaps_client import Client, Monitor
 from livetaps_client.messages import read_message
 
-DASHBOARD = ("overview", "envelope", "window", "weights", "stats", "events")
+DASHBOARD = ("overview", "envelope", "window", "events")
 SAMPLES = 4096 * 2048  # in a run: enough to span some of the service's rounds
 STREAMS, PASSES, TRIPS, QUARTER = 1000, 4, 5000, 2_500_000
 

@@ -38,6 +38,8 @@ FED = RELAYED + b"feed"  # leads a message that is to be taken as the feed's
 _BITS = {"float": (16, 32, 64), "complex": (64, 128), "int": (8, 16, 32, 64), "uint": (8, 16, 32, 64)}
 SAMPLE_TYPES = {f"{kind}{n}": np.dtype(f"{kind}{n}") for kind, bits in _BITS.items() for n in bits}
 
+MOST_MOMENTS = 1024  # of the weights in one `history`
+
 Index = Annotated[int, Meta(ge=0, le=2**62)]
 Numbers = bytes | float | list[Any] | None
 Token = Any  # text, a number or bin, which one union cannot hold
@@ -137,6 +139,7 @@ class History(ForStream):
     samples: Index | None = None
     since: float | None = None
     until: float | None = None
+    moments: Annotated[int, Meta(ge=1, le=MOST_MOMENTS)] | None = None
 
 
 class Clone(ForStream, kw_only=True):

@@ -82,8 +82,10 @@ def decibels(power: Array, span: float = 300) -> Array:
 
 def peaks(values: Array, most: int, axis: int = -1, size: Any = np.abs) -> tuple[Array, Array]:
     """At most `most` along an axis: where each run of neighbours starts, and its largest value."""
+    length = values.shape[axis]
+    if length <= most:
+        return np.arange(length), values
     values = np.moveaxis(values, axis, -1)
-    length = values.shape[-1]
     run = -(-length // most)
     padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -length % run)], "edge")
     runs = padded.reshape(*values.shape[:-1], -1, run)

@@ -17,8 +17,9 @@ from livetaps_client.monitor import Monitor
 from livetaps_client.session import Reply
 
 UNWATCHED_SECONDS = 5.0
-_KINDS = ("envelope", "window", "weights", "stats", "events")
-_LOOK_UP_SECONDS, _RETRY_SECONDS, _TICK = 2.0, 0.3, 0.1
+# Not `weights` and `stats`: they come twenty times a second, and the page draws two or three.
+_KINDS = ("envelope", "window", "events")
+_LOOK_UP_SECONDS, _SURVEY_SECONDS, _RETRY_SECONDS = 0.4, 2.0, 0.3
 _FIRST_VALUES = 1 << 18  # of each signal, read from the recording
 
 
@@ -64,7 +65,7 @@ class Focus:
             return {"stream": self._portrait.picture(member, output)}
 
     def look_again(self) -> None:
-        """The spec is not published, so a change to it has to be asked for."""
+        """After a change, which should show at once."""
         self._look_up_at = 0.0
 
     def close(self) -> None:
@@ -93,29 +94,36 @@ class Focus:
     def _follow(self, client: Client, stream: Stream, monitor: Monitor) -> None:
         """Until nobody looks, or the filter is replaced, or the service publishes elsewhere."""
         publish, state = client.info()["publish"], stream.get()
-        portrait = Portrait(state, stream.recent(), _last_samples(stream, state), _is_read_only(stream))
-        self._portrait, self._look_up_at = portrait, 0.0
+        recent, history = stream.recent(), _last_samples(stream, state)
+        portrait = Portrait(state, recent, history, _is_read_only(stream))
+        if history:
+            with suppress(Refused, NoAnswer):  # from where the learning curve starts, if that is kept
+                start = min([history.at, *recent["count"]])
+                portrait.past_weights = stream.past_weights(max(start, state["first"]))
+        self._portrait, self._look_up_at, survey_at = portrait, 0.0, 0.0
         while (now := time.monotonic()) < self._until:
             if now >= self._look_up_at:
                 self._look_up_at = now + _LOOK_UP_SECONDS
-                if client.info()["publish"] != publish or not self._look_up(stream, portrait):
+                if now >= survey_at:
+                    if client.info()["publish"] != publish:
+                        return
+                    if portrait.spec["bank"] and (members := stream.member_stats):
+                        portrait.reductions = members["reduction_db"].astype(float)
+                    survey_at = now + _SURVEY_SECONDS + 10 * (time.monotonic() - now)
+                if not self._look_up(stream, portrait):
                     return
-                self._look_up_at += 10 * (time.monotonic() - now)  # a huge filter is asked for seldom
-            if message := monitor.receive(_TICK):
+            if message := monitor.receive(min(_LOOK_UP_SECONDS, self._look_up_at - time.monotonic())):
                 with self._lock:
                     portrait.take(message)
-                if message.kind == "events" and message.event in ("opened", "deleted", "repaired"):
-                    self.look_again()
 
     def _look_up(self, stream: Stream, portrait: Portrait) -> bool:
         """Whether the portrait is still of this filter."""
-        state, known = stream.get(), portrait.spec
+        began, state, known = time.monotonic(), stream.get(), portrait.spec
+        self._look_up_at += 4 * (time.monotonic() - began)  # a huge filter is asked for seldom
         if state["spec"] | {"mu": None} != known | {"mu": None} or state["count"] < portrait.stats["count"]:
             return False
-        members = stream.member_stats if known["bank"] else None
         with self._lock:
-            portrait.spec, portrait.stats = state["spec"], state["stats"]
-            portrait.reductions = members["reduction_db"].astype(float) if members else None
+            portrait.update(state)
         return True
 
 

@@ -70,19 +70,24 @@ class Curve:
 class WeightHistory:
     """One filter's weights at a number of moments, which thin out until they span about five minutes."""
 
-    def __init__(self) -> None:
+    def __init__(self, past: Iterable[tuple[int, Array]]) -> None:
         self.moments: list[tuple[int, Array]] = []
         self.places = np.empty(0)
         self._interval, self._due = 0.2, 0.0
+        for count, weights in past:
+            self._note(count, weights)
 
     def add(self, count: int, weights: Array) -> None:
         if time.monotonic() < self._due or (self.moments and count <= self.moments[-1][0]):
             return
         self._due = time.monotonic() + self._interval
-        self.places, values = peaks(weights.ravel(), _MOST_ROWS)
-        self.moments.append((count, values))
+        self._note(count, weights)
         if len(self.moments) > _MOST_MOMENTS:
             if self._interval * _MOST_MOMENTS < _STEP_SECONDS * _STEPS_KEPT:
                 self.moments, self._interval = self.moments[::2], 2 * self._interval
             else:
                 del self.moments[0]
+
+    def _note(self, count: int, weights: Array) -> None:
+        self.places, values = peaks(weights.ravel(), _MOST_ROWS)
+        self.moments.append((count, values.copy()))  # a view would keep all of a bank's weights alive

@@ -34,6 +34,7 @@ class Portrait:
         self._row, self._read_only = Shapes(self.spec).y_row, read_only
         self._events = deque(map(_event, recent["events"]), _EVENTS_KEPT)
         self._histories: dict[tuple[int, int], WeightHistory] = {}  # by member and output
+        self.past_weights: dict[int, Array] = {}  # by count, from before it was followed
         self._window: signal_charts.Window | None = None
         self._curve = Curve()
         self._dates = Dates()
@@ -44,8 +45,15 @@ class Portrait:
         self._curve.begin(points, history.at if history else state["count"])
         if history and len(history.e):
             self._take_history(history)
+        self.update(state)
+
+    def update(self, state: Reply) -> None:
+        """From a later `get` of the same filter."""
+        self.spec, self.stats, self._weights = state["spec"], state["stats"], state["weights"]
         self._dates.add(state["count"] - 1, state.get("t"))
         self._curve.add_step(state["count"], self.stats["mu"])
+        for choice, history in self._histories.items():
+            history.add(state["count"], weight_charts.weights_of(self.spec, self._weights, *choice))
 
     def take(self, message: Message) -> None:
         """Arrays of another shape are from a filter that has replaced this one, which gets a new portrait."""
@@ -53,13 +61,6 @@ class Portrait:
         if message.kind == "events":
             if (event := _event(message.fields)) not in self._events:
                 self._events.append(event)
-        elif message.kind == "stats" and message.count >= self.stats["count"]:
-            self.stats = message.fields
-            self._curve.add_step(message.count, message.mu)
-        elif message.kind == "weights" and message.weights.shape == self._weights.shape:
-            self._weights = message.weights
-            for choice, history in self._histories.items():
-                history.add(message.count, weight_charts.weights_of(self.spec, self._weights, *choice))
         elif message.kind == "envelope" and message.samples:
             edges = np.minimum(np.arange(len(message.rms) + 1) * message.step, message.samples)
             self._curve.add(message.at + edges, _power(message.rms, len(message.rms)))
@@ -86,7 +87,11 @@ class Portrait:
     def _charts(self, member: int, output: int) -> Iterator[Chart]:
         spec, timeline = self.spec, Timeline(self.spec["rate"], self._dates)
         weights = weight_charts.weights_of(spec, self._weights, member, output)
-        history = self._histories[member, output] = self._histories.pop((member, output), WeightHistory())
+        history = self._histories.pop((member, output), None) or WeightHistory(
+            (count, weight_charts.weights_of(spec, past, member, output))
+            for count, past in self.past_weights.items()
+        )
+        self._histories[member, output] = history
         if len(self._histories) > _HISTORIES_KEPT:
             del self._histories[next(iter(self._histories))]
         history.add(self.stats["count"], weights)

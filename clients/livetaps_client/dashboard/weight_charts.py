@@ -71,7 +71,7 @@ def history_chart(spec: Spec, history: WeightHistory, timeline: Timeline) -> Cha
     what = "tap" if is_linear(spec) and group_sizes(spec) == {"taps": spec["taps"]} else "weight"
     return Chart(
         f"History of the {what}s",
-        f"Each row is a {what}, since this page opened. Level stripes mean that the filter has settled.",
+        f"Each row is a {what}. Level stripes mean that the filter has settled.",
         timeline.title,
         what,
         [heat(timeline.place(counts), history.places, np.array(columns).T)],

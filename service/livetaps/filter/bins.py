@@ -24,10 +24,30 @@ def _energy(values: Array, count: int, stride: int) -> tuple[float, int]:
     return energy, measured
 
 
-def _accumulate(values: Array, bins: Array, first: int, step: int) -> None:
-    """`values` are whole rows, from sample `first` on. NaN fails every comparison, and so is left out."""
+@summing
+def _widen(bins: Array) -> None:
+    """Each bin becomes twice as long. It is written only after it has been read."""
+    for index in range(len(bins)):
+        for column in range(bins.shape[1]):
+            low, high, energy, measured = _EMPTY
+            for half in range(2 * index, min(2 * index + 2, len(bins))):
+                old = bins[half, column]
+                low, high = min(low, old[_LOW]), max(high, old[_HIGH])
+                energy, measured = energy + old[_ENERGY], measured + old[_MEASURED]
+            own = bins[index, column]
+            own[_LOW], own[_HIGH], own[_ENERGY], own[_MEASURED] = low, high, energy, measured
+
+
+def _accumulate(values: Array, bins: Array, first: int, step: int) -> int:
+    """`values` are whole rows, from sample `first` on. Gives the step that they needed.
+
+    NaN fails every comparison, and so is left out.
+    """
     columns = bins.shape[1]
     start, samples = 0, len(values) // columns
+    while first + samples > step * len(bins):
+        _widen(bins)
+        step *= 2
     while start < samples:
         index = (first + start) // step
         stop = min(samples, (index + 1) * step - first)
@@ -42,10 +62,11 @@ def _accumulate(values: Array, bins: Array, first: int, step: int) -> None:
             own[_ENERGY] += energy
             own[_MEASURED] += measured
         start = stop
+    return step
 
 
 @functools.cache
-def accumulator() -> Callable[[Array, Array, int, int], None]:
+def accumulator() -> Callable[[Array, Array, int, int], int]:
     """The first call may compile. NumPy's three passes would cost a fast stream a fifth of its speed."""
     return compiled(_accumulate, numba.float64[::1], numba.float64[:, :, ::1], numba.intp, numba.intp).call
 
@@ -55,34 +76,19 @@ class Bins:
 
     def __init__(self, most: int, columns: int) -> None:
         self.samples, self.step = 0, 1
-        self._most, self._columns, self._accumulate = most, columns, accumulator()
+        self._columns, self._accumulate = columns, accumulator()
         self._bins = np.full((most, columns, len(_EMPTY)), _EMPTY)
 
     def add(self, values: Array) -> None:
         """Whole rows, of any shape. Complex values count by their magnitude."""
         if values.dtype is not _FLOAT:
             values = (np.abs(values) if values.dtype.kind == "c" else values).astype(_FLOAT, copy=False)
-        samples = self.samples + values.size // self._columns
-        if samples > self.step * self._most:
-            self._widen(samples)
-        self._accumulate(values.ravel(), self._bins, self.samples, self.step)
-        self.samples = samples
+        self.step = self._accumulate(values.ravel(), self._bins, self.samples, self.step)
+        self.samples += values.size // self._columns
 
     @np.errstate(invalid="ignore")
     def read(self) -> dict[str, Array]:
         """`low`, `high` and `rms`, a row for each bin in use. They are NaN where nothing was measured."""
-        low, high, energy, measured = np.moveaxis(self._used(), -1, 0)
+        low, high, energy, measured = self._bins[: -(-self.samples // self.step)].transpose(2, 0, 1)
         low, high = np.where(measured > 0, (low, high), np.nan)
         return {"low": low, "high": high, "rms": np.sqrt(energy / measured)}
-
-    def _used(self) -> Array:
-        return self._bins[: -(-self.samples // self.step)]
-
-    @np.errstate(over="ignore")
-    def _widen(self, samples: int) -> None:
-        factor = 1 << ((samples - 1) // (self.step * self._most)).bit_length()
-        used, self._bins = self._used(), np.full(self._bins.shape, _EMPTY)
-        cuts = np.arange(0, len(used), factor)
-        for part, join in enumerate((np.minimum, np.maximum, np.add, np.add)):
-            self._bins[: len(cuts), :, part] = join.reduceat(used[..., part], cuts)
-        self.step *= factor

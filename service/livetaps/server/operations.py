@@ -14,6 +14,7 @@ from livetaps.server.catalog import Catalog
 from livetaps.server.cloning import Cloning
 from livetaps.server.figures import Figures
 from livetaps.server.learning import Learning
+from livetaps.server.moments import past_weights
 from livetaps.server.opening import Opening
 from livetaps.server.ordering import MOST_GAP, Ordering
 from livetaps.server.publisher import Publisher
@@ -198,6 +199,9 @@ class Operations:
             until = check_time(request.until, "until")
             reply["stop"] = await self._tasks.in_thread(timetable.first_from, stream, until, start)
             stop = min(stop, reply["stop"])
+        if request.moments:
+            asked = (stream, start, stop, request.moments, HISTORY_BYTES)
+            return reply | await self._tasks.in_thread(past_weights, *asked)
         names = "xdyet" if stream.timeline.marks else "xdye"
         if start == stop:
             return reply | {"samples": 0, "spec": stream.filter.spec} | dict.fromkeys(names, b"")

@@ -228,7 +228,7 @@ class Publisher:
         wanted = self._wanted.get(name)
         if wanted is None:
             wanted = frozenset(kind for kind in wire.KINDS + wire.NAMED_KINDS if self._matches(kind, name))
-            if name in self._streams:
+            if name in self._streams or not name:  # the overview has no name
                 self._wanted[name] = wanted
         return wanted
 

@@ -25,7 +25,7 @@ class Recordings:
 
     def read(self, stream: Stream, start: int, stop: int, most_bytes: int) -> tuple[Replay, Samples]:
         """At least one sample from `start` on, as far as the chapter goes and `most_bytes` an array."""
-        chapter = _chapter_for(stream, start)
+        chapter = chapter_for(stream, start)
         with self._lock:
             replay = self._take(chapter)
         pieces: list[Samples] = []
@@ -79,7 +79,7 @@ class Recordings:
 
 def as_it_was(stream: Stream, at: int) -> Replay:
     """With `at` samples taken, and the changes made there."""
-    chapter = _chapter_for(stream, at)
+    chapter = chapter_for(stream, at)
     with reading(stream, chapter, at):
         replay = Replay(chapter)
         while replay.advance(at):
@@ -104,7 +104,7 @@ def was_changed(stream: Stream, at: int, change: bytes) -> bool:
     return False
 
 
-def _chapter_for(stream: Stream, at: int) -> Chapter:
+def chapter_for(stream: Stream, at: int) -> Chapter:
     for chapter in reversed(tuple(stream.journal.chapters)):
         if chapter.at <= at:
             return chapter
