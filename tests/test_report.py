@@ -37,7 +37,7 @@ def test_lms_is_measured_from_full_taps_and_past_missing_samples():
 
 AWKWARD = {
     "one tap": (X, D, "--taps 1"),
-    "complex": (X + 1j * noise(N, 2), 1j * D, "--taps 2 --x 1-2 --d 3-4"),
+    "complex": (X + 1j * noise(N, 2), 1j * D, "--taps 2"),
     "singular, two outputs": (np.c_[X, X], np.c_[D, X + 3], "--taps 3 --bias --x 1-2 --d 3-4"),
     "silence": (0 * X, 0 * D, "--taps 2"),
     "diverging": (X, D, "--taps 4 --algorithm lms --mu 5"),
