@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from conftest import running
+from dashboards import eventually
 from livetaps import Refused
 from livetaps.server import moments, operations
 from livetaps_client import Client
@@ -59,3 +60,14 @@ def test_the_reply_is_bounded(client, monkeypatch):
     for most_bytes, counts in ((100, [0, 30, 60]), (31, [])):
         monkeypatch.setattr(operations, "HISTORY_BYTES", most_bytes)
         assert list(stream.past_weights()) == counts
+
+
+def test_those_no_longer_kept_are_left_out(client, monkeypatch):
+    monkeypatch.setattr(moments, "_SECONDS", 60)
+    stream = client.open("brief", "nlms", taps=4, settings={"record": False})
+    for _ in range(4):
+        stream.process(X, D)
+        stream.flush()
+    first = eventually(lambda: stream.get()["first"])
+    counts = list(stream.past_weights(0, moments=12))
+    assert (counts[0] >= first, counts[-1]) == (True, 1_100_000)

@@ -98,8 +98,8 @@ class Focus:
         portrait = Portrait(state, recent, history, _is_read_only(stream))
         if history:
             with suppress(Refused, NoAnswer):  # from where the learning curve starts, if that is kept
-                start = min([history.at, *recent["count"]])
-                portrait.past_weights = stream.past_weights(max(start, state["first"]))
+                start = max(state["first"], min([history.at, *recent["count"]]))
+                portrait.past_weights = stream.past_weights(start)
         self._portrait, self._look_up_at, survey_at = portrait, 0.0, 0.0
         while (now := time.monotonic()) < self._until:
             if now >= self._look_up_at:

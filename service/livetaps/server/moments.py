@@ -2,11 +2,13 @@
 
 import time
 from bisect import bisect_left
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from livetaps import wire
+from livetaps.errors import Expired
 from livetaps.samples import Array
 from livetaps.server.recording import chapter_for, reading
 from livetaps.server.replay import Replay
@@ -46,17 +48,18 @@ def past_weights(stream: Stream, start: int, stop: int, moments: int, most_bytes
     due = [start + (stop - start) * index // moments for index in range(moments)]
     noted: dict[int, Array] = {}
     deadline = time.thread_time() + _SECONDS
-    while due and time.thread_time() < deadline:
-        chapter = chapter_for(stream, due[-1])
-        first = bisect_left(due, chapter.at)
-        with reading(stream, chapter, due[first]):
-            replay = _Noting(chapter, due[first:])
-            if replay.filter.spec | {"mu": None} != spec:
-                break
-            while replay.due and replay.advance():
-                pass
-        noted |= replay.noted
-        del due[first:]
+    with suppress(Expired):  # a live stream drops its oldest chapter at any time
+        while due and time.thread_time() < deadline:
+            chapter = chapter_for(stream, due[-1])
+            first = bisect_left(due, chapter.at)
+            with reading(stream, chapter, due[first]):
+                replay = _Noting(chapter, due[first:])
+                if replay.filter.spec | {"mu": None} != spec:
+                    break
+                while replay.due and replay.advance():
+                    pass
+            noted |= replay.noted
+            del due[first:]
     counts = sorted(noted)
     weights = np.array([noted[count] for count in counts], present.dtype).reshape(-1, *present.shape)
     return {"counts": counts} | wire.pack_array("weights", weights)
