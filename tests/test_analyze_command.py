@@ -149,14 +149,14 @@ def test_mistakes_get_one_plain_message(words, cause):
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_recording():
     peaks = []
-    for samples in (400_000, 1_000_000):
+    for samples in (1000, 1_200_000, 2_000_000):  # the first pays for imports; the others fill every block
         x = noise(samples)
         recording(x, through(PLANT, x))
         tracemalloc.start()
         report("analyze r.npz --taps 4")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < peaks[0] + 4e6
+    assert peaks[2] < peaks[1] + 4e6
 
 
 @pytest.mark.slow
