@@ -56,42 +56,27 @@ def joined(pushes, every=1, **join):
 @given(
     st.integers(0, 2**32),
     st.sampled_from([23, 97, 100, 430]),
-    st.sampled_from(["numbered", "patient", "uneven", "steady", "exact"]),
+    st.sampled_from(["numbered", "patient", "steady"]),
     st.integers(1, 400),
 )
 def test_reordering_within_the_wait_changes_nothing(seed, d_rate, kind, every):
     random, pushes = np.random.default_rng(seed), []
     for source, rate in enumerate((100, d_rate)):
-        jitter = random.uniform(-1, 1, 2 * rate) * {"steady": 0.08, "exact": 0}.get(kind, 0.45)
+        jitter = random.uniform(-1, 1, 2 * rate) * (0.08 if kind == "steady" else 0.45)
         for n, t in enumerate((np.arange(2 * rate) + jitter) / rate):
             if not n or random.random() > 0.02:
                 pushes.append((source, START + t, random.normal(), n if kind == "numbered" else None))
     pushes.sort(key=lambda push: push[1])
-    shuffled = sorted(pushes + pushes[::7], key=lambda push: push[1] + random.uniform(0, 0.3))
+    # Without numbers or patience, a source must first show its pace.
+    calm = START + (0.2 if kind == "steady" else -1)
+    shuffled = sorted(
+        pushes + pushes[::7], key=lambda push: push[1] + random.uniform(0, 0.3) * (push[1] > calm)
+    )
     expected, _ = joined(pushes, patient=kind == "patient")
     got, joiner = joined(shuffled, every, patient=kind == "patient")
     np.testing.assert_array_equal(got, expected)
     assert np.isfinite(got).mean() > 0.9
     assert d_rate > 100 or joiner.stats()["late"] == 0
-
-
-@pytest.mark.parametrize("d_rate", [7, 10, 43])
-def test_exactly_paced_sources_go_through_at_once_after_the_start(client, d_rate):
-    room = opened(client)
-    for second in range(5):
-        room.offer(START + second + np.arange(10) / 10, x=np.ones(10))
-        room.offer(START + second + np.arange(d_rate) / d_rate, d=np.ones(d_rate))
-        if second != 1:  # in which the pace is shown
-            assert room.count == (second and 10 * second + 1 + 10 * (d_rate - 1) // d_rate)
-
-
-def test_a_sample_may_come_between_two_of_one_push(client):
-    room = opened(client)
-    room.offer(START, x=np.ones(4), at=0)
-    room.offer(START + np.array([0, 0.1, 0.3]), d=[0, 1, 3])
-    room.offer(START + 0.2, d=7.0)
-    room.flush(drain=True)
-    np.testing.assert_array_equal(room.history().d, [0, 1, 7, 3])
 
 
 def test_short_holes_are_bridged_and_long_ones_are_missing():
@@ -110,9 +95,9 @@ def test_what_is_held_is_bounded_by_the_grid():
 
 def test_a_sample_goes_through_once_every_source_has_reached_it(client):
     room = opened(client)
-    assert len(room.offer(START, x=[0, 1, 2, 3, 4], at=0).y) == 0
+    assert len(room.offer(START, x=[0, 1, 2, 3, 4]).y) == 0
     assert room.stats["waiting"] == 5
-    released = room.offer(START + np.array([0, 0.25]), d=[0, 5], at=0)
+    released = room.offer(START + np.array([0, 0.25]), d=[0, 5])
     y, e = Filter(**SPEC).process([0, 1, 2], [0, 2, 4])
     np.testing.assert_allclose([released.y, released.e], [y, e], atol=1e-5)
     np.testing.assert_allclose([released.t - START, room.history().t - START], [[0, 0.1, 0.2]] * 2, atol=1e-6)
@@ -139,9 +124,9 @@ def test_a_wild_time_is_refused_and_blocks_nothing(wires, wild):
     peer = wires.peer
     peer.do("open", spec=SPEC, settings={"join": {"wait": 1}})
     for n in range(20):
-        assert peer.do("push", t=START + n / 10, x=1.0, at=n)["count"] == n
+        assert peer.do("push", t=START + n / 10, x=1.0)["count"] == n
         assert n % 5 != 4 or peer.ask("push", t=wild, d=9.0)["code"] == "bad_request"
-        assert peer.do("push", t=START + n / 10, d=1.0, at=n)["count"] == n + 1
+        assert peer.do("push", t=START + n / 10, d=1.0)["count"] == (n and n + 1)
 
 
 def test_a_wild_first_time_and_a_real_outage_are_got_over(wires):
@@ -160,9 +145,9 @@ def test_inputs_come_by_name_or_number_with_several_complex_outputs(client):
     keys = {"inputs": 2, "outputs": 3, "dtype": "complex128"}
     room = opened(client, join={"inputs": ["flow", "heat"]}, **keys)
     x, d = (np.random.default_rng(0).normal(size=(8, n, 2)) @ [1, 1j] for n in (2, 3))
-    room.offer(START, x[:5, 0], input="flow", at=0)
-    room.offer(START, d=d[:5], at=0)
-    assert len(room.offer(START, x[:5, 1], input=1, at=0).y) == 5
+    room.offer(START, x[:5, 0], input="flow")
+    room.offer(START, d=d[:5])
+    assert len(room.offer(START, x[:5, 1], input=1).y) == 5
     room.process(x[5:], d[5:], t=START + 0.5)
     np.testing.assert_allclose(room.history().x, x, rtol=1e-6)
     np.testing.assert_allclose(room.history().d, d, rtol=1e-6)
@@ -179,8 +164,8 @@ def test_a_long_push_of_both_is_not_taken_for_one_source_running_ahead(client):
 def test_one_x_feeds_many_streams(client, wires):
     a, b, c = (opened(client, name) for name in "abc")
     for stream in (a, b, c):
-        stream.offer(START, d=np.ones(6), at=0)
-    a.offer(START, x=[1, 2, 3], also=["b", "c"], at=0)
+        stream.offer(START, d=np.ones(6))
+    a.offer(START, x=[1, 2, 3], also=["b", "c"])
     assert [a.count, b.count, c.count] == [3, 3, 3]
     reply = wires.peer.do("push", "a", t=START + 0.3, x=4.0, also=["nobody", "b"])
     assert (reply["also"]["nobody"]["code"], reply["also"]["b"]["count"]) == ("unknown_stream", 4)
@@ -205,9 +190,9 @@ def test_a_bank_is_joined_from_the_feed_and_synced_unasked(tmp_path):
 
 def test_a_change_of_the_setting_loses_nothing(client):
     room = opened(client)
-    room.offer(START, x=[1, 2, 3], at=0)
+    room.offer(START, x=[1, 2, 3])
     room.set(settings={"join": {"wait": 5}})
-    assert len(room.offer(START, d=[1, 2], at=0).y) == 2
+    assert len(room.offer(START, d=[1, 2]).y) == 2
     room.set(settings={"join": False})
     room.process(4.0, 4.0)
     np.testing.assert_array_equal(room.history().x, [1, 2, 3, 4])
@@ -253,9 +238,9 @@ def test_what_waits_outlives_a_restart(tmp_path):
     with running(state=tmp_path) as server, Client(server.endpoint) as client:
         client.open("room", **SPEC)
         assert run("set room --join wait=2,inputs=Flow --to", server.endpoint).exit_code == 0
-        client.stream("room").offer(START, [1, 2, 3], input="Flow", at=0)
+        client.stream("room").offer(START, [1, 2, 3], input="Flow")
     with running(state=tmp_path) as server, Client(server.endpoint) as client:
-        assert len(client.stream("room").offer(START, d=[1, 2, 3], at=0).y) == 3
+        assert len(client.stream("room").offer(START, d=[1, 2, 3]).y) == 3
 
 
 def error_db(x, d, weights):

@@ -9,7 +9,7 @@ import numpy as np
 
 from livetaps.errors import Refused
 from livetaps.joining.layout import Layout
-from livetaps.joining.rows import BOOT, DRAIN, RESTART, UNNUMBERED, VALUES
+from livetaps.joining.rows import BOOT, DRAIN, FOLLOWS, RESTART, UNNUMBERED, VALUES
 from livetaps.samples import Array
 from livetaps.timing import spoken
 from livetaps.wire import Token
@@ -75,8 +75,12 @@ class Inbox:
         reboots = [self._boot_number(source, boot) for source in parts]
         if self.known.pushes == _WITNESSES:
             self._usual |= {source: (boot, n * BOOT) for source, n in zip(parts, reboots, strict=True)}
-        steps = np.arange(len(times))
-        indices = np.full(len(times), UNNUMBERED) if at is None else at + reboots[0] * BOOT + steps
+        if at is None:
+            indices = np.where(np.diff(times, prepend=np.inf) > 0, FOLLOWS, UNNUMBERED)
+            if (ordered != times).any():
+                indices[:] = UNNUMBERED
+        else:
+            indices = at + reboots[0] * BOOT + np.arange(len(times))
         self.add_rows(self.layout.rows(times, indices, parts))
 
     def add_rows(self, rows: Array) -> None:

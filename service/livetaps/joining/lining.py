@@ -9,26 +9,26 @@ import math
 
 import numpy as np
 
-from livetaps.joining.rows import BOOT, DRAIN, INDEX, MORE, RESTART, SOURCE, TIME, VALUES
+from livetaps.joining.rows import BOOT, DRAIN, FOLLOWS, INDEX, MORE, RESTART, SOURCE, TIME, VALUES
 from livetaps.kernels.jit import Array, kernel
 
 # Of the grid. Point k is at ORIGIN + k / rate, and NEXT is the first that has not gone through. Points up to
-# HORIZON wait no longer. PARTIAL: the last row had MORE. GIVEN counts the points of this and earlier grids.
-ORIGIN, NEXT, NEWEST, HORIZON, PARTIAL, GIVEN = range(6)
+# HORIZON wait no longer. PARTIAL: the last row had MORE. DISORDER: a sample has been overtaken.
+# GIVEN counts the points of this grid and of those before.
+ORIGIN, NEXT, NEWEST, HORIZON, PARTIAL, DISORDER, GIVEN = range(7)
 # Of a source. Its samples are rows up to END, and HEAD is the next point's left neighbour, if it has one.
-# Its spacings up to the time PACED bear out an exact PACE, unless UNPROVEN more are needed.
-# USUAL follows the spacings however uneven. All these rest only on samples that the grid has passed.
-HEAD, END, PACE, PACED, UNPROVEN, USUAL, LATE, REPEATED, MISSING = range(9)
+# LEAST and WIDEST are among the SEEN spacings on arrival. USUAL follows those that the grid has passed.
+HEAD, END, LEAST, WIDEST, SEEN, USUAL, LATE, REPEATED, MISSING = range(9)
 RATE, WAIT, HOLE, PATIENT, CLASSES = range(5)  # of the rules
 
 REMEMBERED = 128  # passed samples of a source by which a repeat is told from a late one
-_EXACT = 1e-3  # of a spacing: what the rounding of timestamps may change it by
+_CLOSE = 1.75  # times the least spacing: too short to hide another sample
 _BRIDGED = 4.5  # times the usual spacing: a hole of three lost samples
-_PROOF, _SECOND_PROOF = 2, 16  # equal spacings that bear out the first; and one that broke the pace
+_ENOUGH = 16  # spacings that show a source's pace, however uneven
 
 
 def new_grid() -> Array:
-    return np.array([np.nan, 0, -np.inf, -np.inf, 0, 0])
+    return np.array([np.nan, 0, -np.inf, -np.inf, 0, 0, 0])
 
 
 def advance(
@@ -71,7 +71,7 @@ def _rounding(time: float, rate: float) -> float:
 
 @kernel
 def _begin(held: Array, sources: Array, grid: Array, rules: Array) -> bool:
-    """Lay the grid: through the first sample, or on multiples of 1 / rate if the sources disagree on it."""
+    """Lay the grid: through the sources' first samples if they agree, else on multiples of 1 / rate."""
     first, rate = np.inf, rules[RATE]
     for source in range(len(sources)):
         if sources[source, END]:
@@ -79,15 +79,24 @@ def _begin(held: Array, sources: Array, grid: Array, rules: Array) -> bool:
     if first == np.inf:
         return False
     slack = _rounding(first, rate)
-    in_phase = from_zero = True
+    in_phase = together = shown = from_zero = True
+    several = False
     for source in range(len(sources)):
         end, after, index = sources[source, END], held[source, 0, TIME] - first, held[source, 0, INDEX]
-        if end and slack < after < 1 / rate - slack:  # one that begins later may not have been heard yet
+        if end and abs(after - np.rint(after * rate) / rate) > slack:
             in_phase = False
         if not end or index < 0 or index % BOOT:
             from_zero = False
-    # Only the senders' own numbers can show that no earlier sample is on its way.
-    if first > grid[HORIZON] + slack and (rules[PATIENT] or not from_zero):
+        if not end or index >= 0:
+            together = shown = False
+        if after > slack:
+            together = False
+        several |= end > 1
+        if end < (2 if held[source, 1, INDEX] == FOLLOWS else 3):
+            shown = False
+    # With no sign that an earlier sample is on its way, the start need not wait.
+    early = from_zero or (((together and several) or shown) and not grid[DISORDER])
+    if first > grid[HORIZON] + slack and (rules[PATIENT] or not early):
         return False
     grid[ORIGIN] = first if in_phase else np.ceil((first - slack) * rate) / rate
     return True
@@ -112,6 +121,11 @@ def _hold(rows: Array, row: int, held: Array, sources: Array, grid: Array, rules
         sources[source, LATE] += 1
         if end and place <= head and held[source, head, TIME] <= grid[ORIGIN] + grid[NEXT] / rate:
             return  # or else it is still the best left neighbour of the next point
+    if place < end:
+        grid[DISORDER] = 1
+        _note_spacing(sources, source, held[source, place, TIME] - time)
+    if place:
+        _note_spacing(sources, source, time - held[source, place - 1, TIME])
 
     # Of three samples between two points, the middle one is nobody's neighbour. That bounds what is held.
     if place > head + 1 and _between_points(held[source, place - 2, TIME], time, grid, rate):
@@ -139,24 +153,13 @@ def _between_points(early: float, late: float, grid: Array, rate: float) -> bool
 
 
 @kernel
-def _paces_in(spacing: float, pace: float, slack: float) -> float:
-    """How many, or 0 if that is no whole number."""
-    paces = np.rint(spacing / pace) if pace else 0.0
-    return float(paces) if abs(spacing - paces * pace) <= _EXACT * pace + paces * slack else 0.0
-
-
-@kernel
-def _note_pace(sources: Array, source: int, early: float, late: float, slack: float) -> None:
-    """From two neighbours. Lost samples between them neither bear the pace out nor break it."""
-    if sources[source, PACE] and late == sources[source, PACED]:
-        return
-    paces = _paces_in(late - early, sources[source, PACE], slack)
-    if not paces:
-        sources[source, UNPROVEN] = _SECOND_PROOF if sources[source, PACE] else _PROOF
-        sources[source, PACE] = late - early
-    elif paces == 1:
-        sources[source, UNPROVEN] = max(0, sources[source, UNPROVEN] - 1)
-    sources[source, PACED] = late
+def _note_spacing(sources: Array, source: int, spacing: float) -> None:
+    least = sources[source, LEAST] if sources[source, SEEN] else spacing
+    sources[source, LEAST], sources[source, WIDEST] = (
+        min(least, spacing),
+        max(sources[source, WIDEST], spacing),
+    )
+    sources[source, SEEN] += 1
 
 
 @kernel
@@ -169,13 +172,15 @@ def _is_settled(held: Array, sources: Array, source: int, time: float, rate: flo
     if abs(left - time) <= slack:
         return True
     if left > time:  # the source began later
-        return bool(index >= 0 and index % BOOT == 0)
+        return bool(index % BOOT == 0 if index >= 0 else left - time < 1 / rate)
     if head + 1 == end:
         return False
-    following, spacing = held[source, head + 1, INDEX], held[source, head + 1, TIME] - left
-    if min(index, following) >= 0:
-        return bool(following == index + 1)
-    return not sources[source, UNPROVEN] and _paces_in(spacing, sources[source, PACE], slack) == 1
+    following, least, seen = held[source, head + 1, INDEX], sources[source, LEAST], sources[source, SEEN]
+    if following == FOLLOWS or min(index, following) >= 0:
+        return bool(following in (FOLLOWS, index + 1))
+    if seen < _ENOUGH and (seen < 2 or sources[source, WIDEST] > 1.25 * least):
+        least = min(least, 1 / rate)
+    return bool(held[source, head + 1, TIME] - left < _CLOSE * least)
 
 
 @kernel
@@ -206,11 +211,8 @@ def _give(held: Array, sources: Array, grid: Array, rules: Array, out: Array, ro
         span = held[source, head + 1, TIME] - left if head + 1 < end else np.inf
         if end and abs(left - time) <= slack:
             share = 0.0
-            if head:
-                _note_pace(sources, source, held[source, head - 1, TIME], left, slack)
         elif left < time and span < (rules[HOLE] + slack if rules[HOLE] else _BRIDGED * usual or np.inf):
             share = (time - left) / span
-            _note_pace(sources, source, left, held[source, head + 1, TIME], slack)
             if rules[CLASSES] and source == len(sources) - 1:  # there is no class between two
                 share = np.rint(share)
         else:
