@@ -57,6 +57,10 @@ class Nodes:
         yield self.report("cluster", "up", "--bind", FRONT, "--state", state, *flags)
         assert self.report("cluster", "down") == {"stopped": True}
 
+    def logs(self, pattern):
+        paths = Path(self.cluster.head_node.get_logs_dir_path()).rglob(pattern)
+        return "".join(path.read_text(errors="replace") for path in paths if path.is_file())
+
     def node_of(self, shard):
         return next(node for node in self.cluster.worker_nodes if node.node_id == shard["node"])
 

@@ -73,11 +73,10 @@ def keys_config_and_a_restart_of_the_front(nodes):
     again = nodes.run("cluster", "down")
     assert (again.returncode, again.stdout) == (0, "The service was not up on this Ray cluster.\n")
 
-    folder = Path(nodes.cluster.head_node.get_logs_dir_path())
-    logs = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
-    assert b'"message": "Shard 2 is at tcp://' in logs
-    assert b"hush-hush" not in logs
-    assert certificates.read_pair(secret)[1] not in logs
+    logs = nodes.logs("*")
+    assert '"message": "Shard 2 is at tcp://' in logs
+    assert "hush-hush" not in logs
+    assert certificates.read_pair(secret)[1].decode() not in logs
 
 
 def survives(nodes, failure):
@@ -110,7 +109,7 @@ def main():
             try:
                 globals()[name.strip()](nodes)
             except BaseException:
-                failure = traceback.format_exc()
+                failure = traceback.format_exc() + nodes.logs("worker-*.err")
                 nodes.run("cluster", "down")
         print(json.dumps(failure), file=answers, flush=True)
 
