@@ -153,11 +153,11 @@ class Load:
         with Client(FRONT, timeout=60) as client:
             assert {row["stream"] for row in client.list()} >= self.blocks.keys()
             for name, blocks in self.blocks.items():
-                x, d, y, e = np.concatenate(blocks, axis=1)
                 twin, stream = Filter(**SPEC), client.stream(name)
-                np.testing.assert_array_equal((y, e), twin.process(x, d), name)
+                expected = np.hstack([twin.process(x, d) for x, d, *_ in blocks])
+                np.testing.assert_array_equal(np.hstack(blocks)[2:], expected, name)
                 np.testing.assert_array_equal(stream.weights, twin.weights, name)
-                np.testing.assert_array_equal(stream.history().e, e, name)
+                np.testing.assert_array_equal(stream.history().e, expected[1], name)
 
     def _write(self, number):
         chance = np.random.default_rng(number)

@@ -64,7 +64,8 @@ def keys_config_and_a_restart_of_the_front(nodes):
             until(lambda: all(client.info()["shards"]))
             stream.process(x[100:], x[100:])
             twin = Filter(**SPEC)
-            twin.process(x, x)
+            for half in np.split(x, 2):
+                twin.process(half, half)
             np.testing.assert_array_equal(stream.weights, twin.weights)
         after = nodes.report("cluster", "status")
         assert after["pid"] != status["pid"]

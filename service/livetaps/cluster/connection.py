@@ -52,7 +52,7 @@ def _knock(address: str) -> None:
 
 def reason(error: BaseException) -> str:
     """What went wrong, without the traceback that Ray wraps around it."""
-    cause = error.cause if isinstance(error, ray.exceptions.RayTaskError) else error  # type: ignore[attr-defined]
+    cause = error.cause if isinstance(error, ray.exceptions.RayTaskError) else error
     return " ".join(str(cause).split()) or type(cause).__name__
 
 

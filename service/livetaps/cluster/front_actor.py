@@ -123,7 +123,7 @@ class FrontActor:
             except ray.exceptions.RayError:
                 home = None
             if home != watch.home:
-                front.place(index, home and home.address)
+                front.place(index, home.address if home else None)
                 log.info("Shard %d is %s.", index, f"at {home.address.requests}" if home else "down")
                 watch.lives += home not in (None, last)
                 watch.home, last = home, home or last
