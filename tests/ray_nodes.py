@@ -23,6 +23,7 @@ HEALTH_CHECKS = {
     "health_check_period_ms": 500,
     "health_check_timeout_ms": 1000,
     "health_check_failure_threshold": 3,
+    "kill_worker_timeout_milliseconds": 500,
 }
 SPEC = {"algorithm": "nlms", "taps": 16}
 STREAMS, WRITERS, BLOCK = 100, 4, 64
