@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 from concurrent.futures import Future
 from contextlib import contextmanager
 
@@ -39,11 +38,3 @@ def dashboard(endpoint, port=0, **options):
 def feed(stream, samples=2000, seed=0):
     x, noise = np.random.default_rng(seed).standard_normal((2, samples))
     stream.process(x, np.convolve(x, PLANT)[:samples] + 0.01 * noise)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result

@@ -12,11 +12,12 @@ import pytest
 
 from commands import run
 from conftest import running
-from dashboards import AWKWARD, PLANT, TOKEN, dashboard, eventually, feed
+from dashboards import AWKWARD, PLANT, TOKEN, dashboard, feed
 from livetaps import certificates
 from livetaps_client import Client
 from livetaps_client.dashboard import focus
 from livetaps_client.recordings.weights import WRITERS
+from waiting import eventually
 
 ROUTES = [
     "",

@@ -7,8 +7,9 @@ import pytest
 
 from browsers import browser  # noqa: F401
 from conftest import running
-from dashboards import AWKWARD, TOKEN, dashboard, eventually, feed
+from dashboards import AWKWARD, TOKEN, dashboard, feed
 from livetaps_client import Client
+from waiting import eventually
 
 pytestmark = pytest.mark.slow
 sync_api = pytest.importorskip("playwright.sync_api")

@@ -4,7 +4,6 @@ import json
 import shlex
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -19,16 +18,9 @@ from livetaps_client.terminal.board import Board
 from livetaps_client.terminal.lines import Prose, Records
 from livetaps_client.trouble import trouble, urgency
 from signals import noise
+from waiting import eventually
 
 NAME = "[bold red]<img src=x> 'a\" \\"
-
-
-def until(happened):
-    deadline = time.monotonic() + 30
-    while not (outcome := happened()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return outcome
 
 
 def fed(client, name, **settings):
@@ -44,13 +36,13 @@ def picture(followed, width=100, height=24):
 def test_a_stream_is_followed_into_trouble_and_to_its_end(client, endpoint):
     fed(client, "a")
     with Overview(endpoint) as followed:
-        until(lambda: followed.connected)
+        eventually(lambda: followed.connected)
         prose = Prose()
         assert next(prose.report(followed)).startswith("1 stream, none in trouble")
         assert followed.history("a")[-1] == (2000, pytest.approx(10 * np.log10(followed.row("a")["mse"])))
 
         fed(client, NAME + "z", silence=0.05)
-        until(lambda: followed.rows()[0]["state"] == "silent")
+        eventually(lambda: followed.rows()[0]["state"] == "silent")
         assert [row["trouble"] is None for row in followed.rows()] == [False, True]
         assert "silent" in [event["event"] for event in followed.events(NAME + "z")]
         assert f"{NAME}z  silent" in picture(followed)
@@ -58,7 +50,7 @@ def test_a_stream_is_followed_into_trouble_and_to_its_end(client, endpoint):
         assert list(prose.report(followed))[-1].startswith(f"{NAME}z is silent. No samples have come")
 
         client.delete(NAME + "z")
-        until(lambda: followed.row(NAME + "z") is None)
+        eventually(lambda: followed.row(NAME + "z") is None)
         assert followed.history(NAME + "z") == []
 
 
@@ -69,14 +61,14 @@ def test_it_starts_before_the_service_and_outlives_it(tmp_path_factory, monkeypa
         assert "Connecting" in picture(followed)
         with running(address), Client(address) as client:
             fed(client, "old")
-            until(lambda: followed.connected and followed.row("old"))
-        until(lambda: not followed.connected)
+            eventually(lambda: followed.connected and followed.row("old"))
+        eventually(lambda: not followed.connected)
         assert "The service is away; waiting for it. These are its last figures." in picture(followed)
         assert [(each["kind"], each["connected"]) for each in records.report(followed)] == [
             ("service", False)
         ]
         with running(address):
-            until(lambda: followed.connected)
+            eventually(lambda: followed.connected)
             assert "There are no streams yet" in picture(followed)
             assert [each["kind"] for each in records.report(followed)] == ["service", "absent"]
 
@@ -165,7 +157,7 @@ def test_the_commands_show_states_and_take_settings(client, endpoint, monkeypatc
     alerts = "mse:above=0.1,clear=0.05,reduction_db:below=10"
     assert f"alerts {alerts}, silence 0.01" in run(f"set room --silence 0.01 --alerts {alerts}").stdout
     assert report("get room")["settings"]["alerts"]["reduction_db"] == {"below": 10}
-    until(lambda: " silent " in run("list").stdout)
+    eventually(lambda: " silent " in run("list").stdout)
     assert "state      silent - No samples" in run("get room").stdout
     assert "room is silent" in run("watch --seconds 0.01").stdout
     lines = run("watch room --json --seconds 0.01").stdout.splitlines()

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from conftest import running
-from dashboards import eventually
 from livetaps import Refused
 from livetaps.server import moments, operations
 from livetaps_client import Client
+from waiting import eventually
 
 X, D = np.random.default_rng(0).standard_normal((2, 300_000))
 

@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from contextlib import ExitStack, contextmanager
 from itertools import count, islice
 from pathlib import Path
@@ -32,6 +31,7 @@ from livetaps.store.disk import Disk
 from livetaps_client import Client, Monitor
 from livetaps_client.overview import Overview
 from plain_client import SPEC, D, Peer, X, samples, wired
+from waiting import eventually
 
 ANYWHERE = Address(*["tcp://127.0.0.1:*"] * 3)
 NAMES = [f"s{n}" for n in range(12)]
@@ -47,11 +47,7 @@ def names_on(shard, shards=2, how_many=1):
 
 
 def until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
+    return eventually(condition, 60)
 
 
 def same(ours, theirs):

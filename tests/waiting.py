@@ -1,0 +1,12 @@
+"""Waiting for what another thread or process does."""
+
+import time
+
+
+def eventually(condition, seconds=30):
+    """Its first true value."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
