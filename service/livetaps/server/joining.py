@@ -45,6 +45,7 @@ class Joining:
     def __init__(self, service: "Service", tasks: Tasks, publisher: Publisher) -> None:
         self._service, self._tasks, self._publisher = service, tasks, publisher
         self.urgent: dict[Stream, None] = {}  # those to be run at the end of the turn
+        self.pending = self.urgent
         self._lingering: dict[Stream, float] = {}  # those with pushes from the feed, and since when
         self._attending, self._taken = False, 0
         self._owed: dict[Stream, list[Owed]] = {}
@@ -75,6 +76,10 @@ class Joining:
         if inbox.size >= _MOST_ROWS:
             self.urgent[stream] = None
         return True
+
+    def end_turn(self) -> None:
+        while self.pending:
+            self._service.attend(self.pending.popitem()[0])
 
     async def catch_up(self, stream: Stream) -> None:
         """Run and answer what was put by, from the task that has the stream's lane."""
