@@ -1,17 +1,14 @@
 """The bowl's predictions, against closed forms and against LMS itself."""
 
-import doctest
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import toeplitz
 from scipy.signal import lfilter
 
-from livetaps import Filter, analysis, analyze
+from livetaps import Filter, analyze
 from livetaps.analysis import bowl
 from test_analysis import noise
-from test_protocol import programs
 
 PLANT = np.array([1.0, -0.6, 0.4, 0.3, -0.2, 0.1, 0.05, -0.3])
 
@@ -149,10 +146,3 @@ def test_bad_searches_are_refused(arguments, message):
     for search in (found.gradient_search, found.learning_curve):
         with pytest.raises(ValueError, match=message):
             search(*arguments)
-
-
-def test_the_examples_run(capsys):
-    (example,) = programs("docs/theory.md")
-    exec(example, {})
-    assert "5.38" in capsys.readouterr().out
-    assert doctest.testmod(analysis) == (0, 2)

@@ -1,8 +1,10 @@
-"""The example clients in other languages, built as their headers say and run against a service."""
+"""The programs in clients/examples, built as their headers say and run against a service."""
 
+import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import msgpack
@@ -18,6 +20,22 @@ EXAMPLES = Path(__file__).parents[1] / "clients" / "examples"
 
 def run(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def printed_by(name, endpoint):
+    done = run(sys.executable, EXAMPLES / name, env=os.environ | {"LIVETAPS_ENDPOINT": endpoint})
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_cancel_hum(endpoint):
+    said = printed_by("cancel_hum.py", endpoint)
+    assert int(re.fullmatch(r"The hum is down by (\d+) dB\.\n", said)[1]) > 40
+
+
+def test_many_sensors(endpoint):
+    gains = re.findall(r"(\w+) has a gain of (\S+)", printed_by("many_sensors.py", endpoint))
+    assert dict(gains) == {"north": "0.50", "south": "2.00", "west": "-1.00"}
 
 
 def build_c(folder):

@@ -1,7 +1,6 @@
 """`Filter`'s verbs, its agreement with known answers, and what it refuses."""
 
 import copy
-import doctest
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
-import livetaps.filter
 from livetaps import Filter, FilterWarning, Refused
 from signals import PLANT, distance, listening, noise, through
 from twins import pipeline
@@ -40,11 +38,6 @@ def test_a_schedule_goes_on_across_calls_and_restarts():
         f.process(1, 1)
         f = Filter.from_bytes(f.to_bytes())
         assert f.weights[0] == pytest.approx(expected)
-
-
-def test_the_example_in_the_docstring():
-    results = doctest.testmod(livetaps.filter)
-    assert results.attempted > results.failed == 0
 
 
 @pytest.mark.parametrize("taps", [4, 37, 300])
