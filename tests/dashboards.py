@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from livetaps_client.address import Service
 from livetaps_client.dashboard import serving
 
 TOKEN = "correct-horse-battery-staple"
@@ -15,12 +16,14 @@ PLANT = [0.5, -0.3, 0.1, 0.0]
 
 
 @contextmanager
-def dashboard(endpoint, port=0, **options):
+def dashboard(endpoint, port=0, secret_key=None, server_key=None, **options):
     """Gives its address."""
     started = Future()
 
     async def serve():
-        async with serving(endpoint, "127.0.0.1", port, **options) as address:
+        async with serving(
+            Service(endpoint, secret_key, server_key), "127.0.0.1", port, **options
+        ) as address:
             stop = asyncio.Event()
             started.set_result((address, asyncio.get_running_loop(), stop))
             await stop.wait()

@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -17,6 +18,8 @@ from commands import report, run, saved_results
 from livetaps import Filter
 from livetaps.spec import KEYS
 from livetaps_client import Client
+from livetaps_client.cli import main
+from livetaps_client.terminal.shell import command_line
 
 COMMAND = [sys.executable, "-m", "livetaps_client"]
 PLANT = [0.5, -0.3, 0.2]
@@ -163,12 +166,46 @@ def test_every_key_of_the_spec_is_a_flag():
     assert {"--" + key.replace("_", "-") for key in KEYS} <= flags
 
 
-def test_talking_to_a_service_loads_no_heavy_library(endpoint):
-    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "list", "--json", "--to", endpoint]
+@pytest.mark.parametrize(
+    ("words", "needed"),
+    [
+        ("--help", set()),
+        ("list --to {}", {"numpy", "zmq"}),
+        ("replay pair.csv", {"numpy", "polars", "numba"}),
+        ("replay pair.csv --to {}", {"numpy", "polars", "zmq"}),
+    ],
+)
+def test_a_command_loads_only_the_libraries_that_it_needs(pair, endpoint, words, needed):
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], *words.format(endpoint).split()]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    loaded = set(re.findall(r"\| +(\w+)", imports))
-    assert "zmq" in loaded
-    assert not loaded & {"numba", "polars", "soundfile", "rich"}
+    heavy = {"aiohttp", "matplotlib", "numba", "numpy", "polars", "rich", "soundfile", "zmq"}
+    assert set(re.findall(r"\| +(\w+)", imports)) & heavy == needed
+
+
+def test_help_and_misspelt_commands():
+    assert "\n  mqtt " in run("bridge").stderr
+    assert "replay" in run("repaly").stderr
+    for name in main.commands:
+        assert run(name, "--help").stdout.startswith(f"Usage: main {name} ")
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("labels", ["Setosa", "TRUE"]),
+        ("constellation", [[0.0, 1.0], 1.0, [-0.123456789, -1e-7]]),
+        ("mu", {"schedule": "piecewise", "points": [[0, 0.123456789], [10, 0.1]], "warmup": 3}),
+        ("mu", {"schedule": "cosine", "start": 1.0, "end": 0.0, "scale": 1e22, "repeat": True, "warmup": 0}),
+    ],
+)
+def test_a_printed_flag_reads_back_as_its_value(key, value):
+    *_, text = shlex.split(command_line("replay", [], {key: value}))
+    assert KEYS[key].kind.check(key, KEYS[key].kind.parse(text)) == value
+
+
+def test_the_command_that_inspect_advises_keeps_the_flags(pair):
+    advised = report("inspect pair.csv --skip-empty --month-first")["replay"]
+    assert advised == "livetaps replay pair.csv --skip-empty --month-first"
 
 
 def started(words, *more, **streams):

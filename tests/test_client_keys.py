@@ -11,7 +11,7 @@ from conftest import running
 from livetaps import Refused, certificates
 from livetaps.errors import Forbidden
 from livetaps_client import AsyncClient, AsyncMonitor, Client, Monitor, NoAnswer
-from livetaps_client.cli import COMMANDS, main
+from livetaps_client.cli import COMMANDS, load_command, main
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_commands_take_keys_from_flags_or_the_environment(locked):
         assert CliRunner().invoke(main, words + flags).exit_code == 0
         assert CliRunner().invoke(main, words, env=variables).exit_code == 0
     assert CliRunner().invoke(main, ["demo", "--seconds", "0.2"], env=variables).exit_code == 0
-    for command in COMMANDS:
+    for command in map(load_command, COMMANDS):
         names = {parameter.name for parameter in command.params}
         assert ("to" in names) == ({"secret_key", "server_key"} <= names), command.name
 

@@ -1,64 +1,64 @@
-"""The `livetaps` command. Each subcommand is listed below, and imports heavy libraries only on use."""
+"""The `livetaps` command. A subcommand's module is imported only when it runs."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
+from pkgutil import resolve_name
 from typing import Any
 
 import click
 
 import livetaps
 from livetaps.errors import Refused
-from livetaps_client.cli.analyze import analyze
-from livetaps_client.cli.backup import backup
-from livetaps_client.cli.bridge import bridge
-from livetaps_client.cli.cluster import cluster
-from livetaps_client.cli.dashboard import dashboard
-from livetaps_client.cli.demo import demo
-from livetaps_client.cli.export import export
-from livetaps_client.cli.inspect import inspect
-from livetaps_client.cli.keygen import keygen
-from livetaps_client.cli.replay import replay
-from livetaps_client.cli.serve import serve
-from livetaps_client.cli.streams import change, clone, delete, get, list_streams, repair
-from livetaps_client.cli.tune import tune
-from livetaps_client.cli.watch import watch
 from livetaps_client.terminal.text import printable
 
-COMMANDS = [
-    demo,
-    inspect,
-    replay,
-    analyze,
-    tune,
-    serve,
-    cluster,
-    bridge,
-    watch,
-    dashboard,
-    list_streams,
-    get,
-    change,
-    delete,
-    export,
-    clone,
-    repair,
-    backup,
-    keygen,
-]
+# Each has its place, as "module:attribute", and its line in the help.
+COMMANDS = {
+    "demo": ("demo:demo", "See a filter learn a plant, and follow it when it changes."),
+    "inspect": ("inspect:inspect", "Show what a recording holds, and how to replay it."),
+    "replay": ("replay:replay", "Run a recording through a filter that learns d from x."),
+    "analyze": ("analyze:analyze", "Say what a filter can learn from a recording, and how."),
+    "tune": ("tune:tune", "Search for the filter that learns a recording best."),
+    "serve": ("serve:serve", "Run the service."),
+    "cluster": ("cluster:cluster", "Run the service on a Ray cluster."),
+    "bridge": ("bridge:bridge", "Connect a sound card, GNU Radio or MQTT to a filter."),
+    "watch": ("watch:watch", "Show the streams live, in the terminal."),
+    "dashboard": ("dashboard:dashboard", "Show and steer the streams live, in a web page."),
+    "list": ("streams:list_streams", "List a service's streams."),
+    "get": ("streams:get", "Show a stream's spec, statistics and weights."),
+    "set": ("streams:change", "Change, freeze or reset a running stream."),
+    "delete": ("streams:delete", "Delete a stream, and all that it has learned."),
+    "export": ("export:export", "Write a stream's past to a file that `replay` reads."),
+    "clone": ("streams:clone", "Make a new stream from another, as it is or as it was."),
+    "repair": ("streams:repair", "Take a damaged stream back to its last good sample."),
+    "backup": ("backup:backup", "Copy a service's state to a new folder, while it runs."),
+    "keygen": ("keygen:keygen", "Make a CURVE key for a service or a client."),
+}
 
 
 class _Livetaps(click.Group):
-    """Turns what a user can put right into one plain message."""
+    """It holds stand-ins, which are enough for the help and for guessing at a misspelt name."""
+
+    def __call__(self, *arguments: Any, **settings: Any) -> Any:
+        """As a whole program. Its last collections would walk all of numba, only to free what exit frees."""
+        atexit.register(gc.freeze)
+        return super().__call__(*arguments, **settings)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, name and load_command(name), rest
+
     def invoke(self, ctx: click.Context) -> Any:
+        """Turns what a user can put right into one plain message."""
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly
+        except (BrokenPipeError, click.exceptions.NoArgsIsHelpError):
+            raise  # click ends quietly, or shows the help
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
         except click.UsageError as error:
@@ -70,9 +70,14 @@ class _Livetaps(click.Group):
             raise click.ClickException(printable(cause)) from None
 
 
+def load_command(name: str) -> click.Command:
+    command: click.Command = resolve_name(f"{__name__}.{COMMANDS[name][0]}")
+    return command
+
+
 @click.group(
     cls=_Livetaps,
-    commands=COMMANDS,
+    commands=[click.Command(name, short_help=summary) for name, (_, summary) in COMMANDS.items()],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(livetaps.__version__, prog_name="livetaps")

@@ -16,24 +16,16 @@ from livetaps.errors import Refused
 from livetaps.files import replacing
 from livetaps.spec import ALGORITHMS, Spec
 from livetaps.spec.keys import TERMS
+from livetaps_client.address import Service
 from livetaps_client.cli.auto_delay import with_found_delay
-from livetaps_client.cli.export import write_recording
+from livetaps_client.cli.export import Limit, limit_option, write_recording
 from livetaps_client.cli.filter_choice import check_columns, new_spec, open_signals
-from livetaps_client.cli.options import (
-    FILE,
-    Service,
-    flag_of,
-    given,
-    index_option,
-    json_option,
-    service_options,
-    spec_options,
-)
+from livetaps_client.cli.options import FILE, flag_of, given, json_option, service_options, spec_options
 from livetaps_client.cli.reporting import filter_notes, note, print_json, progress_bar
 from livetaps_client.cli.source import Source, source_options
 from livetaps_client.recordings import Signals, check_destination
 from livetaps_client.terminal.shell import command_line
-from livetaps_client.terminal.text import labelled, number
+from livetaps_client.terminal.text import counted, labelled, named_columns, number, offset_from_x
 
 if TYPE_CHECKING:
     from livetaps.analysis import Analysis
@@ -48,8 +40,8 @@ _WIDTH = 100
 @click.option("--report", type=FILE, help="Write a page of plots to this .html file.")
 @json_option
 @click.option("--stream", metavar="NAME", help="Analyse this stream's recording, in place of a file.")
-@index_option("start", "The stream's first sample to take. By default, the oldest that is kept.")
-@index_option("stop", "The stream's sample to stop before. By default, its count.")
+@limit_option("start", "The stream's first sample or time to take. By default, the oldest that is kept.")
+@limit_option("stop", "The stream's sample or time to stop before. By default, its count.")
 @service_options
 @spec_options
 def analyze(
@@ -57,8 +49,8 @@ def analyze(
     report: Path | None,
     as_json: bool,
     stream: str | None,
-    start: int | None,
-    stop: int | None,
+    start: Limit,
+    stop: Limit,
     service: Service,
     **flags: Any,
 ) -> None:
@@ -188,11 +180,11 @@ def _results(analysis: "Analysis", advice: "Advice") -> dict[str, Any]:
 
 
 def _facts(analysis: "Analysis", signals: Signals) -> list[tuple[str, str]]:
-    from livetaps_client.explain.findings import count, figure, removed
+    from livetaps_client.explain.findings import figure, removed
 
     spec, variance = analysis.spec, analysis.d_variance.mean()
     assert spec
-    terms = [count(spec["taps"] or 0, "tap")] + [
+    terms = [counted(spec["taps"] or 0, "tap")] + [
         f"{key} {spec[key]}" for key in ("delay", "predict", *TERMS) if spec[key] and key != "harmonics"
     ]
     skipped = f", and {analysis.skipped:,} skipped as missing" if analysis.skipped else ""
@@ -201,8 +193,8 @@ def _facts(analysis: "Analysis", signals: Signals) -> list[tuple[str, str]]:
     smallest, largest = analysis.eigenvalues[[0, -1]]
     spread = f"a spread of {figure(analysis.spread)}" if smallest else "so R is singular"
     facts = {
-        "x": _listed(_input_names(signals)) if signals.x_signals else None,
-        "d": _listed(signals.d_names),
+        "x": named_columns(_input_names(signals)) if signals.x_signals else None,
+        "d": named_columns(signals.d_names),
         "filter": ", ".join([*terms, "an offset" if spec["bias"] else "no offset"]),
         "samples": f"{analysis.samples:,} with full taps{skipped}",
         "least mse": f"{number(analysis.min_mse)}, from the best fixed (Wiener) filter: {gain}",
@@ -212,19 +204,12 @@ def _facts(analysis: "Analysis", signals: Signals) -> list[tuple[str, str]]:
         f"{number(analysis.mu_max)}, and LMS well below that",
     }
     if analysis.delay is not None and analysis.delay_is_clear:
-        side = "behind" if analysis.delay >= 0 else "ahead of"
-        facts["delay"] = f"d is {count(abs(analysis.delay), 'sample')} {side} x, at the response's peak"
+        facts["delay"] = f"{offset_from_x(analysis.delay)}, at the response's peak"
     return list(given(**facts).items())
 
 
 def _input_names(signals: Signals) -> list[str]:
     return signals.x_names or signals.d_names
-
-
-def _listed(names: list[str]) -> str:
-    return (
-        f"{len(names):,} columns" if len(names) > 8 else f"column{'s' * (len(names) > 1)} {', '.join(names)}"
-    )
 
 
 def _page(

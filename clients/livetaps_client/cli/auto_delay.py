@@ -9,6 +9,7 @@ from livetaps.spec import ALGORITHMS, Spec
 from livetaps_client.cli.filter_choice import DEFAULTS
 from livetaps_client.cli.reporting import note
 from livetaps_client.recordings import Signals
+from livetaps_client.terminal.text import offset_from_x
 
 _FRAMES = 8  # of the finder's, from the start of the recording
 _LEAD_SHARE, _MOST_LEAD = 4, 64  # a quarter of the taps come before the peak, up to that many
@@ -27,8 +28,7 @@ def with_found_delay(chosen: Spec, signals: Signals) -> Spec:
     delay = lag - min((taps + 2) // _LEAD_SHARE, _MOST_LEAD)
     if lag >= 0:
         delay = max(delay, 0)  # holding d back would make every answer late, for taps that no cause needs
-    apart = f"{abs(lag):,} sample{'s' * (abs(lag) != 1)} {'behind' if lag >= 0 else 'ahead of'}"
-    note(f"d is {apart} x, so the delay is {delay}, which puts the peak at tap {lag - delay}")
+    note(f"{offset_from_x(lag)}, so the delay is {delay}, which puts the peak at tap {lag - delay}")
     return chosen | {"delay": delay}
 
 

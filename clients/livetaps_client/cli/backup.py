@@ -5,9 +5,10 @@ from pathlib import Path
 import click
 
 from livetaps.errors import Refused
-from livetaps_client.cli.options import FILE, Service, json_option, service_options
+from livetaps_client.address import Service
+from livetaps_client.cli.options import FILE, json_option, service_options
 from livetaps_client.cli.reporting import print_json
-from livetaps_client.terminal.text import printable
+from livetaps_client.terminal.text import counted, printable
 
 
 @click.command()
@@ -30,5 +31,5 @@ def backup(dest: Path, state: Path | None, service: Service, as_json: bool) -> N
     if as_json:
         print_json({"backup": str(dest), "state": str(state), "streams": streams, "bytes": size})
     else:
-        counted = f"{streams:,} stream{'s' * (streams != 1)}"
-        click.echo(printable(f"Copied {counted} ({size:,} bytes) from {state} to {dest}."))
+        copied = f"{counted(streams, 'stream')} ({size:,} bytes)"
+        click.echo(printable(f"Copied {copied} from {state} to {dest}."))

@@ -14,13 +14,13 @@ import livetaps
 from livetaps import wire
 from livetaps.errors import Refused
 from livetaps.spec import Spec
+from livetaps_client.address import Service
 from livetaps_client.bridges.audio import Canceller, Wiring
 from livetaps_client.bridges.audio_devices import devices, find_device, sounding
 from livetaps_client.cli.bridging import live_spec, replace_option
 from livetaps_client.cli.options import (
     FILE,
     Command,
-    Service,
     flag_of,
     given,
     json_option,
@@ -30,7 +30,8 @@ from livetaps_client.cli.options import (
 )
 from livetaps_client.cli.reporting import filter_notes, note, print_json
 from livetaps_client.recordings import Contents, Hints, Output, check_destination, open_recording
-from livetaps_client.terminal.text import describe, printable
+from livetaps_client.terminal.specs import describe
+from livetaps_client.terminal.text import printable
 
 if TYPE_CHECKING:
     from livetaps_client.bridges.audio_mirror import Mirror

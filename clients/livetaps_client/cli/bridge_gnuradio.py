@@ -9,16 +9,18 @@ import zmq
 from livetaps.errors import Refused
 from livetaps.samples import Shapes
 from livetaps.spec import Spec
+from livetaps_client.address import Service
 from livetaps_client.bridges.gnuradio import Bridge, Tally
 from livetaps_client.bridges.gnuradio_frames import TYPES, Format
 from livetaps_client.bridges.gnuradio_sockets import Inlet, Outlet
 from livetaps_client.bridges.patience import TIMEOUT, log, patiently
 from livetaps_client.cli.bridging import live_spec, news, replace_option, until_ended
 from livetaps_client.cli.logs import start_log
-from livetaps_client.cli.options import Service, service_options, spec_options
+from livetaps_client.cli.options import service_options, spec_options
 from livetaps_client.cli.replay_stream import Place
 from livetaps_client.recordings.pacing import Ending
-from livetaps_client.terminal.text import decibels, describe, labelled, number
+from livetaps_client.terminal.specs import describe
+from livetaps_client.terminal.text import decibels, labelled, number
 
 _SOCKETS = click.Choice(["pub", "push"], case_sensitive=False)
 

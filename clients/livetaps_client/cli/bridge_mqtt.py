@@ -13,7 +13,7 @@ from livetaps.errors import Refused, shown
 from livetaps.joining.setting import Join
 from livetaps.samples import Shapes
 from livetaps.spec import Spec
-from livetaps.spec.kinds import Key
+from livetaps_client.address import Service
 from livetaps_client.bridges.mqtt import Bridge, Plan, Tally
 from livetaps_client.bridges.mqtt_broker import Access, Broker
 from livetaps_client.bridges.mqtt_topics import UNITS, Column, Layout
@@ -21,14 +21,14 @@ from livetaps_client.bridges.patience import TIMEOUT, log
 from livetaps_client.cli.bookmarks import digest
 from livetaps_client.cli.bridging import live_spec, news, replace_option, until_ended
 from livetaps_client.cli.logs import start_log
-from livetaps_client.cli.options import FILE, Service, checked_option, service_options, spec_options
+from livetaps_client.cli.options import FILE, checked_option, service_options, spec_options
 from livetaps_client.cli.replay_stream import Place
 from livetaps_client.client import Stream
 from livetaps_client.recordings.pacing import Ending
-from livetaps_client.terminal.text import describe, labelled
+from livetaps_client.terminal.specs import describe
+from livetaps_client.terminal.text import labelled
 
 _WAIT_SECONDS, _WAIT_SAMPLES = 2.0, 5  # joining waits for the longer of these, by default
-_JOIN = Key(Join(), None, "How separate topics are lined up")
 
 
 @click.command()
@@ -40,7 +40,7 @@ _JOIN = Key(Join(), None, "How separate topics are lined up")
     "--t", metavar="FIELD", help="The time: a number since 1970, or ISO 8601. By default, of arrival."
 )
 @click.option("--t-unit", type=click.Choice(list(UNITS)), default="s", show_default=True, help="Of a number.")
-@checked_option("join", _JOIN, f"{_JOIN.meaning}: {_JOIN.kind.allowed}.", metavar="VALUE")
+@checked_option("join", Join(), f"How separate topics are lined up: {Join().allowed}.", metavar="VALUE")
 @click.option("--out", default="livetaps", show_default=True, metavar="TOPIC", help="Publish under this.")
 @click.option("--user", help="The name to give the broker.")
 @click.option("--password-file", type=FILE, help="Holds the password. By default LIVETAPS_MQTT_PASSWORD.")

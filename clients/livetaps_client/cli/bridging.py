@@ -9,12 +9,13 @@ import click
 
 from livetaps.errors import Refused
 from livetaps.spec import Spec
-from livetaps_client import Client, Monitor
+from livetaps_client import Client
+from livetaps_client.address import Service
 from livetaps_client.bridges.patience import log
 from livetaps_client.cli.filter_choice import with_defaults
-from livetaps_client.cli.options import Service, given
+from livetaps_client.cli.options import given
 from livetaps_client.recordings.pacing import Ending
-from livetaps_client.terminal.text import told
+from livetaps_client.terminal.specs import told
 
 _FIRST_REPORT, _RAREST_REPORT = 2.0, 600.0  # seconds
 
@@ -34,8 +35,7 @@ def live_spec(flags: Spec, from_source: Spec) -> Spec:
 def news(service: Service, client: Client) -> Iterator[Callable[[Container[str]], list[dict[str, Any]]]]:
     """Gives a function that logs the events of some streams since it was last called, and returns them."""
     client.info()  # this tells sooner than a monitor does that there is no service
-    keys: dict[str, Any] = {"secret_key": service.secret_key, "server_key": service.server_key}
-    with Monitor(service.to, kinds=["events"], **keys) as monitor:
+    with service.monitor(None, kinds=["events"]) as monitor:
 
         def events(streams: Container[str]) -> list[dict[str, Any]]:
             found = [each.fields for each in iter(lambda: monitor.receive(0), None) if each.stream in streams]

@@ -8,7 +8,7 @@ import click
 from livetaps_client.cli.logs import start_log
 from livetaps_client.cli.options import json_option
 from livetaps_client.cli.reporting import note, print_json
-from livetaps_client.cli.serve import configured, service_options
+from livetaps_client.cli.serve import configured, serving_options
 from livetaps_client.terminal.text import labelled, printable, table
 
 _ray_option = click.option(
@@ -27,7 +27,7 @@ def cluster() -> None:
 
 @cluster.command()
 @_ray_option
-@service_options
+@serving_options
 @json_option
 def up(address: str, as_json: bool, config: Path | None, **flags: Any) -> None:
     """Start the service on a Ray cluster that is running, and leave it there.

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from livetaps_client.cli.options import FILE, Service, service_options
+from livetaps_client.address import Service
+from livetaps_client.cli.options import FILE, service_options
 
 
 @click.command()
@@ -39,15 +40,7 @@ def dashboard(
         stopped = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-        async with serving(
-            service.to,
-            host,
-            port,
-            token=token,
-            names=allow_host,
-            secret_key=service.secret_key,
-            server_key=service.server_key,
-        ) as address:
+        async with serving(service, host, port, token=token, names=allow_host) as address:
             click.echo(f"The dashboard is at {address} until Ctrl-C.")
             await stopped.wait()
 

@@ -13,14 +13,16 @@ from livetaps.errors import Refused, shown
 from livetaps.samples import Array, Shapes
 from livetaps.spec import Spec
 from livetaps.timing import LIMIT, spoken
-from livetaps_client.cli.options import FILE, Command, Service, json_option, service_options
+from livetaps_client.address import Service
+from livetaps_client.cli.options import FILE, Command, json_option, service_options
 from livetaps_client.cli.reporting import note, print_json, progress_bar
 from livetaps_client.client import Stream
 from livetaps_client.history import INDEX, require_same_shape
 from livetaps_client.instants import instant
 from livetaps_client.recordings import Contents, Output, check_destination
 from livetaps_client.recordings.formats import EXACT_WRITERS, handler
-from livetaps_client.terminal.text import describe, labelled
+from livetaps_client.terminal.specs import describe
+from livetaps_client.terminal.text import labelled
 
 if TYPE_CHECKING:
     import polars as pl

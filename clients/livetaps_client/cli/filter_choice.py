@@ -11,7 +11,7 @@ from livetaps_client.cli.source import Source
 from livetaps_client.recordings import Signals, open_recording
 from livetaps_client.recordings.complex_pairs import by_place
 from livetaps_client.recordings.signals import all_signals, exported_columns, find_columns
-from livetaps_client.terminal.text import describe
+from livetaps_client.terminal.specs import describe
 
 DEFAULTS = {"algorithm": "auto", "taps": 32}
 

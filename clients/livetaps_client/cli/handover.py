@@ -11,9 +11,8 @@ from livetaps.errors import Refused
 from livetaps.samples import Array
 from livetaps.spec import ALGORITHMS, Spec
 from livetaps_client.cli.filter_choice import DEFAULTS, new_spec
-from livetaps_client.cli.options import FILE, Command, given
+from livetaps_client.cli.options import FILE, Command, given, weights_option, weights_out_option
 from livetaps_client.cli.reporting import note
-from livetaps_client.cli.streams import weights_option, weights_out_option
 from livetaps_client.recordings import Samples, Signals, check_destination
 from livetaps_client.recordings.formats import handler
 from livetaps_client.recordings.playback import Target

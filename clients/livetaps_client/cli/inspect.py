@@ -2,7 +2,6 @@
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import fields
 from typing import Any
 
 import click
@@ -11,7 +10,7 @@ from livetaps.errors import Refused
 from livetaps_client.cli.options import json_option
 from livetaps_client.cli.reporting import note, print_json, progress_bar
 from livetaps_client.cli.source import Source, source_options
-from livetaps_client.recordings import Hints, Recording, Signals, open_recording
+from livetaps_client.recordings import Recording, Signals, open_recording
 from livetaps_client.recordings.complex_pairs import Signal, by_name
 from livetaps_client.recordings.summary import Column, summarise
 from livetaps_client.terminal.shell import command_line
@@ -81,8 +80,7 @@ def _figure(value: float | None, style: str) -> str:
 
 def _replay_command(source: Source, files: list[Recording], columns: list[Column]) -> str | None:
     """With the user's flags, and a first choice of x and d where the file leaves that open."""
-    defaults = {field.name: field.default for field in fields(Hints)} | {"resample": False}
-    options = {name: value for name, value in source.options.items() if value != defaults.get(name)}
+    options = source.options
     try:
         Signals(files, source.x, source.d, resample=source.resample)
     except Refused as refusal:

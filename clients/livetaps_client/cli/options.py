@@ -1,7 +1,6 @@
 """Flags that several commands share. Those of the spec are made from its table of keys."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,12 @@ import click
 from livetaps.errors import Refused
 from livetaps.spec import ALGORITHMS, KEYS
 from livetaps.spec.files import over_file
-from livetaps.spec.kinds import Flag, Key, Number
+from livetaps.spec.kinds import Flag, Integer, Kind, Number
 from livetaps.spec.settings import SETTINGS
-from livetaps_client import Client, Monitor
-from livetaps_client.history import INDEX
+from livetaps_client.address import Service
 
 Command = Callable[..., None]
 
-CONNECT_TIMEOUT = 2.0  # seconds: a person would rather hear soon that there is no service
 
 FILE = click.Path(path_type=Path, readable=False)
 
@@ -26,30 +23,13 @@ to_option = click.option(
     "--to", metavar="ENDPOINT", help="The service. By default LIVETAPS_ENDPOINT, or the one on this machine."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+weights_option = click.option("--weights", type=FILE, help="Take the weights from .csv, .npy, .npz or .wav.")
+weights_out_option = click.option(
+    "--weights-out", type=FILE, help="Write the weights to .csv, .npy, .npz, .wav or a C header, .h."
+)
 frozen_option = click.option(
     "--frozen/--no-frozen", default=None, help="Filter without adapting, or adapt again."
 )
-
-
-@dataclass(frozen=True)
-class Service:
-    """Where a command's service is, and the keys to it. What is None is left to the environment."""
-
-    to: str | None
-    secret_key: Path | None
-    server_key: Path | None
-
-    def client(self, timeout: float = 10.0) -> Client:
-        return Client(
-            self.to,
-            timeout,
-            secret_key=self.secret_key,
-            server_key=self.server_key,
-            connect_timeout=CONNECT_TIMEOUT,
-        )
-
-    def monitor(self, stream: str) -> Monitor:
-        return Monitor(self.to, [stream], secret_key=self.secret_key, server_key=self.server_key)
 
 
 def service_options(command: Command) -> Command:
@@ -71,19 +51,19 @@ def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def checked_option(name: str, key: Key, help: str, **settings: Any) -> Callable[[Command], Command]:
+def checked_option(name: str, kind: Kind, help: str, **settings: Any) -> Callable[[Command], Command]:
     def read(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
-        return None if text is None else key.kind.check(flag_of(name), key.kind.parse(text))
+        return None if text is None else kind.check(flag_of(name), kind.parse(text))
 
     return click.option(flag_of(name), callback=read, help=help, **settings)
 
 
 def positive_option(name: str, help: str, default: str | None = None) -> Callable[[Command], Command]:
-    return checked_option(name, Key(Number(above=True), None, help), help, metavar="N", default=default)
+    return checked_option(name, Number(above=True), help, metavar="N", default=default)
 
 
-def index_option(name: str, help: str) -> Callable[[Command], Command]:
-    return checked_option(name, Key(INDEX, None, help), help, metavar="SAMPLE")
+def count_option(name: str, most: int, help: str) -> Callable[[Command], Command]:
+    return checked_option(name, Integer(1, most), help, metavar="N")
 
 
 def key_option(name: str) -> Callable[[Command], Command]:
@@ -94,7 +74,7 @@ def key_option(name: str) -> Callable[[Command], Command]:
     only = f"  [{', '.join(takers)}]" if 0 < len(takers) < len(ALGORITHMS) else ""
     if isinstance(key.kind, Flag):
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=f"{meaning}.{only}")
-    return checked_option(name, key, f"{meaning}: {key.kind.allowed}.{only}", metavar="VALUE")
+    return checked_option(name, key.kind, f"{meaning}: {key.kind.allowed}.{only}", metavar="VALUE")
 
 
 def _delay_option() -> Callable[[Command], Command]:

@@ -10,13 +10,13 @@ import click
 import livetaps
 from livetaps.errors import Refused, shown
 from livetaps.spec import Spec
+from livetaps_client.address import Service
 from livetaps_client.cli import classes
 from livetaps_client.cli.auto_delay import with_found_delay
 from livetaps_client.cli.filter_choice import check_columns, holds_only_x, loaded_spec, open_signals
 from livetaps_client.cli.handover import Handover, handover_options
 from livetaps_client.cli.options import (
     FILE,
-    Service,
     flag_of,
     frozen_option,
     given,
@@ -26,7 +26,6 @@ from livetaps_client.cli.options import (
     spec_options,
 )
 from livetaps_client.cli.replay_run import Run
-from livetaps_client.cli.replay_stream import Place
 from livetaps_client.cli.replay_summary import summary
 from livetaps_client.cli.reporting import filter_notes, note, note_detections, print_json
 from livetaps_client.cli.source import Source, source_options
@@ -149,7 +148,11 @@ def replay(
 
         if remote and stream is None:
             stream = "stdin" if signals.d_file.live else source.paths[-1].stem
-        place = None if stream is None else Place(stack.enter_context(service.client()), stream, replace)
+        place = None
+        if stream is not None:
+            from livetaps_client.cli.replay_stream import Place  # with all of the client
+
+            place = Place(stack.enter_context(service.client()), stream, replace)
         target: Target
         trained = resumption = None
         if place and not training:

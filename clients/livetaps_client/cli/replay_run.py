@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from livetaps.samples import Shapes
 from livetaps_client.cli.handover import Handover
 from livetaps_client.cli.reporting import progress_bar
-from livetaps_client.cli.resuming import Resumption
 from livetaps_client.recordings import Output, Signals
 from livetaps_client.recordings.pacing import Ending, paced, read_ahead
 from livetaps_client.recordings.playback import Target, play
@@ -18,6 +17,7 @@ from livetaps_client.recordings.score import Score
 from livetaps_client.recordings.signals import Blocks
 
 if TYPE_CHECKING:
+    from livetaps_client.cli.resuming import Resumption
     from livetaps_client.recordings.tables import Printed
 
 
@@ -35,7 +35,7 @@ class Run:
             yield from self.signals.blocks()
 
     def through(
-        self, target: Target, blocks: Blocks, resumption: Resumption | None = None
+        self, target: Target, blocks: Blocks, resumption: "Resumption | None" = None
     ) -> tuple[dict[str, Any], float]:
         """Play them all. Returns what --json prints, and the seconds that it took."""
         signals, ending, shapes = self.signals, self.ending, Shapes(target.spec)

@@ -6,7 +6,8 @@ from livetaps.samples import Shapes
 from livetaps_client.cli import classes
 from livetaps_client.cli.training import Trained
 from livetaps_client.recordings import Recording, Signals
-from livetaps_client.terminal.text import decibels, describe, duration, labelled, number
+from livetaps_client.terminal.specs import describe
+from livetaps_client.terminal.text import decibels, duration, labelled, named_columns, number
 
 
 def summary(
@@ -54,8 +55,6 @@ def summary(
 
 
 def _origin(file: Recording, columns: list[int]) -> str:
-    if len(columns) > 8:
-        return f"{file.path}, {len(columns):,} columns"
     if len(file.names) == 1:
         return str(file.path)
-    return f"{file.path}, column{'s' if len(columns) > 1 else ''} {', '.join(map(file.label, columns))}"
+    return f"{file.path}, {named_columns([file.label(column) for column in columns])}"

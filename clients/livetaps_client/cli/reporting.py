@@ -8,9 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
-import msgspec
 
-from livetaps import wire
 from livetaps.errors import FilterWarning
 from livetaps_client.terminal.text import printable
 
@@ -19,7 +17,11 @@ _MOST_NOTES = 10
 
 def print_json(report: Mapping[str, Any]) -> None:
     """Arrays become lists and complex numbers pairs. NaN and infinity, which JSON lacks, become null."""
-    click.echo(msgspec.json.encode(report, enc_hook=wire.plain))
+    from msgspec import json
+
+    from livetaps.wire import plain
+
+    click.echo(json.encode(report, enc_hook=plain))
 
 
 def note(text: str) -> None:

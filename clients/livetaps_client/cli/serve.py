@@ -25,7 +25,7 @@ _METAVARS: dict[type[Kind], str] = {
 }
 
 
-def service_options(command: Command) -> Command:
+def serving_options(command: Command) -> Command:
     """A flag for each option, and --config."""
     command = click.option(
         "--config", type=FILE, help="A TOML file of these options, streams to open and a webhook. Flags win."
@@ -40,7 +40,7 @@ def service_options(command: Command) -> Command:
             metavar = (
                 "|".join(key.kind.options) if isinstance(key.kind, Choice) else _METAVARS[type(key.kind)]
             )
-            command = checked_option(name, key, help, metavar=metavar)(command)
+            command = checked_option(name, key.kind, help, metavar=metavar)(command)
     return command
 
 
@@ -54,7 +54,7 @@ def configured(
 
 
 @click.command()
-@service_options
+@serving_options
 def serve(config: Path | None, **flags: Any) -> None:
     """Run the service until SIGINT or SIGTERM."""
     options, streams, webhook = configured(config, flags)

@@ -19,7 +19,7 @@ _PARAMETERS = [
     click.option("--resample", is_flag=True, help="Bring x to d's rate, if the two files differ."),
     checked_option(
         "join",
-        SETTINGS["join"],
+        SETTINGS["join"].kind,
         "Line two files up by their times, with rows out of order by up to so many seconds. none never does.",
         metavar="WAIT",
     ),
@@ -65,6 +65,9 @@ class Source:
     def options(self) -> dict[str, Any]:
         """The values of the flags that made it, by name."""
         hints = {name: value for name, value in asdict(self.hints).items() if value != getattr(Hints, name)}
+        for name, opposite in (("keep_empty", "skip_empty"), ("day_first", "month_first")):
+            if hints.get(name) is False:
+                hints |= {name: None, opposite: True}
         join = "none" if self.join is False else self.join
         return {"x": self.x, "d": self.d, "resample": self.resample or None, "join": join} | hints
 

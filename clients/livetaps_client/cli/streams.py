@@ -7,39 +7,27 @@ from typing import Any
 import click
 import numpy as np
 
+import livetaps_client
 from livetaps.errors import Refused
 from livetaps.spec.settings import SETTINGS
+from livetaps_client.address import Service
 from livetaps_client.cli.options import (
     FILE,
-    Service,
+    checked_option,
     frozen_option,
     given,
-    index_option,
     json_option,
     key_option,
     service_options,
     settings_options,
+    weights_option,
+    weights_out_option,
 )
 from livetaps_client.cli.reporting import note, print_json
-from livetaps_client.recordings import check_destination
-from livetaps_client.recordings.weights import Weights
-from livetaps_client.terminal.text import (
-    decibels,
-    describe,
-    labelled,
-    number,
-    per_second,
-    percent,
-    printable,
-    setting,
-    table,
-)
+from livetaps_client.history import INDEX
+from livetaps_client.terminal.specs import describe, setting
+from livetaps_client.terminal.text import decibels, labelled, number, per_second, percent, printable, table
 from livetaps_client.trouble import condition, trouble
-
-weights_option = click.option("--weights", type=FILE, help="Take the weights from .csv, .npy, .npz or .wav.")
-weights_out_option = click.option(
-    "--weights-out", type=FILE, help="Write the weights to .csv, .npy, .npz, .wav or a C header, .h."
-)
 
 _LISTED: dict[str, Callable[[dict[str, Any]], str]] = {
     "STREAM": lambda row: printable(row["stream"]),
@@ -83,11 +71,13 @@ def list_streams(service: Service, as_json: bool) -> None:
 def get(stream: str, service: Service, as_json: bool, save: Path | None, weights_out: Path | None) -> None:
     """Show a stream's spec, statistics and weights."""
     if save:
+        from livetaps_client.recordings import check_destination
+
         check_destination(save, filter(None, [weights_out]))
     with service.client() as client:
         remote = client.stream(stream)
         state = remote.get()
-        for text in Weights.of(state).write(weights_out) if weights_out else ():
+        for text in livetaps_client.Weights.of(state).write(weights_out) if weights_out else ():
             note(text)
         if save:
             remote.save(save)
@@ -143,7 +133,9 @@ def change(
     with service.client() as client:
         remote = client.stream(stream)
         if weights:
-            for text in Weights.read(weights).apply(remote, **changes, settings=settings or None):
+            for text in livetaps_client.Weights.read(weights).apply(
+                remote, **changes, settings=settings or None
+            ):
                 note(text)
         elif changes or settings:  # first, so that a refusal leaves the weights as they were
             remote.set(**changes, settings=settings or None)
@@ -153,9 +145,8 @@ def change(
     if as_json:
         print_json({"stream": stream, "count": count})
     else:
-        done = [f"{name} {setting(value)}" for name, value in (changes | settings).items()] + [
-            "reset"
-        ] * reset
+        done = [f"{name} {setting(value)}" for name, value in (changes | settings).items()]
+        done += ["reset"] if reset else []
         done += [printable(f"weights from {weights}")] if weights else []
         click.echo(f"{printable(stream)}: {', '.join(done)}, at sample {count:,}")
 
@@ -163,7 +154,7 @@ def change(
 @click.command()
 @click.argument("stream")
 @click.argument("name")
-@index_option("at", "As it was with this many samples taken. By default, as it is now.")
+@checked_option("at", INDEX, "As it was with this many samples taken. By default, as now.", metavar="SAMPLE")
 @service_options
 @json_option
 def clone(stream: str, name: str, at: int | None, service: Service, as_json: bool) -> None:

@@ -17,7 +17,7 @@ from livetaps_client.recordings import Samples, Signals
 from livetaps_client.recordings.playback import shaped
 from livetaps_client.recordings.recording import BLOCK_VALUES
 from livetaps_client.recordings.signals import Blocks
-from livetaps_client.terminal.text import number
+from livetaps_client.terminal.text import counted, number
 
 if TYPE_CHECKING:
     from livetaps.filter import Filter
@@ -45,7 +45,7 @@ def training_options(command: Command) -> Command:
         if name == "shuffle":
             click.option("--shuffle", is_flag=True, default=None, help=meaning)(gather)
         else:
-            checked_option(name, TRAINING[name], meaning, metavar="N")(gather)
+            checked_option(name, TRAINING[name].kind, meaning, metavar="N")(gather)
     return gather
 
 
@@ -103,7 +103,7 @@ class Trained:
     def facts(self) -> list[tuple[str, str]]:
         history = self.history
         early = f", and went back to epoch {self.kept:,}" if self.kept < history.epochs else ""
-        facts = [("trained", f"for {history.epochs:,} epoch{'s' * (history.epochs > 1)}{early}")]
+        facts = [("trained", f"for {counted(history.epochs, 'epoch')}{early}")]
         if scores := [
             f"{name.removeprefix('validation_')} {_shown(name, values[self.kept - 1])}"
             for name, values in self._curves.items()

@@ -15,13 +15,11 @@ import numpy as np
 from livetaps.errors import Refused, unknown
 from livetaps.spec import ALGORITHMS, KEYS, Spec
 from livetaps.spec.files import spec_text, write_spec
-from livetaps.spec.kinds import Integer, Key
 from livetaps_client.cli.auto_delay import with_found_delay
 from livetaps_client.cli.filter_choice import check_columns, new_spec, open_signals
 from livetaps_client.cli.options import (
     FILE,
-    Command,
-    checked_option,
+    count_option,
     flag_of,
     given,
     json_option,
@@ -31,7 +29,8 @@ from livetaps_client.cli.options import (
 from livetaps_client.cli.reporting import filter_notes, note, print_json, progress_bar
 from livetaps_client.cli.source import Source, source_options
 from livetaps_client.recordings import Signals, check_destination
-from livetaps_client.terminal.text import decibels, labelled, printable, setting
+from livetaps_client.terminal.specs import setting
+from livetaps_client.terminal.text import decibels, labelled, printable
 from livetaps_client.tuning.excerpt import Excerpt, Use, first_samples
 from livetaps_client.tuning.space import USUAL, Space
 
@@ -43,25 +42,21 @@ _FROM_THE_FILE = ("inputs", "outputs", "dtype", "classes", "labels")
 _SLIGHT_DB = 0.1
 
 
-def _count_option(name: str, most: int, help: str) -> Callable[[Command], Command]:
-    return checked_option(name, Key(Integer(1, most), None, help), help, metavar="N")
-
-
 @click.command()
 @source_options
 @click.option("--out", type=FILE, help="Write the winner to this spec file, such as room.toml.")
 @json_option
 @positive_option("seconds", "Search for at most this long, compiling aside. 60 by default.", "60")
-@_count_option("trials", 1 << 30, "Try at most this many filters.")
-@_count_option("workers", 1024, "Try this many at a time. By default, one on each core.")
+@count_option("trials", 1 << 30, "Try at most this many filters.")
+@count_option("workers", 1024, "Try this many at a time. By default, one on each core.")
 @click.option("--ray", metavar="ADDRESS", help="Run the trials on this Ray cluster: auto, or HOST:PORT.")
-@_count_option("samples", 1 << 40, "Use this many from the start. By default, up to about a million.")
-@_count_option("most_taps", 1 << 20, "Try no longer filter than this.")
+@count_option("samples", 1 << 40, "Use this many from the start. By default, up to about a million.")
+@count_option("most_taps", 1 << 20, "Try no longer filter than this.")
 @click.option(
     "--settled", is_flag=True, help="Do not mind a slow start: the filter is going to run for long."
 )
 @click.option("--frozen", is_flag=True, help="Train on the first half, and score without adapting further.")
-@_count_option("epochs", 1 << 20, "As --frozen, with this many passes over the first half.")
+@count_option("epochs", 1 << 20, "As --frozen, with this many passes over the first half.")
 @click.option(
     "--shuffle/--no-shuffle", default=None, help="Take the rows in random order, as is done for classes."
 )

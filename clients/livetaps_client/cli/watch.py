@@ -10,7 +10,8 @@ from queue import SimpleQueue
 import click
 
 from livetaps import wire
-from livetaps_client.cli.options import CONNECT_TIMEOUT, Service, positive_option, service_options
+from livetaps_client.address import CONNECT_TIMEOUT, Service
+from livetaps_client.cli.options import positive_option, service_options
 from livetaps_client.cli.reporting import print_json
 from livetaps_client.overview import Event, Overview
 
@@ -49,9 +50,7 @@ def _timer(seconds: float | None) -> Callable[[], bool]:
 @contextmanager
 def _following(service: Service, on_event: Callable[[Event], None]) -> Iterator[Overview]:
     """An overview that has had its first news."""
-    with Overview(
-        service.to, secret_key=service.secret_key, server_key=service.server_key, on_event=on_event
-    ) as overview:
+    with service.overview(on_event) as overview:
         while not (overview.connected or overview.problem):
             time.sleep(0.01)
         yield overview
@@ -85,5 +84,5 @@ def _watch_one(service: Service, stream: str, seconds: float | None) -> None:
     from livetaps_client.terminal.view import StreamView
     from livetaps_client.terminal.watching import Watcher
 
-    with service.client(CONNECT_TIMEOUT) as client, service.monitor(stream) as monitor:
+    with service.client(CONNECT_TIMEOUT) as client, service.monitor([stream]) as monitor:
         Watcher(StreamView(stream), client, monitor).show(_timer(seconds))

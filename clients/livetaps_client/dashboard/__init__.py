@@ -7,31 +7,19 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from livetaps.errors import Refused, shown
-from livetaps_client.dashboard.focus import Source
+from livetaps_client.address import Service
 from livetaps_client.dashboard.guard import Guard
 from livetaps_client.dashboard.routes import Routes
-from livetaps_client.keys import KeyFile
-from livetaps_client.overview import Overview
 
 
 @asynccontextmanager
 async def serving(
-    endpoint: str | None,
-    host: str,
-    port: int,
-    *,
-    token: str | None = None,
-    names: tuple[str, ...] = (),
-    secret_key: KeyFile = None,
-    server_key: KeyFile = None,
+    service: Service, host: str, port: int, *, token: str | None = None, names: tuple[str, ...] = ()
 ) -> AsyncIterator[str]:
     """Gives the page's address. The service need not be running yet."""
     guard = Guard(host, token, names)
-    with (
-        _listening(host, port) as listener,
-        Overview(endpoint, secret_key=secret_key, server_key=server_key) as overview,
-    ):
-        routes = Routes(Source(overview.endpoint, secret_key, server_key), overview, guard)
+    with _listening(host, port) as listener, service.overview() as overview:
+        routes = Routes(service, overview, guard)
         runner = web.AppRunner(routes.application(), access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:

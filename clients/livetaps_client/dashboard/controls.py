@@ -12,7 +12,7 @@ from livetaps.errors import Refused, unknown
 from livetaps.spec.schedules import SCHEDULES, Step
 from livetaps_client.client import Client
 from livetaps_client.recordings.weights import WRITERS, Weights
-from livetaps_client.terminal.text import setting
+from livetaps_client.terminal.specs import setting
 
 
 def schedule_examples(mu: Any) -> dict[str, str]:

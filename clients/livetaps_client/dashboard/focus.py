@@ -3,15 +3,14 @@
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from livetaps.errors import Conflict, Forbidden, Refused, UnknownStream
 from livetaps.samples import Shapes
+from livetaps_client.address import Service
 from livetaps_client.client import Client, Stream
 from livetaps_client.dashboard.portrait import Portrait
 from livetaps_client.history import History
-from livetaps_client.keys import KeyFile
 from livetaps_client.link import NoAnswer
 from livetaps_client.monitor import Monitor
 from livetaps_client.session import Reply
@@ -23,28 +22,9 @@ _LOOK_UP_SECONDS, _SURVEY_SECONDS, _RETRY_SECONDS = 0.4, 2.0, 0.3
 _FIRST_VALUES = 1 << 18  # of each signal, read from the recording
 
 
-@dataclass(frozen=True)
-class Source:
-    """The service, and the keys to it."""
-
-    endpoint: str
-    secret_key: KeyFile = None
-    server_key: KeyFile = None
-
-    def client(self) -> Client:
-        return Client(
-            self.endpoint, secret_key=self.secret_key, server_key=self.server_key, connect_timeout=2
-        )
-
-    def monitor(self, name: str) -> Monitor:
-        return Monitor(
-            self.endpoint, [name], _KINDS, 2, secret_key=self.secret_key, server_key=self.server_key
-        )
-
-
 class Focus:
-    def __init__(self, source: Source, name: str) -> None:
-        self._source, self._name = source, name
+    def __init__(self, service: Service, name: str) -> None:
+        self._service, self._name = service, name
         self._portrait: Portrait | None = None  # kept while the service is away
         self._absent = "Loading…"  # why there is none
         self._until = time.monotonic() + UNWATCHED_SECONDS
@@ -75,15 +55,13 @@ class Focus:
     def _run(self) -> None:
         while time.monotonic() < self._until:
             try:
-                with self._source.client() as client:
+                with self._service.client() as client:
                     stream = client.stream(self._name)
-                    with self._source.monitor(self._name) as monitor:
+                    with self._service.monitor([self._name], kinds=_KINDS, timeout=2) as monitor:
                         self._follow(client, stream, monitor)
             except UnknownStream:
-                self._portrait, self._absent = (
-                    None,
-                    "There is no such stream. It will appear here if it is opened.",
-                )
+                self._portrait = None
+                self._absent = "There is no such stream. It will appear here if it is opened."
             except (NoAnswer, Conflict):  # the service is away, or the name is now another stream's
                 pass
             except Refused as refusal:

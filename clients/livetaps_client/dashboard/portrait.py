@@ -19,7 +19,7 @@ from livetaps_client.history import History
 from livetaps_client.messages import Message
 from livetaps_client.recordings.weights import WRITERS
 from livetaps_client.session import Reply
-from livetaps_client.terminal.text import describe, setting
+from livetaps_client.terminal.specs import describe, setting
 
 _EVENTS_KEPT, _HISTORIES_KEPT, _WINDOW, _FIRST_BINS = 32, 8, 2048, 1024
 

@@ -16,9 +16,10 @@ from aiohttp.typedefs import Handler
 
 from livetaps import wire
 from livetaps.errors import Refused, TooLarge
+from livetaps_client.address import Service
 from livetaps_client.client import Client
 from livetaps_client.dashboard.controls import Change, download
-from livetaps_client.dashboard.focus import Focus, Source
+from livetaps_client.dashboard.focus import Focus
 from livetaps_client.dashboard.guard import HEADERS, Guard
 from livetaps_client.dashboard.table import TableView
 from livetaps_client.link import NoAnswer
@@ -43,8 +44,8 @@ class _StreamQuery(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Routes:
-    def __init__(self, source: Source, overview: Overview, guard: Guard) -> None:
-        self._source, self._overview, self._guard = source, overview, guard
+    def __init__(self, service: Service, overview: Overview, guard: Guard) -> None:
+        self._service, self._overview, self._guard = service, overview, guard
         self._followed: dict[str, Focus] = {}
 
     def application(self) -> web.Application:
@@ -100,7 +101,7 @@ class Routes:
         """Each has a connection of its own, so a change that got no answer is not delivered later."""
 
         def ask() -> Result:
-            with self._source.client() as client:
+            with self._service.client() as client:
                 return question(client)
 
         return await asyncio.to_thread(ask)
@@ -110,7 +111,7 @@ class Routes:
         if name not in self._followed:
             if len(self._followed) >= MOST_FOLLOWED:
                 raise TooLarge(f"pages are open on {MOST_FOLLOWED} other streams, which is the limit")
-            self._followed[name] = Focus(self._source, name)
+            self._followed[name] = Focus(self._service, name)
         return self._followed[name]
 
     def _picture(self, content: dict[str, Any]) -> web.Response:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from livetaps_client.overview import Overview, Row
+from livetaps_client.terminal.text import counted
 
 _TREND = 60  # points in a sparkline: half a minute
 _SHOWN = ("stream", "state", "trouble", "count", "speed", "mse", "reduction_db")
@@ -48,6 +49,6 @@ def _mentions(row: Row, words: list[str]) -> bool:
 
 def _shown(row: Row, overview: Overview) -> Row:
     taps, bank = row.get("taps"), row.get("bank")
-    kind = [row.get("algorithm"), taps and f"{taps:,} tap{'s' * (taps > 1)}", bank and f"bank of {bank:,}"]
+    kind = [row.get("algorithm"), taps and counted(taps, "tap"), bank and f"bank of {bank:,}"]
     trend = [level and round(level, 1) for _, level in overview.history(row["stream"])[-_TREND:]]
     return {key: row.get(key) for key in _SHOWN} | {"kind": ", ".join(filter(None, kind)), "trend": trend}

@@ -20,6 +20,7 @@ from livetaps_client.dashboard.charts import (
     trace,
 )
 from livetaps_client.dashboard.past import WeightHistory
+from livetaps_client.terminal.text import counted
 
 _MOST_LINES, _MOST_BARS, _MOST_POINTS, _MOST_CELLS, _MOST_LAYERS = 5, 64, 1024, 96, 6
 _TERMS = {
@@ -126,10 +127,8 @@ def _layers(spec: Spec, weights: Array) -> Iterator[Chart]:
     for number, (inputs, units) in enumerate(pairwise(widths), 1):
         matrix = weights[start : (start := start + (inputs + 1) * units)].reshape(-1, units)
         if number < _MOST_LAYERS or number == layers:
-            meaning = (
-                f"The weights from {inputs:,} inputs to {units:,} {spec['activation'][number - 1]} "
-                f"unit{'s' * (units > 1)}. Input 0 is the bias."
-            )
+            layer = counted(units, f"{spec['activation'][number - 1]} unit")
+            meaning = f"The weights from {counted(inputs, 'input')} to {layer}. Input 0 is the bias."
             yield Chart(f"Layer {number} of {layers}", meaning, "input", "unit", [_matrix(matrix.T)])
 
 

@@ -11,7 +11,7 @@ from livetaps.analysis import Analysis
 from livetaps.spec import ALGORITHMS, Spec
 from livetaps.spec.families.lms import is_plain
 from livetaps_client.explain.survey import Analyse, Survey, is_out_of_reach, surveys
-from livetaps_client.terminal.text import decibels, number
+from livetaps_client.terminal.text import counted, decibels, number
 
 WIDE_SPREAD = 100
 LARGE_MEAN = 0.5  # in standard deviations
@@ -30,12 +30,6 @@ class Finding:
     headline: str
     evidence: str
     remedy: str
-
-
-def count(amount: float, thing: str) -> str:
-    return (
-        f"{amount:,.0f} {thing}{'' if round(amount) == 1 else 's'}" if amount < 1e9 else f"over 10⁹ {thing}s"
-    )
 
 
 def figure(value: float) -> str:
@@ -111,7 +105,7 @@ class Advice:
             yield Finding(
                 "few_samples",
                 "There are few samples for so many weights.",
-                f"With {count(self._samples, 'usable sample')} for {count(self._weights, 'weight')}, "
+                f"With {counted(self._samples, 'usable sample')} for {counted(self._weights, 'weight')}, "
                 "the best filter also fits the noise, so the least error is too hopeful.",
                 f"Record at least {FEW_SAMPLES_A_WEIGHT * self._weights:,} samples, or use fewer taps.",
             )
@@ -124,7 +118,7 @@ class Advice:
         return Finding(
             "nothing",
             "There is nothing to cancel.",
-            f"No fixed filter of up to {count(taps, 'tap')} beats chance by {removed(1 / NEGLIGIBLE)}.",
+            f"No fixed filter of up to {counted(taps, 'tap')} beats chance by {removed(1 / NEGLIGIBLE)}.",
             f"{check} If the relation drifts, an adaptive filter may still follow it: the command will tell.",
         )
 
@@ -135,7 +129,7 @@ class Advice:
             self.survey = here
             return
         rate = self._spec["rate"]
-        apart = count(abs(lag), "sample") + (f" ({figure(abs(lag) / rate * 1000)} ms)" if rate else "")
+        apart = counted(abs(lag), "sample") + (f" ({figure(abs(lag) / rate * 1000)} ms)" if rate else "")
         if best is here:
             remedy = "The response starts early and lasts long, so it needs more taps rather than a delay."
         else:
@@ -161,7 +155,7 @@ class Advice:
             yield Finding(
                 "few_taps",
                 "The response is longer than the taps.",
-                f"A fixed filter removes {removed(survey.fitted[taps])} with {count(taps, 'tap')}, "
+                f"A fixed filter removes {removed(survey.fitted[taps])} with {counted(taps, 'tap')}, "
                 f"and {removed(survey.fitted[more])} with {more:,}.",
                 f"Use --taps {more}.",
             )
@@ -170,7 +164,7 @@ class Advice:
             yield Finding(
                 "many_taps",
                 "There are more taps than help.",
-                f"A fixed filter removes {removed(survey.fitted[fewer])} with {count(fewer, 'tap')}, and "
+                f"A fixed filter removes {removed(survey.fitted[fewer])} with {counted(fewer, 'tap')}, and "
                 f"{removed(survey.fitted[taps])} with {taps:,}. Spare taps slow the learning and add noise.",
                 f"Use --taps {fewer}.",
             )
@@ -213,7 +207,7 @@ class Advice:
             yield Finding(
                 "singular",
                 "R is singular, so many sets of weights are equally good.",
-                f"The input never moves in {idle:,} of its {count(self._weights, 'direction')}, as with a "
+                f"The input never moves in {idle:,} of its {counted(self._weights, 'direction')}, as with a "
                 "pure tone, a constant, or a repeated column. The Wiener weights are the smallest such set.",
                 "That does no harm to cancelling. To learn the true response, drop repeated columns or use a "
                 "broadband input.",
@@ -231,8 +225,8 @@ class Advice:
             "spread",
             f"LMS will be slow: the eigenvalue spread is {figure(spread)}.",
             "The input is much stronger in some directions than in others. The strongest limits the step, "
-            f"and then the weakest takes {count(1 / (asked.mu_suggested * excited[0]), 'sample')} to get 63% "
-            f"of the way. The recording has {self._samples:,}.",
+            f"and then the weakest takes {counted(1 / (asked.mu_suggested * excited[0]), 'sample')} to get "
+            f"63% of the way. The recording has {self._samples:,}.",
             remedy or f"Stay with {self.keys['algorithm']} rather than plain LMS.",
         )
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from livetaps.analysis import Analysis
 from livetaps.spec import weight_groups
 from livetaps_client import figures
-from livetaps_client.explain.findings import Advice, count
+from livetaps_client.explain.findings import Advice
 from livetaps_client.explain.trial import Trial
 from livetaps_client.figures import (
     BLUE,
@@ -27,7 +27,7 @@ from livetaps_client.figures import (
     in_db,
     new_axes,
 )
-from livetaps_client.terminal.text import number
+from livetaps_client.terminal.text import counted, number
 
 _DESCENT_STEPS = 30
 _FRAME = np.array([1, 0.68])
@@ -223,7 +223,7 @@ def _eigenvalues(analysis: Analysis) -> Plot:
         "The eigenvalues",
         figures.svg(axes),
         "A level line means a round bowl, where all modes settle together, and each 10 dB of fall makes a "
-        "mode ten times slower" + (f" (left out: {count(idle, 'mode')} with λ = 0)." if idle else "."),
+        "mode ten times slower" + (f" (left out: {counted(idle, 'mode')} with λ = 0)." if idle else "."),
     )
 
 

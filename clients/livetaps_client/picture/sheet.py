@@ -15,7 +15,8 @@ from livetaps_client import figures
 from livetaps_client.figures import BLUE, COLOURS, GREY, ORANGE, short
 from livetaps_client.picture.outcome import View, among, final_views, titled
 from livetaps_client.picture.trace import MOST_SHOWN, Envelope, Trace
-from livetaps_client.terminal.text import describe, printable
+from livetaps_client.terminal.specs import describe
+from livetaps_client.terminal.text import printable
 
 History = dict[str, list[float]]  # a training's curves, with a value for each epoch
 

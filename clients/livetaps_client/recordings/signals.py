@@ -12,6 +12,7 @@ from livetaps.errors import Refused
 from livetaps_client.recordings import complex_pairs
 from livetaps_client.recordings.complex_pairs import Signal, columns_of, has_complex, joined
 from livetaps_client.recordings.recording import Recording, Samples
+from livetaps_client.terminal.text import counted
 
 if TYPE_CHECKING:
     import polars as pl
@@ -131,7 +132,7 @@ class Signals:
             if len(every) == 1 and len(roles) == 2:
                 advice += ", give d as a second file, or use --predict 1"
             raise Refused(
-                f"{file.path} has {len(every)} {kind}{'s' * (len(every) != 1)}: choose with {advice}. "
+                f"{file.path} has {counted(len(every), kind)}: choose with {advice}. "
                 f"Its columns are {file.listing()}"
             )
         for role, signal in zip(vacant, spare, strict=False):

@@ -12,7 +12,8 @@ from rich.text import Text
 from livetaps_client.overview import Overview, Row
 from livetaps_client.terminal.plots import Values, sparkline
 from livetaps_client.terminal.screen import CAPTION, Screen, coloured_state, trouble_style
-from livetaps_client.terminal.text import decibels, number, per_second, power_in_db, printable, told
+from livetaps_client.terminal.specs import told
+from livetaps_client.terminal.text import counted, decibels, number, per_second, power_in_db, printable
 from livetaps_client.trouble import condition
 
 _GAP = "  "
@@ -51,7 +52,7 @@ def summary(rows: Sequence[Row]) -> Text:
     total = totals(rows)
     troubled = total["in_trouble"]
     return Text.assemble(
-        f"{len(rows):,} stream{'s' * (len(rows) != 1)}, ",
+        f"{counted(len(rows), 'stream')}, ",
         (f"{troubled:,} in trouble", "bold red") if troubled else ("none in trouble", "green"),
         f"   {per_second(total['speed'])} in all   ",
         (", ".join(f"{count:,} {state}" for state, count in total["states"].items()), "dim"),

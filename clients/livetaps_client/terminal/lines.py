@@ -7,7 +7,8 @@ from typing import Any, Protocol, TypeVar
 
 from livetaps_client.overview import Event, Overview
 from livetaps_client.terminal.board import summary, totals
-from livetaps_client.terminal.text import printable, told
+from livetaps_client.terminal.specs import told
+from livetaps_client.terminal.text import printable
 from livetaps_client.trouble import condition
 
 _REPORT_SECONDS = 1.0

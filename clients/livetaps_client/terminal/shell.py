@@ -1,13 +1,12 @@
 """Commands for the user to paste into a shell."""
 
-import json
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from livetaps_client.terminal.text import setting
+from livetaps_client.terminal.specs import setting
 
 
 def command_line(verb: str, arguments: Iterable[str | Path], options: Mapping[str, Any]) -> str:
@@ -34,8 +33,7 @@ def _flag(name: str, value: Any) -> Iterator[str]:
     elif isinstance(value, str | Path):
         yield from (f"--{name}", str(value))
     elif value is not None:
-        all_digits = json.loads(json.dumps(value), parse_float=lambda text: text.removesuffix(".0"))
-        yield from (f"--{name}", setting(all_digits))
+        yield from (f"--{name}", setting(value, lambda number: repr(number).removesuffix(".0")))
 
 
 def _quoted(word: str) -> str:

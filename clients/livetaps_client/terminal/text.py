@@ -1,21 +1,34 @@
-"""Names, numbers and specs as a person reads them."""
+"""Names and numbers as a person reads them."""
 
 import cmath
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
-
-from livetaps.spec import ALGORITHMS
-from livetaps.timing import spoken
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
     """`text` with its control characters spelled out, so that it cannot drive a terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def number(value: complex | None) -> str:
     return f"{value:.3g}" if value is not None and cmath.isfinite(value) else "-"
+
+
+def counted(amount: float, thing: str) -> str:
+    """Such as 1 tap, or 1,024 taps."""
+    return f"{amount:,.0f} {thing}{'s' * (round(amount) != 1)}" if amount < 1e15 else f"over 10¹⁵ {thing}s"
+
+
+def named_columns(names: Sequence[str]) -> str:
+    if len(names) > 8:
+        return counted(len(names), "column")
+    return f"column{'s' * (len(names) > 1)} {', '.join(names)}"
+
+
+def offset_from_x(lag: int) -> str:
+    return f"d is {counted(abs(lag), 'sample')} {'behind' if lag >= 0 else 'ahead of'} x"
 
 
 def decibels(value: float | None) -> str:
@@ -46,45 +59,6 @@ def per_second(speed: float | None) -> str:
 
 def power_in_db(power: float | None) -> float | None:
     return 10 * math.log10(power) if power else None
-
-
-def setting(value: Any) -> str:
-    """A value of a spec as it is written on the command line."""
-    if isinstance(value, Mapping) and "wait" in value:  # join
-        return ",".join(
-            f"{k}={printable(':'.join(v)) if isinstance(v, list) else setting(v)}" for k, v in value.items()
-        )
-    if isinstance(value, Mapping) and "schedule" not in value:  # alerts
-        return ",".join(f"{figure}:{_pairs(threshold)}" for figure, threshold in value.items()) or "none"
-    if isinstance(value, Mapping):
-        return f"{value['schedule']}:{_pairs(value)}"
-    if isinstance(value, list):
-        if value and isinstance(value[0], list):
-            return "/".join(":".join(map(setting, pair)) for pair in value)
-        return ",".join(map(setting, value))
-    return f"{value:g}" if isinstance(value, float) else str(value).lower()
-
-
-def _pairs(keys: Mapping[str, Any]) -> str:
-    return ",".join(f"{key}={setting(each)}" for key, each in keys.items() if key != "schedule")
-
-
-def describe(spec: Mapping[str, Any]) -> str:
-    """The algorithm, its step, and whatever else differs from the defaults."""
-    algorithm = ALGORITHMS.get(spec["algorithm"])  # a newer service may know more of them
-    defaults = {name: key.default for name, key in algorithm.keys.items()} if algorithm else {}
-    chosen = [
-        f"{name} {setting(value)}"
-        for name, value in spec.items()
-        if name != "algorithm" and (name == "mu" or value != defaults.get(name))
-    ]
-    return ", ".join([spec["algorithm"], *chosen])
-
-
-def told(event: Mapping[str, Any], named: bool = False) -> str:
-    whose = f"{event['stream']}: " if named and event["stream"] else ""
-    when = f" ({spoken(event['t'])})" if "t" in event else ""
-    return printable(f"{whose}at sample {event['at']:,}{when}, {event['event']}: {event['message']}")
 
 
 def labelled(rows: Iterable[tuple[str, str]]) -> str:

@@ -14,16 +14,8 @@ from livetaps_client.dates import Dates
 from livetaps_client.terminal.curve import LearningCurve
 from livetaps_client.terminal.plots import MARGIN, Plot
 from livetaps_client.terminal.screen import CAPTION, Screen, coloured_state, trouble_style
-from livetaps_client.terminal.text import (
-    decibels,
-    describe,
-    number,
-    per_second,
-    percent,
-    power_in_db,
-    printable,
-    told,
-)
+from livetaps_client.terminal.specs import describe, told
+from livetaps_client.terminal.text import decibels, number, per_second, percent, power_in_db, printable
 from livetaps_client.trouble import condition, trouble
 
 _EVENTS_KEPT = 1000
