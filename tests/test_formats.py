@@ -8,9 +8,7 @@ import tracemalloc
 import warnings
 from pathlib import Path
 
-import h5py
 import numpy as np
-import pyedflib
 import pytest
 import scipy.io
 import soundfile
@@ -74,7 +72,7 @@ def save_hdf5_mat(path, contents):
                 group[name] = value.view([("real", "f8"), ("imag", "f8")]) if pairs else value
             group[name].attrs["MATLAB_class"] = np.bytes_("struct" if isinstance(value, dict) else "double")
 
-    with h5py.File(path, "w", userblock_size=512) as file:
+    with pytest.importorskip("h5py").File(path, "w", userblock_size=512) as file:
         store(file, contents)
     with Path(path).open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
@@ -94,6 +92,7 @@ def save_wfdb(name="r", fmt="16", digital=DIGITAL):
 
 def save_edf(path, signals=DIGITAL.T, rates=(100, 100)):
     scale = {"digital_min": -2048, "digital_max": 2048, "physical_min": -1, "physical_max": 1}
+    pyedflib = pytest.importorskip("pyedflib")
     with pyedflib.EdfWriter(path, len(rates), {"edf": 1, "bdf": 3}[path[-3:]]) as writer:
         named = [{"label": f"EEG {n}", "dimension": "uV", "sample_frequency": r} for n, r in enumerate(rates)]
         writer.setSignalHeaders([each | scale | {"transducer": "", "prefilter": ""} for each in named])
