@@ -2,8 +2,8 @@
 
 A page's examples run in order, in a folder with the `FILES` that they name, beside a service of their own.
 Its Python blocks share their names. `print(...)  # text` must print that text, `# about 40` a number within
-2 of that, and a command in a `console` block what follows it. A block whose first line is a comment with a
-path is a file to add to the project.
+2 of that, and `# over 40` a larger one. A command in a `console` block must print what follows it. A block
+whose first line is a comment with a path is a file to add to the project.
 """
 
 import doctest
@@ -130,6 +130,8 @@ def run_python(page, fence, endpoint, names):
     for n, claim in claims.items():
         if claim.startswith("about "):
             assert float(printed[n]) == pytest.approx(float(claim.removeprefix("about ")), abs=2)
+        elif claim.startswith("over "):
+            assert float(printed[n]) > float(claim.removeprefix("over "))
         else:
             assert printed[n] == claim
 
