@@ -92,6 +92,7 @@ class Push(ForStream):
     boot: Token = None
     input: str | int | None = None
     also: list[str] | None = None
+    serial: Index = 0  # a front's number for a message of the feed, journalled with its samples
 
 
 class Learn(ForStream):

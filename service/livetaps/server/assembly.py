@@ -1,7 +1,7 @@
 """A server, put together from its parts."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -113,6 +113,10 @@ class Server:
     def wakeup_fd(self) -> int:
         """For `signal.set_wakeup_fd`."""
         return self._tasks.bell.fileno()
+
+    def call_soon(self, function: Callable[[], None]) -> None:
+        """From any thread: have the loop call it."""
+        self._tasks.call_soon(function)
 
     def stop(self) -> None:
         """From any thread, or a signal handler. `run` serves what has arrived, snapshots, and returns."""

@@ -175,7 +175,8 @@ class Operations:
         if request.drain:
             await self._service.joining.drain(stream)
         await self._service.on_disk(stream, mark=True)
-        return {"count": stream.count, "synced": stream.synced}
+        reply = {"count": stream.count, "synced": stream.synced}
+        return reply | {"serial": stream.serial} if stream.serial else reply
 
     async def forecast(self, request: wire.Forecast) -> Reply:
         stream = await self._catalog.find(request)

@@ -117,7 +117,7 @@ def _resumed(store: Store, journal: Journal, replay: Replay) -> Stream:
     stream = Stream(label["summary"]["stream"], replay.filter, origin, settings, label["epoch"])
     stream.pulse = Pulse(stream.count, time.monotonic(), label.get("pause", 0.0))
     stream.timeline, stream.numbering = replay.timeline, replay.numbering
-    stream.join = replay.join
+    stream.join, stream.serial = replay.join, replay.serial
     stream.attach(journal)
     chapter.end = chapter.durable = (replay.offset, replay.count)
     journal.synced = replay.count

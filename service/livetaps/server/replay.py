@@ -78,6 +78,7 @@ class Replay:
         self.label: dict[str, Any] = wire.decode(label.payload)
         self.timeline = timeline_in(self.label)
         self.numbering: Numbering = read_numbering(wire.encode(self.label["numbering"]))
+        self.serial: int = self.label["serial"]
         self.filter = Filter.from_bytes(bytes(saved.payload))
         self.filter.on_event = lambda *_: None
         self.shapes = Shapes(self.filter.spec)
@@ -132,6 +133,7 @@ class Replay:
                 self.timeline.replay(stamp)
                 record = record._replace(payload=payload)
             self._process(record, samples)
+            self.serial = record.serial or self.serial
         if self.join:
             self.join.joiner.passed(self.count)
         self.offset = record.end

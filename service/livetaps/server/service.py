@@ -104,8 +104,8 @@ class Service:
                 self._conclude(stream, stream.run())
                 if self.tally:
                     self.tally.served("push", since, pushes)
-        while self.joining.urgent:
-            self.attend(self.joining.urgent.popitem()[0])
+        if self.joining.pending:
+            self.joining.end_turn()
 
     def attend(self, stream: Stream) -> None:
         """Have a joined stream run what it has put by. A lane that is busy will do so anyway."""

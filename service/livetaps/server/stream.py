@@ -27,7 +27,7 @@ from livetaps.spec import Spec
 from livetaps.spec.settings import Settings
 from livetaps.store import Store
 from livetaps.store.journal import Journal
-from livetaps.store.records import CHANGE, INPUTS, NUMBERING, SAMPLES, STAMPED, stamped
+from livetaps.store.records import CHANGE, INPUTS, NUMBERING, SAMPLES, SERIAL, STAMPED, stamped, with_serial
 from livetaps.timing import read_times
 from livetaps.wire import LIGHT_WORK
 
@@ -60,6 +60,7 @@ class Stream:
         self.name, self.settings, self.epoch = name, settings, epoch or new_epoch()
         self.ready = True  # no thread is using the filter
         self.writer: int | None = None  # of the last push
+        self.serial = self._gathered_serial = 0  # of the last push that had one
         self.counted_bytes = 0  # by the catalog
         self.events: list[tuple[str, int, str]] = []
         self.gathered: list[Gathered] = []
@@ -161,12 +162,15 @@ class Stream:
         self._d.append(d)
         self.next += count
         self.writer = push.writer
+        if push.serial:
+            self._gathered_serial = push.serial
         return count * self._cost + 1
 
     def run(self) -> Outcome | Exception:
         """Put the gathered samples through the filter. This may be in any thread."""
         x, d, dtype = b"".join(self._x), b"".join(self._d), self.forms.shapes.dtype
         marks, self._x, self._d, self._marks = self._marks, [], [], []
+        serial, self._gathered_serial = self._gathered_serial, 0
         stopped, samples = self._alone and self.filter_stats()["stopped"], self.next - self.count
         try:
             if samples and not stopped:
@@ -175,7 +179,9 @@ class Stream:
                 kind, first = SAMPLES if d else INPUTS, x
                 if marks:
                     kind, first = STAMPED, stamped(self.timeline.stamp(marks), x)
-                self.journal.append(kind, self.count, samples, first, d, samples * self._work)
+                kind, second = (kind | SERIAL, with_serial(d, serial)) if serial else (kind, d)
+                self.journal.append(kind, self.count, samples, first, second, samples * self._work)
+                self.serial = serial or self.serial
                 if marks:
                     self.timeline.extend(marks)
             process = self.filter.process_flat if samples * self._cost < _WORTH_TIMING else self._timed
@@ -278,7 +284,7 @@ class Stream:
         }
         label["timeline"] = self.timeline.carried(self.count, taps.spec["rate"])
         label["join"] = join and join.saved()
-        label["numbering"] = self.numbering
+        label["numbering"], label["serial"] = self.numbering, self.serial
         return wire.encode(label | {"pause": self.pulse.pause}), taps.to_bytes()
 
 

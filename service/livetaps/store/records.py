@@ -11,11 +11,13 @@ from xxhash import xxh3_64_intdigest as checksum
 LABEL, FILTER, SAMPLES, INPUTS, CHANGE = range(1, 6)  # INPUTS are samples that came without d
 STAMPED, NUMBERING = 16, 17  # samples of either kind with their times; a sender's new boot or leap
 ARRIVALS = 24  # sources' samples that are yet to be joined
+SERIAL = 128  # added to a kind: the payload ends with the `serial` of the last push that had one
 
 _MARK = struct.Struct("<8sQQ")  # a signature; then a length that is known to be on disk, and the count there
 _HEAD = struct.Struct("<IIBQI")  # the payload's size, its complement, the kind, at, samples
 _SUM = struct.Struct("<Q")
 _SIZE = struct.Struct("<I")
+_SERIAL = struct.Struct("<Q")
 _SIGNATURE = b"livetaps"
 _ONES = 0xFFFFFFFF
 _SECTOR = 512
@@ -37,6 +39,7 @@ class Record(NamedTuple):
     samples: int
     payload: memoryview
     end: int  # in the file
+    serial: int = 0
 
 
 def mark(length: int, count: int) -> bytes:
@@ -72,6 +75,11 @@ def stamped(stamp: bytes, x: bytes) -> bytes:
     return b"".join((_SIZE.pack(len(stamp)), stamp, x))
 
 
+def with_serial(d: bytes, serial: int) -> bytes:
+    """The second part of a record whose kind has SERIAL."""
+    return d + _SERIAL.pack(serial)
+
+
 def unstamped(payload: memoryview) -> tuple[memoryview, memoryview]:
     """The stamp, and the samples."""
     end = _SIZE.size + _SIZE.unpack_from(payload)[0]
@@ -91,9 +99,10 @@ def read_records(data: bytes, base: int, durable: int) -> Iterator[Record]:
                 )
             return
         _, _, kind, at, samples = _HEAD.unpack_from(data, place)
-        yield Record(
-            kind, at, samples, view[place + _HEAD.size : place + size - _SUM.size], base + place + size
-        )
+        payload, serial = view[place + _HEAD.size : place + size - _SUM.size], 0
+        if kind & SERIAL:
+            payload, (serial,) = payload[: -_SERIAL.size], _SERIAL.unpack(payload[-_SERIAL.size :])
+        yield Record(kind & ~SERIAL, at, samples, payload, base + place + size, serial)
         place += size
     if base + place < durable:
         raise Damage(base + place, f"the file had {durable:,} bytes on disk, but ends")
