@@ -1,16 +1,18 @@
 """What being watched costs the service, beside the same service with nobody watching."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from multiprocessing import get_context
+from random import Random
 
 import zmq
 
-from benchmarks import Row, Run
-from benchmarks.service import dealer, exchange, opened, push, service_process, signals, stacked
+from benchmarks import Row, Run, duel
+from benchmarks.service import dealer, exchange, opened, pin_to_one_core, push, service_process, signals
 from livetaps import wire
 from livetaps.samples import Shapes
 from livetaps.server.envelope import Envelope
@@ -20,7 +22,7 @@ from livetaps_client.messages import read_message
 
 DASHBOARD = ("overview", "envelope", "window", "events")
 SAMPLES = 4096 * 2048  # in a run: enough to span some of the service's rounds
-STREAMS, PASSES, TRIPS, QUARTER = 1000, 4, 5000, 2_500_000
+STREAMS, PASSES, TRIPS, QUARTER = 1000, 2, 5000, 2_500_000
 
 
 def beside(stack: ExitStack, work, *arguments: object) -> None:
@@ -54,7 +56,7 @@ def feed_all(ready, feed: str) -> None:
 
 
 def watched(stack: ExitStack, kinds: tuple[str, ...], block: int, samples: int) -> tuple[Run, Run]:
-    endpoints = [opened(stack, 32)[0] for _ in range(2)]
+    endpoints = [opened(stack) for _ in range(2)]
     beside(stack, watch, endpoints[0], kinds)
     ours, theirs = (
         partial(exchange, dealer(stack, endpoint), push(block), samples // block, 16)
@@ -109,15 +111,29 @@ def reading(stack: ExitStack) -> tuple[Run, Run]:
     return reader("envelope", [envelope.fields()]), reader("errors", pieces)
 
 
-def rows() -> Iterator[Row]:
+def metered(stack: ExitStack, block: int, count: int, window: int) -> tuple[Run, ...]:
+    pin_to_one_core(stack, os.getpid())
+    endpoints = (opened(stack, *flags) for flags in (("--metrics", "127.0.0.1:0"), ()))
+    return tuple(partial(exchange, dealer(stack, each), push(block), count, window) for each in endpoints)
+
+
+def rows(_: Random) -> Iterator[Row]:
     alone = "unwatched"
-    for block, samples in ((4096, SAMPLES), (64, SAMPLES // 16)):
-        runs = stacked(watched, DASHBOARD, block, samples)
-        yield Row(f"monitoring, a dashboard's subscriptions, blocks of {block:,}", alone, 0.9, samples, runs)
-    runs = stacked(watched, ("envelope",), 4096, SAMPLES)
-    yield Row("monitoring, envelope, blocks of 4,096", alone, 0.9, SAMPLES, runs)
-    yield Row(
-        "monitoring, overview's lag, 1,000 live streams", "a second", 1, PASSES, stacked(freshness), "pass"
+    for name, kinds, block, samples in (
+        ("a dashboard's subscriptions", DASHBOARD, 4096, SAMPLES),
+        ("a dashboard's subscriptions", DASHBOARD, 64, SAMPLES // 16),
+        ("envelope", ("envelope",), 4096, SAMPLES),
+    ):
+        name = f"monitoring: {name}, blocks of {block:,}"
+        yield duel(name, alone, 0.9, samples, watched, kinds, block, samples)
+    yield duel(
+        "monitoring: overview's lag, 1,000 live streams", "a second", 1, PASSES, freshness, unit="pass"
     )
-    yield Row("monitoring, round trips, overview of 1,000", alone, None, TRIPS, stacked(round_trips), "trip")
-    yield Row("monitoring, reading an envelope", "reading errors", 50, QUARTER, stacked(reading))
+    yield duel("monitoring: round trips, overview of 1,000", alone, None, TRIPS, round_trips, unit="trip")
+    yield duel("monitoring: reading an envelope", "reading errors", 50, QUARTER, reading)
+    for name, block, count, window in (
+        ("round trip of 64", 64, 200, 1),
+        ("one-sample messages", 1, 5000, 500),
+    ):
+        name = f"monitoring: --metrics, {name}"
+        yield duel(name, "without", 0.9, count, metered, block, count, window, unit="push")

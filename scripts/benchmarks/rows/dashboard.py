@@ -7,16 +7,18 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from http.client import HTTPConnection
 from importlib.util import find_spec
+from random import Random
 from urllib.parse import urlsplit
 
-from benchmarks import Row, Run
-from benchmarks.monitoring import SAMPLES, beside, crowded
-from benchmarks.service import dealer, exchange, opened, push, stacked
+from benchmarks import Row, Run, duel
+from benchmarks.rows.monitoring import SAMPLES, beside, crowded
+from benchmarks.service import dealer, exchange, opened, push
 
-TURNS = 4
+TURNS = 2
 _SEEN = "([selector, text]) => document.querySelector(selector)?.textContent === text"
 
 
@@ -76,7 +78,7 @@ def look(ready, address: str) -> None:
 
 
 def throughput(stack: ExitStack) -> tuple[Run, Run]:
-    endpoints = [opened(stack, 32)[0] for _ in range(2)]
+    endpoints = [opened(stack) for _ in range(2)]
     beside(stack, look, dashboard(stack, endpoints[0]))
     ours, theirs = (
         partial(exchange, dealer(stack, each), push(4096), SAMPLES // 4096, 16) for each in endpoints
@@ -84,8 +86,11 @@ def throughput(stack: ExitStack) -> tuple[Run, Run]:
     return ours, theirs
 
 
-def rows() -> Iterator[Row]:
-    yield Row("dashboard, throughput of the stream in view", "unwatched", 0.9, SAMPLES, stacked(throughput))
-    if shutil.which("chromium") and find_spec("playwright"):
-        yield Row("dashboard, lag, 1,000 live streams", "a second", 1, TURNS, stacked(lag), "push")
-        yield Row("dashboard, sorting 1,000 live streams", "0.2 s", 1, TURNS, stacked(sorting), "click")
+def rows(_: Random) -> Iterator[Row]:
+    yield duel("dashboard: throughput of the stream in view", "unwatched", 0.9, SAMPLES, throughput)
+    has_browser = shutil.which("chromium") and find_spec("playwright")
+    for row in (
+        duel("dashboard: lag, 1,000 live streams", "a second", 1, TURNS, lag, unit="push"),
+        duel("dashboard: sorting 1,000 live streams", "0.2 s", 1, TURNS, sorting, unit="click"),
+    ):
+        yield row if has_browser else replace(row, line_up=lambda _: "Chromium with Playwright")

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
-from pathlib import Path
+from random import Random
 
-from benchmarks import Row, Run
+from benchmarks import Row, Run, duel
 from benchmarks.service import (
     TRIPS,
     dealer,
@@ -16,7 +16,6 @@ from benchmarks.service import (
     push,
     service_process,
     signals,
-    stacked,
 )
 from livetaps.sharding.placement import shard_of
 from livetaps_client import Client
@@ -26,12 +25,6 @@ STREAMS, TAPS, BLOCK, BLOCKS = 8, 4096, 4096, 16
 
 def names_on(shard: int, shards: int) -> Iterator[str]:
     return (name for name in map("s{}".format, count()) if shard_of(name, shards) == shard)
-
-
-def hold_to_one_core(pid: int) -> None:
-    """Or the single server would use every core, since it runs long pushes in threads."""
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        os.sched_setaffinity(int(thread.name), {max(os.sched_getaffinity(0))})
 
 
 def heavy_streams(stack: ExitStack, endpoint: str) -> Run:
@@ -51,7 +44,7 @@ def heavy_streams(stack: ExitStack, endpoint: str) -> Run:
 
 def filter_bound(stack: ExitStack) -> tuple[Run, Run]:
     single, endpoint = service_process(stack)
-    hold_to_one_core(single.pid)
+    pin_to_one_core(stack, single.pid)  # or it would use every core, since it runs long pushes in threads
     return heavy_streams(stack, front_of_two(stack)), heavy_streams(stack, endpoint)
 
 
@@ -70,14 +63,14 @@ def trips(stack: ExitStack, endpoint: str, route: str) -> Run:
 
 
 def round_trip(stack: ExitStack, route: str) -> tuple[Run, Run]:
-    pin_to_one_core(stack)
+    pin_to_one_core(stack, os.getpid())
     return trips(stack, front_of_two(stack), route), trips(stack, service_process(stack)[1], route)
 
 
-def rows() -> Iterator[Row]:
+def rows(_: Random) -> Iterator[Row]:
     goal = 1.4 if len(os.sched_getaffinity(0)) <= 2 else 1.7  # on two cores, the client takes its part
-    name = f"workers, two of them, {STREAMS} streams of {TAPS:,} taps"
-    yield Row(name, "one core", goal, STREAMS * BLOCK * BLOCKS, stacked(filter_bound))
+    name = f"workers: two of them, {STREAMS} streams of {TAPS:,} taps"
+    yield duel(name, "one core", goal, STREAMS * BLOCK * BLOCKS, filter_bound)
     for route, goal in (("Client", 1 / 1.1), ("plain client", 1 / 1.1), ("through the front", None)):
-        name = f"workers, round trip of 64, {route}"
-        yield Row(name, "single server", goal, TRIPS, stacked(round_trip, route), "trip")
+        name = f"workers: round trip of 64, {route}"
+        yield duel(name, "single server", goal, TRIPS, round_trip, route, unit="trip")
