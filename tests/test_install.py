@@ -1,4 +1,4 @@
-"""Installed outside the checkout, it runs the demo."""
+"""Installed outside the checkout, it is whole and runs the demo."""
 
 import os
 import subprocess
@@ -8,6 +8,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+STATIC = "dashboard/static"
+
+
+def files_in(folder):
+    return {path.name for path in folder.iterdir()}
 
 
 @pytest.mark.slow
@@ -32,5 +37,9 @@ def test_the_installed_demo_runs(tmp_path, source):
         pytest.skip("this copy is not a git repository")
     run(programs / "pip", "install", "--no-compile", package)
 
-    assert str(tmp_path) in run(programs / "python", "-c", "import livetaps_client as c; print(c.__file__)")
+    (installed,) = tmp_path.glob("venv/lib/*/site-packages")
+    assert any(installed.glob("livetaps-*.dist-info/licenses/LICENSE"))
+    assert files_in(installed / "livetaps_client" / STATIC) == files_in(
+        ROOT / "clients/livetaps_client" / STATIC
+    )
     assert "dB" in run(programs / "livetaps", "demo", "--seconds", "2")
