@@ -1,5 +1,6 @@
 /* The loops that an engineer would write in C, left to the compiler at its most aggressive. They have no
- * guard and keep no statistics. Weights are oldest tap first. This file sets a filter up and feeds its loop. */
+ * guard and keep no statistics. Weights are oldest tap first. This file sets a filter up and feeds its loop.
+ */
 #include "baseline.h"
 
 #include "least_squares.h"
@@ -21,9 +22,26 @@ static int choice(const char *spec, const char *key, const char *const *words) {
 static Settings settings_of(const char *spec) {
 #define GIVEN(key) .key = number(spec, #key)
   Settings s = {
-      GIVEN(taps), GIVEN(outputs), GIVEN(batch), GIVEN(order), GIVEN(classes), GIVEN(bias), GIVEN(gaps),
-      GIVEN(sign_data), GIVEN(mu), GIVEN(start), GIVEN(end), GIVEN(scale), GIVEN(eps), GIVEN(leak),
-      GIVEN(threshold), GIVEN(proportionate), GIVEN(rho), GIVEN(forget), GIVEN(delta), GIVEN(drift),
+      GIVEN(taps),
+      GIVEN(outputs),
+      GIVEN(batch),
+      GIVEN(order),
+      GIVEN(classes),
+      GIVEN(bias),
+      GIVEN(gaps),
+      GIVEN(sign_data),
+      GIVEN(mu),
+      GIVEN(start),
+      GIVEN(end),
+      GIVEN(scale),
+      GIVEN(eps),
+      GIVEN(leak),
+      GIVEN(threshold),
+      GIVEN(proportionate),
+      GIVEN(rho),
+      GIVEN(forget),
+      GIVEN(delta),
+      GIVEN(drift),
       .hop = number(spec, "inputs"),
       .normalised = !is(spec, "algorithm", "lms"),
       .relu = is(spec, "activation", "relu"),
@@ -52,7 +70,8 @@ static void set_up(Filter *f, const char *spec) {
 
 /* A bank's samples come member by member, or with `across` as livetaps takes them: time first. */
 void *create(const char *spec) {
-  const long bank = fmax(1, number(spec, "bank")), across = number(spec, "across"), members = across ? 1 : bank;
+  const long bank = fmax(1, number(spec, "bank")), across = number(spec, "across"),
+             members = across ? 1 : bank;
   Filter *filters = ZEROS(Filter, members);
   EACH(member, members) {
     Filter *f = filters + member;

@@ -13,7 +13,8 @@ typedef struct {
   REAL mu, start, end, scale, eps, leak, threshold, proportionate, rho, forget, delta, drift;
 } Settings;
 
-/* Sample i's regressor is the `width` values from x + i * hop. The line holds `reach` samples before the newest. */
+/* Sample i's regressor is the `width` values from x + i * hop. The line holds `reach` samples before the
+ * newest. */
 typedef struct Filter Filter;
 #define LOOP(name) void name(Filter *f, long n, vec x, vec d, vec y, vec e, vec w)
 
@@ -41,7 +42,9 @@ static inline REAL energy(long n, given u) {
 }
 
 /* w += gain conj(u) */
-static inline void add(long n, vec w, Sample gain, given u) { EACH(j, n) w[j] += gain * CONJ(u[j]); }
+static inline void add(long n, vec w, Sample gain, given u) {
+  EACH(j, n) w[j] += gain * CONJ(u[j]);
+}
 
 /* What the power of u gains from the sample that enters it and the one that leaves. */
 static inline REAL power_gained(const Sample *u, long width, long hop) {
@@ -52,7 +55,8 @@ static inline REAL step_at(const Settings *s, long k) {
   switch (s->schedule) {
   case INVERSE: return s->end + (s->start - s->end) / (1 + k / s->scale);
   case EXPONENTIAL: return s->end + (s->start - s->end) * exp(-k / s->scale);
-  case COSINE: return s->end + (s->start - s->end) * (1 + cos((REAL)M_PI * (k % (long)s->scale) / s->scale)) / 2;
+  case COSINE:
+    return s->end + (s->start - s->end) * (1 + cos((REAL)M_PI * (k % (long)s->scale) / s->scale)) / 2;
   default: return s->mu;
   }
 }

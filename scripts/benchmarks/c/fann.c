@@ -36,6 +36,7 @@ void process(const Call *call) {
   EACH(i, call->n) {
     const long at = i * f->outputs;
     fann_train(f->net, append(&f->line, call->x + i * f->hop, f->hop), call->d + at);
-    EACH(b, f->outputs) call->y[at + b] = f->net->output[b], call->e[at + b] = call->d[at + b] - f->net->output[b];
+    EACH(b, f->outputs)
+      call->y[at + b] = f->net->output[b], call->e[at + b] = call->d[at + b] - f->net->output[b];
   }
 }

@@ -8,7 +8,9 @@ typedef struct {
 
 static void run_frame(void *filter);
 
-static Frames frames_of(long n) { return (Frames){n, 0, ZEROS(REAL, n), ZEROS(REAL, n), ZEROS(REAL, n), ZEROS(REAL, n)}; }
+static Frames frames_of(long n) {
+  return (Frames){n, 0, ZEROS(REAL, n), ZEROS(REAL, n), ZEROS(REAL, n), ZEROS(REAL, n)};
+}
 
 void process(const Call *call) {
   Frames *f = call->filter;

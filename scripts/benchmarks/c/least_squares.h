@@ -1,8 +1,10 @@
 /* The rules that keep a matrix. */
 
-/* Takes u into the inverse p, given k = p conj(u) / √norm. Scaling k by the root keeps p exactly Hermitian. */
+/* Takes u into the inverse p, given k = p conj(u) / √norm. Scaling k by the root keeps p exactly Hermitian.
+ */
 static inline void downdate(long size, vec p, given k, REAL grow) {
-  EACH(a, size) EACH(b, size) p[a * size + b] = (p[a * size + b] - k[a] * CONJ(k[b])) * grow;
+  EACH(a, size)
+    EACH(b, size) p[a * size + b] = (p[a * size + b] - k[a] * CONJ(k[b])) * grow;
 }
 
 /* RLS, or with drift the Kalman filter. */
@@ -23,12 +25,16 @@ static LOOP(rls) {
     EACH(a, size) k[a] = dot(size, p + a * size, v), norm += (REAL)(k[a] * CONJ(v[a]));
     const REAL root = 1 / sqrt(norm);
     EACH(a, size) k[a] *= root;
-    EACH(output, s.outputs) EACH(a, size) w[output * size + a] += k[a] * (root * e[i * s.outputs + output]);
+    EACH(output, s.outputs)
+      EACH(a, size) w[output * size + a] += k[a] * (root * e[i * s.outputs + output]);
     downdate(size, p, k, 1 / s.forget);
-    if (s.drift) EACH(a, size) p[a * size + a] += s.drift;
-#ifdef COMPLEX /* a fused multiply-add rounds the two halves differently, and forgetting would magnify that */
+    if (s.drift)
+      EACH(a, size) p[a * size + a] += s.drift;
+#ifdef COMPLEX /* a fused multiply-add rounds the two halves differently, and forgetting would magnify that \
+                */
     if (++f->updates % 256 == 0)
-      EACH(a, size) EACH(b, a + 1) p[a * size + b] = a == b ? creal(p[a * size + a]) : conj(p[b * size + a]);
+      EACH(a, size)
+        EACH(b, a + 1) p[a * size + b] = a == b ? creal(p[a * size + a]) : conj(p[b * size + a]);
 #endif
   }
 }
@@ -53,10 +59,11 @@ static LOOP(apa) {
       errors[a] = errors[a - 1];
       for (long b = a; b > 0; b--) gram[a * order + b] = gram[(a - 1) * order + b - 1];
     }
-    EACH(a, order) EACH(c, s.hop) {
-      const long in = s.width - s.hop + c, out = c - s.hop;
-      gram[a * order] += u[in - a * s.hop] * CONJ(u[in]) - u[out - a * s.hop] * CONJ(u[out]);
-    }
+    EACH(a, order)
+      EACH(c, s.hop) {
+        const long in = s.width - s.hop + c, out = c - s.hop;
+        gram[a * order] += u[in - a * s.hop] * CONJ(u[in]) - u[out - a * s.hop] * CONJ(u[out]);
+      }
     y[i] = dot(s.width, w, u), errors[0] = e[i] = d[i] - y[i];
     EACH(a, order) { /* Cholesky's factor, and the forward substitution */
       Sample *row = low + a * order, rest = s.mu * errors[a];

@@ -30,10 +30,10 @@ void *create(const char *spec) {
 void process(const Call *call) {
   const Equaliser *q = call->filter;
   Sample *x = call->x, *d = call->d, *y = call->y, *e = call->e;
-#define RUN(family, state)                                                                                     \
-  EACH(i, call->n) {                                                                                           \
-    OF(family, push)(state, x[i]), OF(family, execute)(state, y + i), OF(family, step)(state, d[i], y[i]);     \
-    e[i] = d[i] - y[i];                                                                                        \
+#define RUN(family, state)                                                                                 \
+  EACH(i, call->n) {                                                                                       \
+    OF(family, push)(state, x[i]), OF(family, execute)(state, y + i), OF(family, step)(state, d[i], y[i]); \
+    e[i] = d[i] - y[i];                                                                                    \
   }
   if (q->lms) RUN(eqlms, q->lms)
   if (q->rls) RUN(eqrls, q->rls)

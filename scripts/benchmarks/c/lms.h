@@ -100,7 +100,8 @@ static LOOP(steered) {
     const REAL divisor = s.normalised ? t.eps + power : 1;
     if (s.sign_data) {
       REAL sum = 0;
-      if (s.normalised) EACH(j, s.width) sum += fabs(u[j]);
+      if (s.normalised)
+        EACH(j, s.width) sum += fabs(u[j]);
       const Sample gain = s.mu * psi / (s.normalised ? s.eps + sum : 1);
       EACH(j, s.width) w[j] += gain * copysign((REAL)1, (REAL)u[j]);
     } else if (s.proportionate) {
@@ -122,7 +123,8 @@ static LOOP(steered) {
       add(s.width, w, step * psi, u), add(s.width, v, step * (psi - slope), u);
     } else {
       add(s.width, v, psi / divisor, u);
-      if (++t.gathered == s.batch) descend(&s, s.mu, ++f->updates, s.width, w, v, t.mean, t.square), t.gathered = 0;
+      if (++t.gathered == s.batch)
+        descend(&s, s.mu, ++f->updates, s.width, w, v, t.mean, t.square), t.gathered = 0;
     }
   }
   f->power = power, *(Steering *)f->more = t;
@@ -153,9 +155,11 @@ static LOOP(across) {
   vec power = f->more, gain = power + bank;
   for (; n--; x += bank, d += bank, y += bank, e += bank) {
     EACH(b, bank) y[b] = 0, power[b] += POWER(x[(taps - 1) * bank + b]) - POWER(x[b - bank]);
-    EACH(j, taps) EACH(b, bank) y[b] += w[j * bank + b] * x[j * bank + b];
+    EACH(j, taps)
+      EACH(b, bank) y[b] += w[j * bank + b] * x[j * bank + b];
     EACH(b, bank) e[b] = d[b] - y[b], gain[b] = e[b] * (mu / (eps + (REAL)power[b]));
-    EACH(j, taps) EACH(b, bank) w[j * bank + b] += gain[b] * CONJ(x[j * bank + b]);
+    EACH(j, taps)
+      EACH(b, bank) w[j * bank + b] += gain[b] * CONJ(x[j * bank + b]);
   }
 }
 
@@ -175,7 +179,8 @@ static LOOP(fxlms) {
   const Settings s = f->s;
   Path *p = f->more;
   EACH(i, n) {
-    const Sample drive = dot(s.taps, w, x + i), heard = dot(p->length, p->reversed, x + i + s.taps - p->length);
+    const Sample drive = dot(s.taps, w, x + i),
+                 heard = dot(p->length, p->reversed, x + i + s.taps - p->length);
     const Sample *u = append(&p->filtered, &heard, 1) + 1;
     y[i] = dot(p->length, p->reversed, append(&p->drives, &drive, 1)), e[i] = d[i] - y[i];
     f->power += power_gained(u, s.taps, 1);

@@ -13,14 +13,16 @@ static inline void forward(long inputs, long units, given u, given w, vec a) {
     return;
   }
   EACH(b, units) a[b] = w[inputs * units + b];
-  EACH(j, inputs) EACH(b, units) a[b] += u[j] * w[j * units + b];
+  EACH(j, inputs)
+    EACH(b, units) a[b] += u[j] * w[j * units + b];
 }
 
 static inline void add_outer(long inputs, long units, given u, given delta, vec w) {
   if (units == 1)
     add(inputs, w, delta[0], u);
   else
-    EACH(j, inputs) EACH(b, units) w[j * units + b] += u[j] * delta[b];
+    EACH(j, inputs)
+      EACH(b, units) w[j * units + b] += u[j] * delta[b];
   EACH(b, units) w[inputs * units + b] += delta[b];
 }
 
@@ -99,8 +101,9 @@ static void set_up_network(Filter *f, const char *spec) {
   }
   f->w = ZEROS(REAL, net->size);
   net->sum = ZEROS(REAL, net->size), net->mean = ZEROS(REAL, net->size), net->square = ZEROS(REAL, net->size);
-  EACH(l, net->depth) EACH(j, net->widths[l] * net->widths[l + 1])
-    f->w[net->starts[l] + j] = (2 * drand48() - 1) / sqrt(net->widths[l]);
+  EACH(l, net->depth)
+    EACH(j, net->widths[l] * net->widths[l + 1])
+      f->w[net->starts[l] + j] = (2 * drand48() - 1) / sqrt(net->widths[l]);
   const int options = s.relu || s.batch > 1 || s.optimizer || s.leak || s.schedule || s.gaps;
   f->loop = net->depth == 2 && f->results == 1 && !options ? plain_network : network;
 }

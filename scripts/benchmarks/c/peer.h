@@ -70,7 +70,9 @@ void release(void) {
   for (struct Owned *entry; (entry = owned); free(entry)) entry->destroy(entry->thing), owned = entry->next;
 }
 
-static void *cleared(size_t bytes) { return own(memset(aligned_alloc(64, (bytes | 63) + 1), 0, bytes), free); }
+static void *cleared(size_t bytes) {
+  return own(memset(aligned_alloc(64, (bytes | 63) + 1), 0, bytes), free);
+}
 #define ZEROS(type, count) ((type *)cleared((count) * sizeof(type)))
 
 /* A delay line, oldest sample first. It moves its history back to its start only when it is full. */

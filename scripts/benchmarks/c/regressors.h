@@ -53,8 +53,12 @@ static LOOP(with_terms) {
       const REAL *lower = order == 2 ? u : terms + count - taps;
       EACH(j, taps) terms[count + j] = lower[j] * u[j];
     }
-    if (t->volterra) EACH(a, taps) EACH(b, a + 1) terms[count++] = u[a] * u[b];
-    if (t->volterra > 2) EACH(a, taps) EACH(pair, (a + 1) * (a + 2) / 2) terms[count++] = u[a] * terms[pair];
+    if (t->volterra)
+      EACH(a, taps)
+        EACH(b, a + 1) terms[count++] = u[a] * u[b];
+    if (t->volterra > 2)
+      EACH(a, taps)
+        EACH(pair, (a + 1) * (a + 2) / 2) terms[count++] = u[a] * terms[pair];
     EACH(k, t->tones) {
       terms[count++] = creal(t->phasors[k]), terms[count++] = cimag(t->phasors[k]);
       t->phasors[k] *= t->turns[k];
@@ -74,8 +78,10 @@ static int set_up_terms(Filter *f, const char *spec) {
   if (!(t.polynomial || t.volterra || t.feedback || t.tones)) return 0;
   const long most = taps * (1 + t.polynomial) + (t.volterra ? 2 * pow(taps, t.volterra) : 0) + 2 * tones;
   t.phasors = ZEROS(double _Complex, tones), t.turns = ZEROS(double _Complex, tones);
-  EACH(k, tones) t.phasors[k] = 1, t.turns[k] = exp(2 * M_PI * I * (k + 1) * number(spec, "tones") / number(spec, "rate"));
+  EACH(k, tones)
+    t.phasors[k] = 1, t.turns[k] = exp(2 * M_PI * I * (k + 1) * number(spec, "tones") / number(spec, "rate"));
   t.terms = ZEROS(REAL, most), t.past = line_of(t.feedback, 1024);
-  f->w = ZEROS(REAL, most + t.feedback), f->more = memcpy(ZEROS(Terms, 1), &t, sizeof t), f->loop = with_terms;
+  f->w = ZEROS(REAL, most + t.feedback), f->more = memcpy(ZEROS(Terms, 1), &t, sizeof t),
+  f->loop = with_terms;
   return 1;
 }

@@ -8,19 +8,11 @@ from itertools import count
 from random import Random
 
 from benchmarks import Row, Run, duel
-from benchmarks.service import (
-    TRIPS,
-    dealer,
-    exchange,
-    pin_to_one_core,
-    push,
-    service_process,
-    signals,
-)
+from benchmarks.service import dealer, exchange, pin_to_one_core, push, service_process, signals
 from livetaps.sharding.placement import shard_of
 from livetaps_client import Client
 
-STREAMS, TAPS, BLOCK, BLOCKS = 8, 4096, 4096, 16
+STREAMS, TAPS, BLOCK, BLOCKS, TRIPS = 8, 4096, 4096, 16, 200
 
 
 def names_on(shard: int, shards: int) -> Iterator[str]:
