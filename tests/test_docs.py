@@ -44,6 +44,13 @@ EXTRA_FLAGS = {  # to take a free port, or to end soon
 }
 ADDRESS = re.compile(r"(?:(?<=tcp://)[\w.]+|127\.0\.0\.1):(\d+)")
 NEW_FILE = re.compile(r"# (\S+/\S+\.py)\n")
+FLAG = re.compile(r"--[a-z][a-z-]*")
+SCRIPTS_FLAGS = {
+    flag
+    for path in ROOT.glob("scripts/*")
+    if path.is_file()
+    for flag in FLAG.findall(path.read_text("utf-8"))
+}
 LIVETAPS = [sys.executable, "-m", "livetaps_client"]
 
 
@@ -198,9 +205,11 @@ def test_command_lines_and_data_parse(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_the_commands_and_flags_in_the_text_exist(page):
     for span in code_spans(page):
-        if span.startswith(("livetaps ", "--")):
-            command, _ = command_of(span.split()[1:] if span.startswith("livetaps ") else [])
-            assert set(re.findall(r"--[a-z][a-z-]*", span)) <= flags_of(command), span
+        named = set(FLAG.findall(span))
+        if span.startswith("livetaps "):
+            assert named <= flags_of(command_of(span.split()[1:])[0]), span
+        elif span.startswith("--"):
+            assert named <= flags_of(main) | SCRIPTS_FLAGS, span
 
 
 @pytest.mark.parametrize("page", PAGES)
