@@ -3,7 +3,6 @@
 import copy
 import os
 import sys
-import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -20,20 +19,20 @@ from livetaps.filter import snapshot, stopping, training
 from livetaps.filter.changes import changed, check_changes
 from livetaps.filter.design import LOGGED_AT_ONCE, design_for
 from livetaps.filter.events import Event, Watch, divergence, starvation
-from livetaps.filter.late import Late, Lesson
+from livetaps.filter.late import Late, Lesson, Run
+from livetaps.filter.lock import Lock
 from livetaps.filter.stats import read_member_stats, read_stats, summed
 from livetaps.kernels import schedules
 from livetaps.kernels.pipeline import DIVERGED, MOSTLY_SKIPPED
 from livetaps.kernels.state import State
 from livetaps.members import checked_members
-from livetaps.samples import ONE_NUMBER, Array
+from livetaps.samples import Array
 from livetaps.spec import KEYS, Spec, resolve
 from livetaps.spec.kinds import Integer
 
 MOST_FORECAST = 100_000
 _MOST_FORECAST_VALUES = 1 << 23
 _LONG = 8192  # results
-_empty, _ndarray = np.empty, np.ndarray
 _COUNTERS = ("count", "skipped", "divergences")
 _FAULTS = ("diverged", "skipped")
 _MOST_EVENTS = 256
@@ -65,10 +64,9 @@ class Filter:
         self._spec = resolve(spec)
         self._design = design = design_for(self._spec)
         self._state = design.new_state(schedules.encode(self._spec.get("mu", 1.0)))
-        # Kernels run without the GIL. The busiest paths take the lock by hand, at a third of `with`'s cost.
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._take = self._run_or_stop if self._spec["on_divergence"] == "stop" else design.process
-        self._run, self._late = self._take, Late(design)  # `_run` is for samples that have their d
+        self._forget_waiting()
         self.on_event: Callable[[str, int, str], None] = _warn
         """Called with an event's name, its sample and a sentence. By default, faults give warnings."""
         self.events: deque[Event] = deque(maxlen=_MOST_EVENTS)
@@ -80,67 +78,34 @@ class Filter:
 
         Without d nothing adapts, and e is NaN.
         """
-        design, kind = self._design, type(x)
-        if (
-            kind is _ndarray is type(d)
-            and x.dtype is d.dtype is design.plain
-            and x.ndim == d.ndim == 1
-            and (size := len(x)) == len(d)
-        ):
-            if size != 1:
-                return self.process_flat(x.ravel(), d.ravel())
-            scratch, singles = design.per_thread.singles
-            values, y, e = None, next(singles), next(singles)
-            lacking = not abs(0.5 * d.item()) <= 0.5 * design.largest  # halved, so as not to overflow
-        elif kind in ONE_NUMBER and type(d) in ONE_NUMBER and design.plain is not None:
-            values, scratch, one_x, one_d, y, e = design.per_thread.one
-            values[0], values[1], x, d = x, d, one_x, one_d
-            lacking = not abs(values[1]) <= design.largest
-        else:
-            x, d, shape = design.shapes.flatten(x, d)
-            y, e = self.process_flat(x, d)
-            return (y, e) if len(shape) == 1 else (y.reshape(shape)[()], e.reshape(shape)[()])
-
-        # For a single sample, one more call to Python would be a good part of the cost.
-        self._lock.acquire()
-        try:
-            news = (self._run_and_keep if lacking else self._run)(self._state, scratch, x, d, y, e)
-            if values is not None:
-                y, e = values[2], values[3]
-            if news:
-                self._tell(news, scratch)
-        finally:
-            self._lock.release()
-        return y, e
+        design = self._design
+        results = design.shortcut(design.form, design.per_thread.room, self._lock.bars, self._state, x, d)
+        if results is not None:
+            return results if type(results) is tuple else self._with_news(*results)
+        x, d, shape = design.shapes.flatten(x, d)
+        y, e = self.process_flat(x, d)
+        return (y, e) if len(shape) == 1 else (y.reshape(shape)[()], e.reshape(shape)[()])
 
     def process_flat(self, x: Array, d: Array) -> tuple[Array, Array]:
         """`process` for arrays as `Shapes.flatten` gives them. It checks nothing."""
         design = self._design
-        shapes = design.shapes
-        if shapes.plain:
-            size = len(x)
-        else:
+        shapes, room = design.shapes, design.per_thread.room
+        if not shapes.plain:
             x, d = d if shapes.predicts else x, shapes.aims(x, d)
-            size = len(x) // shapes.inputs * shapes.outputs
-        scratch = design.per_thread.scratch
+        results = design.shortcut(design.flat_form, room, self._lock.bars, self._state, x, d)
+        if results is not None:
+            return results if type(results) is tuple else self._with_news(*results)
+        size = len(x) // shapes.inputs * shapes.outputs
         if size < _LONG:
-            y, e = _empty(size, shapes.dtype), _empty(size, shapes.dtype)
-            lacking = (
-                design.lacks(d, design.largest)
-                if d.size != 1
-                else not abs(0.5 * d.item()) <= 0.5 * design.largest
-            )
+            y, e = np.empty(size, shapes.dtype), np.empty(size, shapes.dtype)
+            lacking = design.lacks(d, design.largest)
         else:  # glibc would hand two such blocks back to the system when freed, and fault them in again
-            y, e = _empty((2, size), shapes.dtype)
+            y, e = np.empty((2, size), shapes.dtype)
             lacking = True  # perhaps: to find out afterwards is cheaper than one more pass over d
-            if size > LOGGED_AT_ONCE:
-                scratch = design.scratch_for(size)
-        self._lock.acquire()
-        try:
+        scratch = design.scratch_for(size) if size > LOGGED_AT_ONCE else room[0]
+        with self._lock:
             if news := (self._run_and_keep if lacking else self._run)(self._state, scratch, x, d, y, e):
                 self._tell(news, scratch)
-        finally:
-            self._lock.release()
         return y, e
 
     def learn(self, d: Any, at: Any) -> tuple[Any, Any]:
@@ -243,7 +208,7 @@ class Filter:
     @property
     def work(self) -> int:
         """Roughly, the multiply-adds that a sample takes."""
-        return (self._design.rule.cost + 64) * self._state.progress.size
+        return self._design.work
 
     @property
     def weights(self) -> Array:
@@ -376,10 +341,21 @@ class Filter:
     def _expect_waiting(self, d: Array) -> None:
         """With a negative delay, a missing d meets its regressor in a later call, which may lack nothing."""
         if self._design.d_lag and self._design.reach and self._design.lacks(d, self._design.largest):
-            self._run = self._run_and_keep
+            self._route(self._run_and_keep)
 
     def _forget_waiting(self) -> None:
-        self._run, self._late = self._take, Late(self._design)
+        self._late = Late(self._design)
+        self._route(self._take)
+
+    def _route(self, run: Run) -> None:
+        """Say what is to take the samples that have their d."""
+        self._run = run
+        self._lock.bar(run is not self._design.process)
+
+    def _with_news(self, y: Any, e: Any, news: int) -> tuple[Any, Any]:
+        with self._lock:
+            self._tell(news, self._design.per_thread.scratch)
+        return y, e
 
     def _tell(self, news: int, scratch: Any) -> None:
         """All are gathered first, since `on_event` may raise, or run another filter in the same scratch."""

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from livetaps.filter.design import Design
-from livetaps.filter.keeping import ANSWERED, SPOILED, WAITING
 from livetaps.filter.pairs import mended, surely_good
 from livetaps.filter.snapshot import packed, unpacked
 from livetaps.kernels.jit import Array
+from livetaps.kernels.keeping import ANSWERED, SPOILED, WAITING
 from livetaps.kernels.state import State
 
 

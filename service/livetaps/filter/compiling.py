@@ -12,22 +12,34 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 from numba import types
 
 from livetaps.filter import bank_layout
-from livetaps.kernels import pipeline
+from livetaps.kernels import keeping, pipeline, shortcut
 from livetaps.kernels.bank.in_turn import BankScratch
 from livetaps.kernels.block import adapt_types, array_type
 from livetaps.kernels.jit import Compiled, cache_root, cached, compiled
+from livetaps.kernels.objects import ANY, Object
 from livetaps.kernels.state import PLAN, PROGRESS, READING, Scratch, State
 from livetaps.rules import Rule, rule_for
 
 log = logging.getLogger("livetaps.compiler")
 
 _MOST_CHILDREN = max(os.cpu_count() or 1, 4)  # at a time, since each holds a compiler in memory
+
+Need = tuple[Any, ...]  # a kernel, and the types of its arguments
+
+
+class Kernels(NamedTuple):
+    process: Compiled  # a bank's loop over its members, or else the pipeline
+    pipeline: Compiled
+    adapt: Compiled
+    shortcut: Compiled
+    lacks: Compiled
+    keep: Compiled
 
 
 def _pipeline_types(dtype: np.dtype[Any]) -> tuple[Any, ...]:
@@ -56,27 +68,36 @@ def _bank_types(rule: Rule) -> tuple[Any, ...]:
     )
 
 
-def _needs(rule: Rule) -> list[tuple[Any, ...]]:
-    """Each kernel with its types: any bank's, the pipeline, the rule, and any rule inside that."""
-    bank = [(bank_layout.kernel_for(rule), *_bank_types(rule))] if rule.spec["bank"] else []
+def _needs(rule: Rule) -> list[tuple[Need, ...]]:
+    """In groups that are each worth a process: the pipeline, any bank's loop, each rule, and the rest."""
+    samples = array_type(rule.dtype)
+    loops = [(pipeline.process, *_pipeline_types(rule.dtype))]
+    loops += [(bank_layout.kernel_for(rule), *_bank_types(rule))] if rule.spec["bank"] else []
     rules = [(each.adapt, *adapt_types(each.setup.dtype, each.dtype)) for each in rule.chain()]
-    return [*bank, (pipeline.process, *_pipeline_types(rule.dtype)), *rules]
+    state, scratch = loops[-1][1:3]
+    form, room = Object(array_type(shortcut.FORM)), Object(types.Tuple([scratch, samples]))
+    small = (
+        (shortcut.process, form, room, ANY, Object(state), ANY, ANY),
+        (keeping.lacks, samples, types.float64),
+        (keeping.keep, array_type(PLAN), array_type(PROGRESS), *[samples] * 4, array_type(np.uint8)),
+    )
+    return [*zip(loops + rules), small]
 
 
-def kernels_for(rule: Rule) -> tuple[Compiled, Compiled, Compiled]:
-    """The kernel that Python calls, the pipeline (which is that one, but in a bank) and the rule's."""
+def kernels_for(rule: Rule) -> Kernels:
     compile_ahead([rule])
-    kernels = [compiled(*need) for need in _needs(rule)]  # what the children could not do is done here
-    process, *rules = kernels[-len(rule.chain()) - 1 :]
+    # What the children could not do is done here.
+    *kernels, short, lacks, keep = (compiled(*need) for group in _needs(rule) for need in group)
+    loops, rules = kernels[: -len(rule.chain())], kernels[-len(rule.chain()) :]
     for outer, inner in zip(rule.chain(), rules[1:], strict=False):
         outer.setup["inner"] = inner.address
-    return kernels[0], process, rules[0]
+    return Kernels(loops[-1], loops[0], rules[0], short, lacks, keep)
 
 
 def compile_ahead(rules: Iterable[Rule]) -> None:
     """Have the cache hold the kernels of all these rules."""
-    needs = {need: (rule, index) for rule in rules for index, need in enumerate(_needs(rule))}
-    if lacking := [place for need, place in needs.items() if not cached(*need)]:
+    groups = {group: (rule, index) for rule in rules for index, group in enumerate(_needs(rule))}
+    if lacking := [place for group, place in groups.items() if not all(cached(*need) for need in group)]:
         log.info("Compiling the filter for this processor. That takes some seconds, and only the first time.")
         if cache_root() and sys.executable and not hasattr(sys, "frozen"):
             _compile_in_children(lacking)
@@ -101,5 +122,6 @@ def _compile_in_children(lacking: list[tuple[Rule, int]]) -> None:
 
 def compile_as_child() -> None:
     gc.disable()
-    compiled(*_needs(rule_for(json.load(sys.stdin)))[int(sys.argv[1])])
+    for need in _needs(rule_for(json.load(sys.stdin)))[int(sys.argv[1])]:
+        compiled(*need)
     os._exit(0)  # the parent waits, and tearing the compiler down is slow

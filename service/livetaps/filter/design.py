@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator
-from itertools import chain, repeat
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from livetaps.filter import bank_layout
 from livetaps.filter.compiling import kernels_for
-from livetaps.filter.keeping import kernels_of
+from livetaps.filter.forms import form_for
 from livetaps.kernels import levels
 from livetaps.kernels.block import ALIGNMENT, SLACK, aligned_zeros, period_of
 from livetaps.kernels.guard import BY_POWER
@@ -22,6 +21,7 @@ from livetaps.spec import Spec
 from livetaps.spec.late import reach_of
 
 _MOST_AT_ONCE = 1 << 18  # values of x or d in one block
+_SHORT = 1 << 19  # multiply-adds, about 0.1 ms, for which a call may keep the GIL
 LOGGED_AT_ONCE = 1 << 17  # results, for which the usual scratch's log is long enough
 
 
@@ -41,15 +41,7 @@ class PerThread(threading.local):
         live, measured, intact = np.zeros((3, rows), bool)
         d, room = aligned_zeros(targets, dtype), aligned_zeros(work, dtype)
         self.scratch = Scratch(live, measured, steps, d, room, intact, _new_log(LOGGED_AT_ONCE, 1))
-        # A single x, d, y and e, for calls that would otherwise be mostly allocation.
-        values = np.zeros(4, dtype)
-        self.one: tuple[Any, ...] = (
-            values.data if dtype.kind == "f" else values,
-            self.scratch,
-            *np.split(values, 4),
-        )
-        # Fresh arrays of one value. As rows of larger ones, they cost a third as much.
-        self.singles = (self.scratch, chain.from_iterable(map(np.empty, repeat((64, 1)), repeat(dtype))))
+        self.room = self.scratch, np.zeros(4, dtype)  # as the shortcut takes it
 
 
 _per_thread: WeakValueDictionary[tuple[Any, ...], PerThread] = WeakValueDictionary()
@@ -62,7 +54,6 @@ class Design:
         self.rule = rule = rule_for(spec)
         self.shapes = Shapes(spec)
         dtype = rule.dtype
-        self.plain = dtype if self.shapes.plain else None  # the dtype, if x and d are single columns
         self.wide = np.result_type(dtype, np.float64)
         rows = min(rule.period, max(1, _MOST_AT_ONCE // max(rule.inputs, rule.outputs)))
         kept = rule.taps + rule.history
@@ -72,14 +63,19 @@ class Design:
         self.held_size = abs(lag) * (rule.outputs if lag < 0 else rule.inputs)
         self.d_lag, self.reach = max(-lag, 0), reach_of(spec)
         self.largest = 1e140 if np.finfo(dtype).bits == 64 else 1e15
-        self.lacks, self.keep = kernels_of(dtype)
+        self.work = (rule.cost + 64) * (spec["bank"] or 1)  # roughly, the multiply-adds that a sample takes
 
-        entry, process, adapt = kernels_for(rule)
-        self.process, self._pipeline = entry.call, process.address
+        kernels = kernels_for(rule)
+        self.process, self._pipeline = kernels.process.call, kernels.pipeline.address
+        self.shortcut, self.lacks, self.keep = kernels.shortcut.call, kernels.lacks.call, kernels.keep.call
+        most = min(_SHORT // self.work * self.shapes.outputs, LOGGED_AT_ONCE)
+        self.form, self.flat_form = (
+            form_for(self.shapes, kernels.process.address, most, self.largest, flat) for flat in (False, True)
+        )
         self.setup = rule.setup.view(np.uint8)
         self.plan = np.zeros(1, PLAN)
         plan = {
-            "adapt": adapt.address,
+            "adapt": kernels.adapt.address,
             "taps": rule.taps,
             "history": kept * rule.inputs,
             "inputs": rule.inputs,
@@ -164,6 +160,7 @@ class _BankPerThread(threading.local):
     def __init__(self, rule: Rule, layout: Array, member: PerThread, line_size: int) -> None:
         own = member.scratch._replace(log=_new_log(LOGGED_AT_ONCE, rule.spec["bank"]))
         self.scratch = bank_layout.new_scratch(rule, layout, own, line_size)
+        self.room = self.scratch, member.room[1]
 
 
 class BankDesign(Design):

@@ -8,9 +8,9 @@ import numpy as np
 from livetaps.errors import Conflict, Expired, Gap, Refused
 from livetaps.filter.backlog import Backlog, before
 from livetaps.filter.design import Design
-from livetaps.filter.keeping import ANSWERED, SPOILED, WAITING
 from livetaps.filter.tutor import Tutor
 from livetaps.kernels.jit import Array
+from livetaps.kernels.keeping import ANSWERED, SPOILED, WAITING
 from livetaps.kernels.pipeline import DIVERGED, MOSTLY_SKIPPED
 from livetaps.kernels.state import Scratch, State
 from livetaps.samples import Shape, indices

@@ -70,18 +70,26 @@ def adapt_types(setup: np.dtype[Any], dtype: np.dtype[Any]) -> tuple[Any, ...]:
     return array_type(setup), samples, samples, block
 
 
-@intrinsic
-def call_rule(_: Any, address: Any, setup: Any, learned: Any, work: Any, block: Any) -> Any:
-    """Call the `adapt` at an address. Arrays are passed alike whatever they hold, so `setup` may be bytes."""
+def _call_at(result: Any, *kinds: Any) -> Any:
+    """The typing of a call to the kernel at an address. Arrays are passed alike whatever they hold."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kinds = signature.args[1:]
-        pointer = builder.inttoptr(
-            args[0], context.call_conv.get_function_type(types.none, kinds).as_pointer()
-        )
-        status, result = context.call_conv.call_function(builder, pointer, types.none, kinds, args[1:])
+        calls = context.call_conv
+        pointer = builder.inttoptr(args[0], calls.get_function_type(result, kinds).as_pointer())
+        status, value = calls.call_function(builder, pointer, result, kinds, args[1:])
         with builder.if_then(status.is_error, likely=False):
-            context.call_conv.return_status_propagate(builder, status)
-        return result
+            calls.return_status_propagate(builder, status)
+        return value
 
-    return types.none(types.intp, setup, learned, work, block), emit
+    return result(types.intp, *kinds), emit
+
+
+@intrinsic
+def call_rule(_: Any, address: Any, setup: Any, learned: Any, work: Any, block: Any) -> Any:
+    return _call_at(types.none, setup, learned, work, block)
+
+
+@intrinsic
+def call_pipeline(_: Any, address: Any, state: Any, scratch: Any, x: Any, d: Any, y: Any, e: Any) -> Any:
+    """By address too, so that all its callers share one compiled pipeline."""
+    return _call_at(types.intp, state, scratch, x, d, y, e)

@@ -145,7 +145,8 @@ def _dispatcher(function: Callable[..., Any], argument_types: tuple[Any, ...]) -
     numba alone misses a change in a callee's file, and two processes that add versions to one folder at
     the same time can mix them up.
     """
-    dispatcher = numba.njit(**_OPTIONS, nogil=True, pipeline_class=_EntryCompiler)(function)
+    nogil = not any(getattr(kind, "needs_gil", False) for kind in argument_types)
+    dispatcher = numba.njit(**_OPTIONS, nogil=nogil, pipeline_class=_EntryCompiler)(function)
     if root := cache_root():
         target = (numba.__version__, config.BOUNDSCHECK, dispatcher.targetctx.codegen().magic_tuple())
         depends = (target, argument_types, sorted(_sources(function.__module__).items()))

@@ -215,3 +215,11 @@ def energy(values: Array, start: int, count: int) -> float:
     for i in range(count):
         total += power(values[at(start + i)])
     return total
+
+
+@inlined
+def any_beyond(values: Array, start: int, count: int, largest: float) -> bool:
+    beyond = False
+    for i in range(count):
+        beyond |= not power(values[at(start + i)]) <= largest * largest
+    return beyond

@@ -1,13 +1,10 @@
 """A bank of any rule: each member goes through the pipeline in its turn."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numba import types
-
-from livetaps.kernels.block import SLACK
+from livetaps.kernels.block import SLACK, call_pipeline
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.pipeline import DIVERGED
-from livetaps.kernels.simd import intrinsic
 from livetaps.kernels.state import STOP, ZERO, Scratch, State, at, copy
 
 PADDING = 8  # between members' staged samples, so that they do not compete for the same sets of the cache
@@ -30,21 +27,6 @@ class Signals(NamedTuple):
     d: Array
     y: Array
     e: Array
-
-
-@intrinsic
-def _call_pipeline(_: Any, address: Any, state: Any, scratch: Any, x: Any, d: Any, y: Any, e: Any) -> Any:
-    """By address, so that banks and lone filters share one compiled pipeline."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kinds, calls = signature.args[1:], context.call_conv
-        pointer = builder.inttoptr(args[0], calls.get_function_type(types.intp, kinds).as_pointer())
-        status, news = calls.call_function(builder, pointer, types.intp, kinds, args[1:])
-        with builder.if_then(status.is_error, likely=False):
-            calls.return_status_propagate(builder, status)
-        return news
-
-    return types.intp(types.intp, state, scratch, x, d, y, e), emit
 
 
 @inlined
@@ -94,9 +76,7 @@ def run_members(
         copy(bank.line[at(member)], ZERO, line, ZERO + SLACK, history)
         now.end, scratch.member.log[0].member = SLACK + history, member
         state, known = state_of(bank, member, line, layout.size), d[low : low + d_rows * outputs]
-        told = _call_pipeline(
-            layout.pipeline, state, scratch.member, x[low:], known, y[low:high], e[low:high]
-        )
+        told = call_pipeline(layout.pipeline, state, scratch.member, x[low:], known, y[low:high], e[low:high])
         copy(line, now.end - history, bank.line[at(member)], ZERO, history)
         now.end = history
         scratch.mu[at(member)] = scratch.member.mu[0]
