@@ -10,8 +10,10 @@ import logging
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
@@ -21,7 +23,7 @@ from livetaps.filter import bank_layout
 from livetaps.kernels import keeping, pipeline, shortcut
 from livetaps.kernels.bank.in_turn import BankScratch
 from livetaps.kernels.block import adapt_types, array_type
-from livetaps.kernels.jit import Compiled, cache_root, cached, compiled
+from livetaps.kernels.jit import Compiled, cache_root, cached, compiled, name_of
 from livetaps.kernels.objects import ANY, Object
 from livetaps.kernels.state import PLAN, PROGRESS, READING, Scratch, State
 from livetaps.rules import Rule, rule_for
@@ -29,8 +31,11 @@ from livetaps.rules import Rule, rule_for
 log = logging.getLogger("livetaps.compiler")
 
 _MOST_CHILDREN = max(os.cpu_count() or 1, 4)  # at a time, since each holds a compiler in memory
+_PATIENCE = 120  # seconds, with another process that is compiling the same
+_one_batch = threading.Lock()
 
 Need = tuple[Any, ...]  # a kernel, and the types of its arguments
+Group = tuple[Need, ...]
 
 
 class Kernels(NamedTuple):
@@ -68,7 +73,7 @@ def _bank_types(rule: Rule) -> tuple[Any, ...]:
     )
 
 
-def _needs(rule: Rule) -> list[tuple[Need, ...]]:
+def _needs(rule: Rule) -> list[Group]:
     """In groups that are each worth a process: the pipeline, any bank's loop, each rule, and the rest."""
     samples = array_type(rule.dtype)
     loops = [(pipeline.process, *_pipeline_types(rule.dtype))]
@@ -97,21 +102,34 @@ def kernels_for(rule: Rule) -> Kernels:
 def compile_ahead(rules: Iterable[Rule]) -> None:
     """Have the cache hold the kernels of all these rules."""
     groups = {group: (rule, index) for rule in rules for index, group in enumerate(_needs(rule))}
-    if lacking := [place for group, place in groups.items() if not all(cached(*need) for need in group)]:
+    if lacking := {group: place for group, place in groups.items() if not _all_cached(group)}:
         log.info("Compiling the filter for this processor. That takes some seconds, and only the first time.")
-        if cache_root() and sys.executable and not hasattr(sys, "frozen"):
-            _compile_in_children(lacking)
+        if (root := cache_root()) and sys.executable and not hasattr(sys, "frozen"):
+            with _one_batch:
+                _compile_in_children(lacking, root)
 
 
-def _compile_in_children(lacking: list[tuple[Rule, int]]) -> None:
+def _all_cached(group: Group) -> bool:
+    return all(cached(*need) for need in group)
+
+
+def _compile_in_children(lacking: dict[Group, tuple[Rule, int]], root: Path) -> None:
+    """A group that another process is compiling is waited for. All take the locks in one order."""
+    from filelock import FileLock  # it is slow to import
+
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     python = [sys.executable, "-P", "-c", f"import {__name__} as m; m.compile_as_child()"]
     quiet = subprocess.DEVNULL
     started: list[subprocess.Popen[bytes]] = []
-    with ExitStack() as children:
-        for rule, index in lacking:
+    with ExitStack() as locks, ExitStack() as children:
+        for name, group in sorted({name_of(*group[0]): group for group in lacking}.items()):
+            with suppress(OSError):  # without the lock, the work is merely done twice
+                locks.enter_context(FileLock(root / f"{name}.lock", timeout=_PATIENCE))
+            if _all_cached(group):
+                continue
             if len(started) >= _MOST_CHILDREN:
                 started.pop(0).wait()
+            rule, index = lacking[group]
             child = subprocess.Popen(
                 [*python, str(index)], env=environment, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
             )

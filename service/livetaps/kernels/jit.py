@@ -17,6 +17,7 @@ import platformdirs
 from llvmlite import binding as llvm
 from numba.core import codegen, compiler, config
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 Array = np.ndarray[Any, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -139,18 +140,22 @@ def _entry(result: Any) -> Compiled:
     )
 
 
-def _dispatcher(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
-    """Its cache has a folder named for all that the code depends on.
+def name_of(function: Callable[..., Any], *argument_types: Any) -> str:
+    """A name for all that the code depends on, which is that of its folder in the cache.
 
     numba alone misses a change in a callee's file, and two processes that add versions to one folder at
     the same time can mix them up.
     """
+    target = numba.__version__, config.BOUNDSCHECK, cpu_target.target_context.codegen().magic_tuple()
+    depends = (target, argument_types, sorted(_sources(function.__module__).items()))
+    return f"kernel-{hashlib.sha256(repr(depends).encode()).hexdigest()[:16]}"
+
+
+def _dispatcher(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
     nogil = not any(getattr(kind, "needs_gil", False) for kind in argument_types)
     dispatcher = numba.njit(**_OPTIONS, nogil=nogil, pipeline_class=_EntryCompiler)(function)
     if root := cache_root():
-        target = (numba.__version__, config.BOUNDSCHECK, dispatcher.targetctx.codegen().magic_tuple())
-        depends = (target, argument_types, sorted(_sources(function.__module__).items()))
-        folder = root / f"kernel-{hashlib.sha256(repr(depends).encode()).hexdigest()[:16]}"
+        folder = root / name_of(function, *argument_types)
         usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
         try:
             dispatcher.enable_caching()

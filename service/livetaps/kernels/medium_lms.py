@@ -19,8 +19,8 @@ from numpy import uintp
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.least_squares.products import dot
 from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of, learns, one_by_one
+from livetaps.kernels.products import dot
 from livetaps.kernels.simd import (
     REGISTER_BYTES,
     fma,

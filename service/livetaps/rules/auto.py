@@ -1,10 +1,14 @@
 """The filter that needs no tuning."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from livetaps.kernels.jit import Array
 from livetaps.kernels.least_squares import memories, moments
 from livetaps.kernels.least_squares.memories import EACH, HASTE, HELD, MAIN, OPENED
+from livetaps.kernels.matrices import ROWS
+from livetaps.kernels.simd import REGISTER_BYTES
 from livetaps.rules import Rule, setup_of, starts_of
 from livetaps.rules.rls import shown_parts
 from livetaps.spec import Spec
@@ -20,21 +24,28 @@ class Memories(Rule):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.adapt, self._span = memories.adapt, max(self.width, LEAST_SPAN)
-        columns, limits = self.width + self.outputs, np.finfo(self.dtype)
-        self._weights = self.outputs * (self.width + 1)
-        triangle = self.width * (self.width + 1) // 2 + self._weights
+        limits, lanes = np.finfo(self.dtype), REGISTER_BYTES // self.dtype.itemsize
+        self._columns, self._weights = self.width + self.outputs, self.outputs * (self.width + 1)
+        self._stride = stride = self._columns + -self._columns % max(lanes, ROWS)
+        self._lefts = [i & -lanes for i in range(0, self.width, ROWS)]  # each panel's first column
+        panels, rivals = ROWS * sum(stride - left for left in self._lefts), (MAIN + 1) * self.outputs
+        across = rivals + -rivals % lanes
         memory = starts_of(
             {"numbers": moments.EVIDENCE + 1, "weights": self._weights, "last": self.outputs}
-            | {"mean": columns, "plain": columns, "covariance": triangle}
+            | {"mean": stride, "plain": stride, "variance": stride, "covariance": panels},
+            lanes,
         )
         learned = starts_of(
             {"numbers": HASTE + 1, "each": EACH * self.outputs, "anchor": self._weights}
-            | {"samples": columns * self._span, "memories": (MAIN + 1) * memory["end"]}
+            | {"samples": self._span * stride, "memories": (MAIN + 1) * memory["end"]},
+            lanes,
         )
         work = starts_of(
-            {"span_covariance": triangle, "factor": triangle, "span_mean": columns, "pivots": columns}
-            | dict.fromkeys(("plains", "whites", "calm", "correlations"), (MAIN + 1) * self.outputs)
-            | {"errors": self._span}
+            {"span_products": panels, "factor": ROWS * len(self._lefts) * stride}
+            | dict.fromkeys(("span_mean", "span_variance", "pivots", "solution"), stride)
+            | dict.fromkeys(("plains", "whites", "calm", "correlations"), rivals)
+            | {"rivals": self.width * across, "fits": self._span * across},
+            lanes,
         )
         self.size, self.work = learned["end"], work["end"]
         self._at = learned | work | memory | {"memory": memory["end"], "main": self.size - memory["end"]}
@@ -44,7 +55,8 @@ class Memories(Rule):
             width=self.width,
             inputs=self.inputs,
             outputs=self.outputs,
-            columns=columns,
+            stride=stride,
+            across=across,
             filling=self.filling + max(spec["predict"] or spec["delay"], -spec["delay"] - self.filling, 0),
             bias=spec["bias"],
             rounding=1e-12 if limits.bits == 64 else 2e-6,
@@ -59,10 +71,27 @@ class Memories(Rule):
     def _rows(self, learned: Array, start: int) -> Array:
         return learned[start:][: self._weights].reshape(self.outputs, -1)
 
+    def _moments(self, memory: Array) -> Iterator[Array]:
+        """All that matters in a memory but its weights."""
+        at, start = self._at, self._at["covariance"]
+        yield from (memory[: moments.EVIDENCE + 1], memory[at["last"] :][: self.outputs])
+        yield from (memory[at[name] :][: self._columns] for name in ("mean", "plain", "variance"))
+        for i in range(self.width):
+            left = self._lefts[i // ROWS]
+            yield memory[start + i - left : start + self._columns - left]
+            start += self._stride - left
+
     def parts(self, learned: Array) -> dict[str, list[Array]]:
-        start = self._at["main"] + self._at["weights"]
-        rest = [learned[:start], learned[start + self._weights : self.size]]
-        return shown_parts(self, self._rows(learned, start)) | {"memories": rest}
+        at = self._at
+        memories = learned[at["memories"] : self.size].reshape(MAIN + 1, -1)
+        *rivals, main = (self._rows(memory, at["weights"]) for memory in memories)
+        return shown_parts(self, main) | {
+            "numbers": [learned[: HASTE + 1], learned[at["each"] :][: EACH * self.outputs]],
+            "anchor": [self._rows(learned, at["anchor"])],
+            "span": [learned[at["samples"] : at["memories"]].reshape(self._span, -1)[:, : self._columns]],
+            "rivals": rivals,
+            "moments": [view for memory in memories for view in self._moments(memory)],
+        }
 
     def write(self, learned: Array, name: str, values: Array) -> None:
         """The memories start afresh, from these weights."""

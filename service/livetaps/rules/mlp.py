@@ -7,9 +7,9 @@ import numpy as np
 
 from livetaps.kernels.block import period_of
 from livetaps.kernels.jit import Array
+from livetaps.kernels.matrices import ROWS, WIDE
 from livetaps.kernels.network import batched, grouped, layout, standardise, swept
 from livetaps.kernels.network.activations import ACTIVATIONS
-from livetaps.kernels.network.matrices import ROWS, WIDE
 from livetaps.kernels.simd import REGISTER_BYTES
 from livetaps.rules import Rule
 from livetaps.spec import Spec

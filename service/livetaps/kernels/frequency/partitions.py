@@ -16,6 +16,7 @@ from numba.np.arrayobj import populate_array
 from livetaps.kernels.block import Block
 from livetaps.kernels.frequency.fft import forward, get, inverse, plus, put, times
 from livetaps.kernels.jit import Array, inlined, kernel, summing
+from livetaps.kernels.products import dot
 from livetaps.kernels.simd import fma, intrinsic, lanes, load, store, zeros
 from livetaps.kernels.state import ZERO, at, copy, fill
 
@@ -153,14 +154,6 @@ def _drop_errors(plan: Any, state: Array) -> None:
         fill(own, plan.estimates, plan.frame * plan.parts, 0.0)
 
 
-@summing
-def _dot(w: Array, u: Array) -> Any:
-    y = w.dtype.type(0)
-    for j in range(len(w)):
-        y += w[j] * u[j]
-    return y
-
-
 @inlined
 def _apply_head(w: Array, line: Array, hop: int, y: Array) -> None:
     tile = 4 * lanes(w)
@@ -171,7 +164,7 @@ def _apply_head(w: Array, line: Array, hop: int, y: Array) -> None:
             sums = fma(w[j], load(line, i + j, 4), sums)
         store(y, i, sums)
     for i in range(tiled, len(y)):
-        y[i] = _dot(w, line[i * hop :])
+        y[i] = dot(w, ZERO, line, i * hop, len(w))
 
 
 @kernel

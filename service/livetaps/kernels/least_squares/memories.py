@@ -5,7 +5,7 @@ and keeps growing, and five shorter ones that challenge it. All are scored on a 
 it, so none wins by fitting the wanted signal. One that has long done better replaces every longer memory.
 
 `learned` holds some numbers, those of each output, the anchor (what the main weights shrink towards), the
-span's samples by column, and the memories.
+span's samples in rows, and the memories.
 """
 
 import math
@@ -14,7 +14,10 @@ from typing import Any
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.least_squares.moments import EVIDENCE, FRESH, MASS, PLAIN_MASS, measure, merge, solve
-from livetaps.kernels.least_squares.products import dot, subtract
+from livetaps.kernels.matrices import REPLACE, Matrix, multiply
+from livetaps.kernels.products import dot
+from livetaps.kernels.rows import copy_regressor
+from livetaps.kernels.simd import lanes, store, zeros
 from livetaps.kernels.state import ZERO, at, copy, power
 
 # The numbers: samples in this span; samples and spans so far; samples in the opening mean, or -1 if the user
@@ -48,19 +51,32 @@ def _bounded(setup: Any, value: float) -> float:
     return bounded
 
 
-@kernel
-def _powers(setup: Any, learned: Array, work: Array, memory: int, output: int, rows: int) -> Any:
+@inlined
+def _fit_span(setup: Any, learned: Array, work: Array, rows: int) -> None:
+    """Every memory's conj(w·u), in a row of `fits` for each sample."""
+    width, across = setup.width, setup.across
+    for j in range(width):
+        store(work, setup.rivals + (j + 1) * across - lanes(work), zeros(work, 1))
+    for level in range(MAIN + 1):
+        for output in range(setup.outputs):
+            w = setup.memories + level * setup.memory + setup.weights + output * (width + 1)
+            column = setup.rivals + level * setup.outputs + output
+            for j in range(width):
+                work[at(column + j * across)] = learned[at(w + j)].conjugate()
+    samples, rivals = Matrix(learned, setup.samples, setup.stride), Matrix(work, setup.rivals, across)
+    multiply(Matrix(work, setup.fits, across), samples, ZERO + 1, rivals, rows, width, across, REPLACE)
+
+
+@inlined
+def _powers(setup: Any, learned: Array, work: Array, level: int, output: int, rows: int) -> Any:
     """Of a memory's errors on the span: their power, that once whitened, and their correlation."""
-    w, e = memory + setup.weights + output * (setup.width + 1), setup.errors
-    for n in range(rows):
-        d = learned[at(setup.samples + (setup.width + output) * setup.span + n)]
-        work[at(e + n)] = d - learned[at(w + setup.width)]
-    for j in range(setup.width):
-        subtract(work, e, learned[at(w + j)], learned, setup.samples + j * setup.span, rows)
-    colour, before = learned[at(setup.each + output * EACH + COLOUR)], work[at(e)]
+    w = setup.memories + level * setup.memory + setup.weights + output * (setup.width + 1)
+    d, y = setup.samples + setup.width + output, setup.fits + level * setup.outputs + output
+    offset, colour = learned[at(w + setup.width)], learned[at(setup.each + output * EACH + COLOUR)]
+    before = learned[at(d)] - offset - work[at(y)].conjugate()
     plain, white, pairs, product = 1.0 * power(before), 0.0, 0.0, 0.0 * colour
     for n in range(1, rows):
-        error = work[at(e + n)]
+        error = learned[at(d + n * setup.stride)] - offset - work[at(y + n * setup.across)].conjugate()
         plain += power(error)
         white += power(error - colour * before)
         pairs += power(error) + power(before)
@@ -79,10 +95,11 @@ def _score(setup: Any, learned: Array, work: Array, rows: int) -> None:
     its usual level, since that is a quiet passage and no change.
     """
     outputs = setup.outputs
+    _fit_span(setup, learned, work, rows)
     for level in range(MAIN, -1, -1):
         memory, gain = setup.memories + level * setup.memory, 0.0
         for output in range(outputs):
-            plain, white, correlation = _powers(setup, learned, work, memory, output, rows)
+            plain, white, correlation = _powers(setup, learned, work, level, output, rows)
             own, main, last = level * outputs + output, MAIN * outputs + output, memory + setup.last + output
             work[at(setup.plains + own)], work[at(setup.whites + own)] = plain, white
             work[at(setup.correlations + own)] = correlation
@@ -143,7 +160,7 @@ def _remember(setup: Any, learned: Array, work: Array, rows: int, loudness: floa
             kept, later, later_plain = 1.0, max(LATER, haste), max(LATER_PLAIN, haste)
         share = _share(learned, memory + MASS, rows * weight, kept, later, most)
         plain_share = _share(learned, memory + PLAIN_MASS, rows * plain, kept, later_plain, most)
-        merge(setup, learned, work, memory, share, plain_share)
+        merge(setup, learned, work, memory, rows, (share, plain_share))
         learned[at(memory + FRESH)] += rows
     learned[HASTE] = haste * (1 - rows / (PATIENCE * learned[at(setup.main + MASS)].real + rows))
 
@@ -211,9 +228,10 @@ def adapt(setups: Array, learned: Array, work: Array, block: Block) -> None:
             block.y[j] = dot(learned, w, block.line, first, width) + offset
         if learns and not filling:
             row = int(learned[GATHERED].real) if 0 <= learned[GATHERED].real < setup.span else ZERO
-            for k in range(setup.columns):
-                value = block.line[at(first + k)] if k < width else block.d[at(i * outputs + k - width)]
-                learned[at(setup.samples + k * setup.span + row)] = value
+            to = setup.samples + row * setup.stride
+            copy_regressor(learned, to, block, i, 0.0)
+            for output in range(outputs):
+                learned[at(to + width + output)] = block.d[at(i * outputs + output)]
             learned[GATHERED] = row + 1
             # The first spans are short, so that learning starts at once.
             if row and (row + 1 == setup.span or 4 * (row + 2) > learned[SEEN].real):

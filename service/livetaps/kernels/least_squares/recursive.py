@@ -10,7 +10,6 @@ from typing import Any
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.least_squares.products import dot
 from livetaps.kernels.least_squares.rotations import (
     ALPHA,
     COUNTERS,
@@ -20,6 +19,7 @@ from livetaps.kernels.least_squares.rotations import (
     eliminated,
     sweep,
 )
+from livetaps.kernels.products import dot
 from livetaps.kernels.simd import conjugate, fma, lanes, load, store, total, zeros
 from livetaps.kernels.state import ZERO, at, fill, power
 

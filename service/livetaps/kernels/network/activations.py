@@ -8,7 +8,7 @@ from numba import types
 
 from livetaps.kernels.elementary import Lanes, decay, formula, switch, tanh, where
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.network.matrices import WIDE
+from livetaps.kernels.matrices import WIDE
 from livetaps.kernels.simd import intrinsic, lanes, load, store, total, zeros
 
 

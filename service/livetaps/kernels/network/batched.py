@@ -11,9 +11,9 @@ import numpy as np
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined
+from livetaps.kernels.matrices import ADD, REPLACE, Matrix, multiply, project_rows
 from livetaps.kernels.network.activations import LINEAR, activate, apply_slopes
 from livetaps.kernels.network.layout import admit_in_row, answer, prepare
-from livetaps.kernels.network.matrices import ADD, REPLACE, Matrix, multiply, project_rows
 from livetaps.kernels.optimisers import end_batch
 from livetaps.kernels.simd import lanes, store, zeros
 

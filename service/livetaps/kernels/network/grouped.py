@@ -16,9 +16,9 @@ import numpy as np
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined
+from livetaps.kernels.matrices import ADD, REPLACE, WIDE, Matrix, clear, multiply, project, shrink
 from livetaps.kernels.network.activations import LINEAR, activate, activated, slope
 from livetaps.kernels.network.layout import admit_in_row, answer, prepare
-from livetaps.kernels.network.matrices import ADD, REPLACE, WIDE, Matrix, clear, multiply, project, shrink
 from livetaps.kernels.simd import fma, lanes, load, store, zeros
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from livetaps.kernels import optimisers
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined
+from livetaps.kernels.matrices import clear
 from livetaps.kernels.network import standardise
-from livetaps.kernels.network.matrices import clear
 from livetaps.kernels.network.standardise import (
     gradient_weight,
     observe,

@@ -12,9 +12,9 @@ import numpy as np
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined
+from livetaps.kernels.matrices import dot
 from livetaps.kernels.network.activations import activated, slope
 from livetaps.kernels.network.layout import admit, answer, prepare
-from livetaps.kernels.network.matrices import dot
 from livetaps.kernels.network.standardise import can_slide, slide, standard_regressor
 from livetaps.kernels.simd import fma, lanes, load, store, zeros
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.least_squares.products import dot, inner, subtract
+from livetaps.kernels.products import dot, inner, subtract
 from livetaps.kernels.simd import conjugate, lane, lanes, load, store
 from livetaps.kernels.state import ZERO, at, copy, energy, fill, power
 

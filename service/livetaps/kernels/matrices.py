@@ -52,10 +52,10 @@ def _four_rows(registers: int) -> Callable[..., int]:
                 c2, c3 = load(out, to + 2 * c.stride, registers), load(out, to + 3 * c.stride, registers)
             for k in range(depth):
                 row, at = load(b.values, b.start + j + k * b.stride, registers), a.start + k * step
-                c0 = fma(factors[np.uintp(at)], row, c0)
-                c1 = fma(factors[np.uintp(at + a.stride)], row, c1)
-                c2 = fma(factors[np.uintp(at + 2 * a.stride)], row, c2)
-                c3 = fma(factors[np.uintp(at + 3 * a.stride)], row, c3)
+                c0 = fma(factors[np.uintp(at)].conjugate(), row, c0)
+                c1 = fma(factors[np.uintp(at + a.stride)].conjugate(), row, c1)
+                c2 = fma(factors[np.uintp(at + 2 * a.stride)].conjugate(), row, c2)
+                c3 = fma(factors[np.uintp(at + 3 * a.stride)].conjugate(), row, c3)
             store(out, to, c0)
             store(out, to + c.stride, c1)
             store(out, to + 2 * c.stride, c2)
@@ -74,7 +74,7 @@ def _one_row(registers: int) -> Callable[..., int]:
             sums = load(c.values, c.start + j, registers) if add else zeros(c.values, registers)
             for k in range(depth):
                 row = load(b.values, b.start + j + k * b.stride, registers)
-                sums = fma(a.values[np.uintp(a.start + k * step)], row, sums)
+                sums = fma(a.values[np.uintp(a.start + k * step)].conjugate(), row, sums)
             store(c.values, c.start + j, sums)
             j += across
         return j
@@ -89,7 +89,7 @@ _four_wide, _four_narrow, _one_wide, _one_narrow = _four_rows(TILE), _four_rows(
 def multiply(
     c: Matrix, a: Matrix, step: int, b: Matrix, rows: int, depth: int, columns: int, add: bool
 ) -> None:
-    """C = A B, or with `add`, C + A B. A's columns lie `step` apart, so that it may be a transpose."""
+    """C = conj(A) B, or with `add`, C + that. A's columns lie `step` apart, so that it may be a transpose."""
     i = 0
     while i < rows:
         out = Matrix(c.values, c.start + i * c.stride, c.stride)
