@@ -38,8 +38,6 @@ def assert_same(ours, theirs):
     if isinstance(ours, tuple):
         for pair in zip(ours, theirs, strict=True):
             assert_same(*pair)
-    elif type(ours) is float:
-        assert ours == pytest.approx(theirs, abs=1e-9)
     elif ours is not None:
         assert (ours.shape, ours.dtype, ours.flags.writeable) == (
             theirs.shape,

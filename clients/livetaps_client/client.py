@@ -6,7 +6,6 @@ import time
 from typing import Any, Self
 
 from livetaps.errors import Refused
-from livetaps.samples import ONE_NUMBER
 from livetaps_client.link import NoAnswer
 from livetaps_client.session import MINDING, Result, Steps
 from livetaps_client.twins import Blocking
@@ -35,7 +34,7 @@ class Stream(StreamVerbs["Stream"], Blocking):
                 writer.take_back([call], call.at)
                 client._recover(error)
                 raise
-            return writer.results(call, shape, not shape and type(x) in ONE_NUMBER and type(d) in ONE_NUMBER)
+            return writer.results(call, shape)
 
     def send(self, x: Any = None, d: Any = None, *, t: Any = None, sure: bool = False) -> None:
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""

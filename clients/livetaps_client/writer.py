@@ -11,7 +11,7 @@ import numpy as np
 
 from livetaps import wire
 from livetaps.errors import Diverged, Refused, Storage
-from livetaps.samples import ONE_NUMBER, Array, Shape, Shapes
+from livetaps.samples import ONE_NUMBER, Array, Shape, Shapes, shaped
 from livetaps.timing import Clock, Times, spread
 from livetaps_client.instants import times_of
 from livetaps_client.kept import Kept
@@ -123,7 +123,6 @@ class Writer:
         if self.joined:
             return (yield from self.offer(t, x, d, sure=sure))[1:3]
         yield from self.settle()
-        as_floats = type(x) in ONE_NUMBER and type(d) in ONE_NUMBER
         x, d, shape = self.shapes.flatten(x, d)
         session, shapes, start = self._session, self.shapes, self.next
         y, e = (np.empty(shapes.count(x, d) * shapes.outputs, shapes.dtype) for _ in "ye")
@@ -159,7 +158,7 @@ class Writer:
             self.take_back(calls, self.next if final else start)
             self._clock = Clock()
             raise
-        return _shaped(y, e, shape, as_floats)
+        return shaped(y, e, shape)
 
     def push_at_once(self, x: Array, d: Array) -> Call | None:
         """A short cut past `process`, for samples that fit in one push and need wait for nothing."""
@@ -169,7 +168,7 @@ class Writer:
             return self._push(x.tobytes(), d.tobytes(), count, None)
         return None
 
-    def results(self, call: Call, shape: Shape, as_floats: bool) -> tuple[Any, Any]:
+    def results(self, call: Call, shape: Shape) -> tuple[Any, Any]:
         """Of a call from `push_at_once`, when it has its answer."""
         answer: Any = call.answer
         dtype = self.shapes.dtype
@@ -177,7 +176,7 @@ class Writer:
         if not answer.ok:
             raise self._refusal(call, y, e)
         self.kept.add(call, answer.synced)
-        return (y, e) if len(shape) == 1 else _shaped(y, e, shape, as_floats)
+        return shaped(y, e, shape)
 
     def _processed(self, call: Call) -> None:
         """It is kept from now, since the connection may be lost before its results are collected."""
@@ -380,11 +379,6 @@ class Writer:
         if isinstance(error, Diverged) and y is not None and e is not None:
             error.y, error.e = y.reshape(-1, *self.shapes.y_row), e.reshape(-1, *self.shapes.y_row)
         return error
-
-
-def _shaped(y: Array, e: Array, shape: Shape, as_floats: bool) -> tuple[Any, Any]:
-    """As `Filter.process` gives them."""
-    return (y.item(), e.item()) if as_floats else (y.reshape(shape)[()], e.reshape(shape)[()])
 
 
 _encode, _frombuffer = wire.encode, np.frombuffer

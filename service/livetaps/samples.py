@@ -54,6 +54,13 @@ def indices(at: Any, count: int) -> Array:
     return given.astype(int)
 
 
+def shaped(y: Array, e: Array, shape: Shape) -> tuple[Any, Any]:
+    """Flat results as users get them. With no axis they are NumPy's scalars."""
+    if len(shape) == 1:
+        return y, e
+    return (y.reshape(shape), e.reshape(shape)) if shape else (y[0], e[0])
+
+
 class Shapes:
     """The shapes that one spec takes and gives. y's is d's, unless d is a class's number or there is none."""
 

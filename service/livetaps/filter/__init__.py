@@ -26,7 +26,7 @@ from livetaps.kernels import schedules
 from livetaps.kernels.pipeline import DIVERGED, MOSTLY_SKIPPED
 from livetaps.kernels.state import State
 from livetaps.members import checked_members
-from livetaps.samples import Array
+from livetaps.samples import Array, shaped
 from livetaps.spec import KEYS, Spec, resolve
 from livetaps.spec.kinds import Integer
 
@@ -83,8 +83,7 @@ class Filter:
         if results is not None:
             return results if type(results) is tuple else self._with_news(*results)
         x, d, shape = design.shapes.flatten(x, d)
-        y, e = self.process_flat(x, d)
-        return (y, e) if len(shape) == 1 else (y.reshape(shape)[()], e.reshape(shape)[()])
+        return shaped(*self.process_flat(x, d), shape)
 
     def process_flat(self, x: Array, d: Array) -> tuple[Array, Array]:
         """`process` for arrays as `Shapes.flatten` gives them. It checks nothing."""
@@ -122,7 +121,7 @@ class Filter:
             y, e = self._late.take(state, lesson, self._tell)
             if lesson.fresh and now["stopped"]:
                 raise stopping.stopped(self._design, state, y, e)
-        return y.reshape(lesson.shape)[()], e.reshape(lesson.shape)[()]
+        return shaped(y.ravel(), e.ravel(), lesson.shape)
 
     def lesson(self, d: Any, at: Any) -> Lesson:
         """What `learn` would take, or its refusal. It changes nothing."""

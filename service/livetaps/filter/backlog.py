@@ -72,7 +72,7 @@ class Backlog:
         self._skip_to(start := int(state.progress[0]["count"]))
         kept = self._design.keep(state.plan, state.progress, state.line, x, d, self._flat_x, self.marks)
         self.end = start + kept
-        return kept > 0
+        return bool(kept)
 
     def keep(self, then: Before, taken: int, x: Array, d: Array, y: Array) -> None:
         """The samples just taken, from the flat arrays of their call."""

@@ -15,7 +15,7 @@ from numba.np.arrayobj import populate_array
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.frequency.fft import forward, get, inverse, plus, put, times
-from livetaps.kernels.jit import Array, inlined, kernel, summing
+from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.products import dot
 from livetaps.kernels.simd import fma, intrinsic, lanes, load, store, zeros
 from livetaps.kernels.state import ZERO, at, copy, fill
