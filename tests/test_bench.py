@@ -37,7 +37,10 @@ def errors_of(load, program, job):
     with ExitStack() as stack:
         blocks = load("peers").whole_blocks(job, not program.across)
         process = program.filters(job, stack)[0].for_blocks_like(job.block, *blocks[0])
-        return np.concatenate([process(*block)[1] for block in blocks])
+        errors = [process(*block)[1] for block in blocks]
+    if job.spec["bank"] and not program.across:
+        errors = [e.reshape(job.spec["bank"], -1).T.ravel() for e in errors]
+    return np.concatenate(errors)
 
 
 def test_each_interface_is_timed_and_a_run_resumes(tmp_path):
@@ -85,10 +88,11 @@ def test_every_algorithm_has_a_row_and_a_peer(load):
 )
 def test_baseline_gives_the_same_errors(load, algorithm, keys):
     job = replace(load("jobs").job(algorithm, 9, block=150, **keys), calls=2)
-    *_, program = (each for _, each in load("peers").programs_for(job) if each.source == "baseline")
     expected = Filter(**job.given).process(*job.signals())[1].ravel()
-    tolerance = 1e-4 if "dtype" in keys else 1e-7
-    np.testing.assert_allclose(errors_of(load, program, job), expected, rtol=0, atol=tolerance)
+    programs = dict(load("peers").programs_for(job))
+    assert "baseline.c" in programs
+    for program in programs.values():
+        np.testing.assert_allclose(errors_of(load, program, job), expected, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize(

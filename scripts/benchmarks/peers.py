@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks import Timed, native
-from benchmarks.jobs import Array, Block, Job
+from benchmarks.jobs import LONG, Array, Block, Job
 from benchmarks.native import NativeFilter
 from livetaps.spec.families.frequency import echo_frame
 
@@ -74,7 +74,15 @@ class Program(NamedTuple):
         if self.source != "baseline" and not job.in_frames:  # these take several times as long
             job = replace(job, work=job.work // 8)
         blocks, n = whole_blocks(job, not self.across), job.block or job.samples
-        return job.feeding([each.for_blocks_like(n, *blocks[0]) for each in self.filters(job, stack)], blocks)
+        processes = [each.for_blocks_like(n, *blocks[0]) for each in self.filters(job, stack)]
+
+        @stack.callback
+        def require_sound() -> None:
+            """A loop that has blown up may run at another speed altogether."""
+            if not np.max(np.abs(processes[0](*blocks[0])[0])) < 100:
+                raise RuntimeError(f"{self.source}.c diverged")
+
+        return job.feeding(processes, blocks)
 
 
 class Package(NamedTuple):
@@ -134,7 +142,8 @@ def _river(job: Job, _: ExitStack) -> Timed:
 
 def _vowpal_wabbit(job: Job, stack: ExitStack) -> Timed:
     """Its examples are parsed beforehand. Learning from one also predicts it."""
-    from vowpalwabbit import Workspace, pylibvw
+    import pylibvw
+    from vowpalwabbit import Workspace
 
     model = Workspace(sgd=True, learning_rate=job.spec["mu"] / 2, power_t=0, quiet=True)
     stack.callback(model.finish)
@@ -171,7 +180,9 @@ def _is_linear_regression(job: Job) -> bool:
 PEERS: dict[str, Program | Package] = {
     "baseline.c": Program("baseline", lambda job: not job.in_frames and job.spec["algorithm"] != "pca"),
     "baseline.c, across members": Program(
-        "baseline", lambda job: _is(job, "nlms", {*_TAPPED, "bank"}) and bool(job.spec["bank"]), across=True
+        "baseline",
+        lambda job: _is(job, "nlms", {*_TAPPED, "bank", "eps"}) and bool(job.spec["bank"]),
+        across=True,
     ),
     "FFTW": Program("fftw", lambda job: job.spec["algorithm"] == "fdaf"),
     "speexdsp": Program("speexdsp", lambda job: job.in_frames and job.spec["algorithm"] != "fdaf"),
@@ -200,6 +211,8 @@ PEERS: dict[str, Program | Package] = {
 
 def peers_for(job: Job, stack: ExitStack) -> dict[str, Timed | None]:
     """Only the programs are timed with several streams."""
+    if job.block == LONG:  # no peer gains from more samples than its work allows
+        job = replace(job, block=None)
     return {
         name: peer.timed(job, stack) if peer.installed else None
         for name, peer in PEERS.items()

@@ -1,11 +1,37 @@
 /* The rules that keep a matrix. */
 
-/* Takes u into the inverse p, given k = p conj(u) / √norm. Scaling k by the root keeps p exactly Hermitian.
- */
+/* Takes u into the inverse p, given k = p conj(u) / √norm. */
 static inline void downdate(long size, vec p, given k, REAL grow) {
   EACH(a, size)
     EACH(b, size) p[a * size + b] = (p[a * size + b] - k[a] * CONJ(k[b])) * grow;
 }
+
+/* The two halves may round differently, and forgetting magnifies that until p is of no use. */
+static void make_hermitian(long size, vec p) {
+  EACH(a, size) {
+    EACH(b, a) p[a * size + b] = CONJ(p[b * size + a]);
+    p[a * size + a] = (REAL)p[a * size + a];
+  }
+}
+
+#ifndef COMPLEX
+/* With no option at all. */
+static LOOP(plain_rls) {
+  const long size = f->s.width, hop = f->s.hop;
+  const REAL forget = f->s.forget, grow = 1 / forget;
+  vec p = f->more, k = p + size * size;
+  EACH(i, n) {
+    given u = x + i * hop;
+    REAL out = 0, norm = forget;
+    EACH(a, size) k[a] = dot(size, p + a * size, u), norm += k[a] * u[a], out += w[a] * u[a];
+    y[i] = out, e[i] = d[i] - out;
+    const REAL root = 1 / sqrt(norm);
+    EACH(a, size) k[a] *= root, w[a] += k[a] * root * e[i];
+    downdate(size, p, k, grow);
+    if (++f->updates % 1024 == 0) make_hermitian(size, p);
+  }
+}
+#endif
 
 /* RLS, or with drift the Kalman filter. */
 static LOOP(rls) {
@@ -30,12 +56,7 @@ static LOOP(rls) {
     downdate(size, p, k, 1 / s.forget);
     if (s.drift)
       EACH(a, size) p[a * size + a] += s.drift;
-#ifdef COMPLEX /* a fused multiply-add rounds the two halves differently, and forgetting would magnify that \
-                */
-    if (++f->updates % 256 == 0)
-      EACH(a, size)
-        EACH(b, a + 1) p[a * size + b] = a == b ? creal(p[a * size + a]) : conj(p[b * size + a]);
-#endif
+    if (++f->updates % 1024 == 0) make_hermitian(size, p);
   }
 }
 
@@ -45,6 +66,9 @@ static void set_up_rls(Filter *f) {
   EACH(a, size) p[a * size + a] = 1 / f->s.delta;
   p[size * (size + 2) - 1] = 1; /* the constant that ends the regressor, with a bias */
   f->w = ZEROS(Sample, size * f->s.outputs), f->loop = rls;
+#ifndef COMPLEX
+  if (f->s.outputs == 1 && !(f->s.bias || f->s.gaps || f->s.drift)) f->loop = plain_rls;
+#endif
 }
 
 /* Affine projection. The Gram matrix slides along, and the older errors follow from the last update. */

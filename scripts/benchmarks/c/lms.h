@@ -105,9 +105,9 @@ static LOOP(steered) {
       const Sample gain = s.mu * psi / (s.normalised ? s.eps + sum : 1);
       EACH(j, s.width) w[j] += gain * copysign((REAL)1, (REAL)u[j]);
     } else if (s.proportionate) {
-      REAL size = 1e-20, weighted = 0;
+      REAL size = 0, weighted = 0;
       EACH(j, s.width) size += fabs(w[j]), weighted += fabs(w[j]) * POWER(u[j]);
-      const REAL even = 1 - s.proportionate, by_size = s.proportionate * s.width / size;
+      const REAL even = size ? 1 - s.proportionate : 1, by_size = size ? s.proportionate * s.width / size : 0;
       const Sample gain = s.mu * psi / (s.eps + even * power + by_size * weighted);
       EACH(j, s.width) w[j] += gain * (even + by_size * fabs(w[j])) * CONJ(u[j]);
     } else if (s.tune == GNGD) {

@@ -12,9 +12,15 @@ from benchmarks.scaling import scaling_row
 from livetaps import Filter
 
 
-def through_filter(job: Job, _: ExitStack) -> Timed:
+def through_filter(job: Job, stack: ExitStack) -> Timed:
     filters = [Filter(**job.given) for _ in range(job.streams)]
     timed = job.feeding([each.process for each in filters])
+
+    @stack.callback
+    def require_sound() -> None:
+        if filters[0].stats["divergences"]:
+            raise RuntimeError("the filter diverged, so it did not do the work that the row names")
+
     if job.streams == 1:
         while filters[0].count < job.spec["taps"]:  # so that the taps are full
             timed.run()
