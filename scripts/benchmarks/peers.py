@@ -136,24 +136,27 @@ def _river(job: Job, _: ExitStack) -> Timed:
     else:
         predict = (model := linear_model.LinearRegression(optim.SGD(job.spec["mu"] / 2))).predict_one
     regressors, d = _pairs(job)
-    samples = [(dict(enumerate(u)), aim) for u, aim in zip(regressors.tolist(), d.tolist(), strict=True)]
-    return Timed(lambda: [(predict(u), model.learn_one(u, aim)) for u, aim in samples], len(d))
+
+    def learn(u: Array, aim: float) -> None:
+        predict(features := dict(enumerate(u.tolist())))
+        model.learn_one(features, aim)
+
+    return Timed(lambda: list(map(learn, regressors, d.tolist())), len(d))
 
 
 def _vowpal_wabbit(job: Job, stack: ExitStack) -> Timed:
-    """Its examples are parsed beforehand. Learning from one also predicts it."""
-    import pylibvw
     from vowpalwabbit import Workspace
 
     model = Workspace(sgd=True, learning_rate=job.spec["mu"] / 2, power_t=0, quiet=True)
     stack.callback(model.finish)
-    examples = [
-        model.parse(f"{aim} | " + " ".join(f"{index}:{value}" for index, value in enumerate(u)))
-        for u, aim in zip(*_pairs(job), strict=True)
-    ]
-    stack.callback(lambda: list(map(model.finish_example, examples)))
-    learn = pylibvw.vw.learn  # below the wrapper, which only checks types
-    return Timed(lambda: [(learn(model, u), u.get_simplelabel_prediction()) for u in examples], len(examples))
+    (regressors, d), line = _pairs(job), "%g |" + "".join(f" {index}:%g" for index in range(job.width))
+
+    def learn(u: Array, aim: float) -> None:
+        model.learn(example := model.parse(line % (aim, *u.tolist())))
+        example.get_simplelabel_prediction()
+        model.finish_example(example)
+
+    return Timed(lambda: list(map(learn, regressors, d.tolist())), len(d))
 
 
 def _incremental_pca(job: Job, _: ExitStack) -> Timed:
