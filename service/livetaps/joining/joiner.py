@@ -15,6 +15,7 @@ from livetaps.kernels.jit import compiled
 from livetaps.samples import Array
 
 _BLOCK = 1 << 15  # numbers that come out at once
+_MOST_QUEUED = 1 << 18  # bytes
 _MOST_BEFORE_GRID = 1 << 22  # numbers held for a source, with no grid yet by which to thin them
 
 
@@ -40,7 +41,7 @@ class Joiner:
         self._held, self._sources = np.zeros((sources, 8, columns)), np.zeros((sources, lining.MISSING + 1))
         self._grid = lining.new_grid()
         self._grid[GIVEN] = count
-        self._before = np.empty(0)
+        self._before, self._queued = np.empty(0), bytearray()
         self._spent = False  # nothing more can go through until more rows come
         self._advance = _advance()
         self.layout, join = layout, layout.join
@@ -49,9 +50,18 @@ class Joiner:
 
     def put(self, rows: Array) -> Array:
         """Gives an array that will hold, for each row, the index of the first sample that it lets through."""
-        self._rows = np.concatenate([self._rows, rows])
-        self._before, self._spent = np.empty(len(self._rows)), False
+        self.queue(rows.tobytes())
+        self._unqueue()
         return self._before[len(self._rows) - len(rows) :]
+
+    def queue(self, rows: bytes) -> None:
+        """The quick way to `put` a few."""
+        self._queued += rows
+
+    @property
+    def full(self) -> bool:
+        """Whether it should be emptied before it is given more."""
+        return len(self._queued) >= _MOST_QUEUED or len(self._out) > 0
 
     def ahead(self) -> Block | None:
         """The next samples that may go through."""
@@ -88,28 +98,34 @@ class Joiner:
 
     def state(self) -> dict[str, Any]:
         held, sources = self._trimmed(self._needed() + 2)
-        arrays = {"rows": self._rows, "out": self._out, "held": held, "sources": sources}
-        return {"count": self.count, "grid": self._grid.tobytes()} | {
-            k: v.tobytes() for k, v in arrays.items()
-        }
+        arrays = {"grid": self._grid, "out": self._out, "held": held, "sources": sources}
+        state = {name: array.tobytes() for name, array in arrays.items()}
+        return state | {"count": self.count, "rows": self._rows.tobytes() + self._queued}
 
     @classmethod
     def from_state(cls, layout: Layout, state: dict[str, Any]) -> Self:
         joiner, sources = cls(layout, state["count"]), len(layout.names)
-        rows, out, held, tallies, grid = (
-            np.frombuffer(state[name]).copy() for name in ("rows", "out", "held", "sources", "grid")
+        out, held, tallies, grid = (
+            np.frombuffer(state[name]).copy() for name in ("out", "held", "sources", "grid")
         )
         joiner._out, joiner._held = (
             out.reshape(-1, sources, layout.width),
             held.reshape(sources, -1, VALUES + layout.width),
         )
         joiner._sources, joiner._grid = tallies.reshape(sources, -1), grid
-        joiner.put(rows.reshape(-1, VALUES + layout.width))
+        joiner.queue(state["rows"])
         return joiner
 
+    def _unqueue(self) -> None:
+        rows, self._queued = np.frombuffer(self._queued).reshape(-1, self._rows.shape[1]), bytearray()
+        self._rows = np.concatenate([self._rows, rows]) if len(self._rows) else rows
+        self._before, self._spent = np.empty(len(self._rows)), False
+
     def _fill(self) -> int:
-        if self._spent or len(self._out):
+        if len(self._out) or (self._spent and not self._queued):
             return len(self._out)
+        if self._queued:
+            self._unqueue()
         _, sources, width = self._out.shape
         out = np.empty((max(1, min(_BLOCK // (sources * width), 256 + len(self._rows))), sources, width))
         given = 0

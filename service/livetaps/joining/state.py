@@ -7,7 +7,6 @@ import msgspec
 from livetaps.joining.inbox import Inbox, Known
 from livetaps.joining.joiner import Joiner
 from livetaps.joining.layout import Layout
-from livetaps.samples import Array
 from livetaps.spec import Spec
 from livetaps.spec.settings import Settings
 
@@ -45,13 +44,17 @@ class JoinState:
         return self.joiner.state() | {"known": self._known}
 
     def record(self) -> bytes:
-        """Empty the inbox. Once this is journalled it goes to `apply`; in any other case call `rewind`."""
+        """Empty the inbox. Once this is journalled it goes to `commit`; in any other case call `rewind`."""
         return _encode((self.inbox.take(), _encode(self.inbox.known)))
 
-    def apply(self, record: bytes | memoryview) -> Array:
-        """Gives what `Joiner.put` does."""
+    def commit(self, record: bytes | memoryview) -> bytes:
+        """Gives its rows, which are for the joiner."""
         rows, self._known = _arrivals(record)
-        return self.joiner.put(self.inbox.as_rows(rows))
+        return rows
+
+    def apply(self, record: bytes | memoryview) -> None:
+        """In a replay of the journal."""
+        self.joiner.queue(self.commit(record))
 
     def rewind(self) -> None:
         """Have the inbox know what the journal does, and no more."""

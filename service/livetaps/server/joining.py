@@ -1,7 +1,7 @@
-"""Pushes to streams that have `join`. Each is only judged and put by; many are journalled and run at once.
+"""Pushes to streams that have `join`. Each is only judged and put by, so that many can be run at once.
 
-The arrivals are journalled first. What they let through then goes the way of any push, so history, repeats
-and clones need know nothing of joining.
+The arrivals are journalled first, in the turn that read them. What they let through then goes the way of any
+push, so history, repeats and clones need know nothing of joining.
 """
 
 import math
@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from livetaps import wire
@@ -19,7 +20,6 @@ from livetaps.joining.rows import DRAIN
 from livetaps.joining.state import JoinState, layout_of
 from livetaps.samples import Array
 from livetaps.server.arrivals import add_push
-from livetaps.server.intake import TURN_MESSAGES
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import Sender
 from livetaps.server.stream import Stream
@@ -32,9 +32,13 @@ from livetaps.timing import spread
 if TYPE_CHECKING:
     from livetaps.server.service import Reply, Service
 
-_MOST_ROWS = 4096  # that a stream puts by
-_BEHIND = TURN_MESSAGES // 2  # pushes in one turn, which show that more are queueing
-_MOST_LINGER = 1.0  # seconds for which the feed's pushes are put by while the service is behind
+# A run costs as much as reading a dozen pushes, however few it has. So the feed's runs take only a share of
+# the time, and those of a busy feed grow longer instead.
+_REST = 7  # times as long as the runs took
+_LEAST_REST = 0.002  # seconds
+_MOST_LINGER = 1.0  # seconds after which a stream is run in any case
+_ROW_WORK = 100  # multiply-adds that a row counts for, in what a journal would take to replay
+_NO_ROWS = np.empty(0)
 _REPORTS = {"late": 1.0, "gap": 10.0}  # the least seconds between two of a stream's events
 
 Owed = tuple[Sender | None, wire.Push, int, int, Refused | None]  # with its rows in the inbox, or its refusal
@@ -44,10 +48,9 @@ Results = tuple[Array, Array, Array]  # y, e and t
 class Joining:
     def __init__(self, service: "Service", tasks: Tasks, publisher: Publisher) -> None:
         self._service, self._tasks, self._publisher = service, tasks, publisher
-        self.urgent: dict[Stream, None] = {}  # those to be run at the end of the turn
-        self.pending = self.urgent
-        self._lingering: dict[Stream, float] = {}  # those with pushes from the feed, and since when
-        self._attending, self._taken = False, 0
+        self.pending: dict[Stream, None] = {}  # those with pushes in this turn
+        self._lingering: dict[Stream, float] = {}  # those with journalled rows to run, and since when
+        self._attending, self._rested_at = False, 0.0
         self._owed: dict[Stream, list[Owed]] = {}
 
     def take(self, stream: Stream, sender: Sender | None, push: wire.Push) -> bool:
@@ -61,31 +64,39 @@ class Joining:
         join: Any = stream.join
         inbox, refusal = join.inbox, None
         first = inbox.size
-        self._taken += 1
         try:
             add_push(inbox, push, stream.forms)
         except Refused as error:
             refusal = error
         if sender is not None or refusal:
             self._owed.setdefault(stream, []).append((sender, push, first, inbox.size, refusal))
-            self.urgent[stream] = None
-        elif not first:
-            self._lingering.setdefault(stream, time.monotonic())
-            if not self._attending:
-                self._tasks.start(self._attend_to_the_feed())
-        if inbox.size >= _MOST_ROWS:
-            self.urgent[stream] = None
+        self.pending[stream] = None
         return True
 
     def end_turn(self) -> None:
-        while self.pending:
-            self._service.attend(self.pending.popitem()[0])
+        """Run what somebody waits for. The feed's pushes need only be journalled."""
+        service, pending, lingering, now = self._service, self.pending, self._lingering, time.monotonic()
+        self.pending = {}
+        for stream in pending:
+            join: Any = stream.join
+            if stream in self._owed or stream.journal.due or service.sync_always or join.joiner.full:
+                service.attend(stream)
+                continue
+            try:
+                join.joiner.queue(self._journal(stream, join))
+            except Exception as error:
+                service.refuse(None, wire.Push(stream=stream.name), error)
+            if stream not in lingering:
+                lingering[stream] = now
+        if lingering and not self._attending:
+            self._tasks.start(self._attend_to_the_feed())
 
     async def catch_up(self, stream: Stream) -> None:
         """Run and answer what was put by, from the task that has the stream's lane."""
         owed = self._owed.pop(stream, [])
-        self.urgent.pop(stream, None)
-        if not (stream.join and (owed or stream.join.inbox.size)):
+        self.pending.pop(stream, None)
+        lingered = self._lingering.pop(stream, None) is not None
+        if not (stream.join and (owed or lingered or stream.join.inbox.size)):
             return
         try:
             replies = await self._run(stream, stream.join, owed)
@@ -171,41 +182,56 @@ class Joining:
             self._service.reply(sender, push, wire.refusal(self._service.as_refusal(error)) | {"also": also})
 
     async def _attend_to_the_feed(self) -> None:
-        """Between turns, longest wait first. While the service is behind, reading comes before all but the
-        overdue, so batches grow just as large as they must for it to keep up."""
+        """Longest wait first."""
         self._attending, lingering, slices = True, self._lingering, Slices(self._tasks)
         while lingering:
-            self._taken = 0
-            await slices.pause()
-            due = time.monotonic() - _MOST_LINGER if self._taken >= _BEHIND else math.inf
-            while lingering and lingering[stream := next(iter(lingering))] < due:
-                del lingering[stream]
-                self._service.attend(stream)
-                if slices.spent():
-                    break
+            stream, since = next(iter(lingering.items()))
+            now, began = time.monotonic(), time.thread_time()
+            if (rest := min(self._rested_at, since + _MOST_LINGER) - now) > _LEAST_REST:
+                await self._tasks.in_thread(time.sleep, rest)
+                slices = Slices(self._tasks)
+                continue
+            self._service.attend(stream)
+            lingering.pop(stream, None)
+            rested_at = max(self._rested_at, now) + (1 + _REST) * (time.thread_time() - began)
+            self._rested_at = min(rested_at, now + _MOST_LINGER)
+            if slices.spent():
+                await slices.pause()
         self._attending = False
 
-    async def _run(self, stream: Stream, join: JoinState, owed: list[Owed]) -> list["Reply"]:
-        service, rows, record = self._service, join.inbox.size, join.record()
+    def _journal(self, stream: Stream, join: JoinState) -> bytes:
+        """Gives the inbox's rows. If the disk refuses them, they are as if never seen."""
+        if not (count := join.inbox.size):
+            return b""
+        record = join.record()
         try:
-            await self._let_through(stream, join, None)  # or else rows would pile up behind a stopped filter
-            if rows:
-                if stream.journal.due:
-                    await service.apart(stream, stream.snapshot)
-                stream.journal.append(ARRIVALS, stream.count, 0, record, work=rows * 100)
+            stream.journal.append(ARRIVALS, stream.count, 0, record, work=count * _ROW_WORK)
         except Exception:
             join.rewind()
             raise
-        if not join.told:
-            join.told = {event: (-math.inf, counts) for event, counts in _counts(join).items()}
-        start, before = stream.count, join.apply(record)
         while join.inbox.news:
             event, message = join.inbox.news.pop(0)
-            self._publisher.event(stream.name, event, start, message)
-        results: list[Results] | None = [] if any(o[1].results for o in owed) else None
-        await self._let_through(stream, join, results)
+            self._publisher.event(stream.name, event, stream.count, message)
+        return join.commit(record)
+
+    async def _run(self, stream: Stream, join: JoinState, owed: list[Owed]) -> list["Reply"]:
+        service, since = self._service, stream.count
+        if not join.told:
+            join.told = {event: (-math.inf, counts) for event, counts in _counts(join).items()}
+        try:
+            await self._let_through(stream, join, None)  # or else rows would pile up behind a stopped filter
+            if join.inbox.size and stream.journal.due:
+                await service.apart(stream, stream.snapshot)
+        except Exception:
+            join.rewind()
+            raise
+        start, before = stream.count, _NO_ROWS
+        results: list[Results] | None = [] if any(push.results for _, push, *_ in owed) else None
+        if rows := self._journal(stream, join):
+            before = join.joiner.put(join.inbox.as_rows(rows))
+            await self._let_through(stream, join, results)
         stream.known_stats = None
-        self._report(stream, join, start)
+        self._report(stream, join, since)
         if service.sync_always:
             await service.on_disk(stream)
         return _replies(stream, owed, [*before.tolist(), stream.count], start, results) if owed else []
