@@ -14,15 +14,13 @@ from livetaps.errors import Refused
 from livetaps.receiver import Receiver
 from livetaps.server.process import allow_many_files, settle_in
 from livetaps.sharding.front import Front
+from livetaps.sharding.hop import HUNG
 from livetaps.store.disk import Disk
 from livetaps.store.folder import claim
 
 log = logging.getLogger("livetaps.cluster")
 
-_TICK = (
-    0.1  # seconds. Silence is counted in these, so that a pause of the front's own is not held against shards
-)
-_HUNG = 5.0  # seconds without an answer, after which Ray is asked to restart a shard
+_TICK = 0.1  # seconds. Silence is counted in these, so that a pause of the front counts for nothing
 _TRY_AGAIN = 1.0  # seconds after a failure to start
 
 
@@ -135,7 +133,7 @@ class FrontActor:
         answer, silence = watch.actor.home.remote(watch.home), 0.0
         while not ray.wait([answer], timeout=_TICK)[0]:
             silence += _TICK
-            if watch.home and silence > _HUNG and not self._stopped.is_set():
+            if watch.home and silence > HUNG and not self._stopped.is_set():
                 ray.kill(watch.actor, no_restart=False)
                 return None
         home: Home = ray.get(answer)

@@ -43,11 +43,12 @@ class ShardActor:
         allow_many_files()
 
     async def home(self, known: Home | None) -> Home:
-        """At once if that is news."""
+        """At once if that is news. If the shard's loop hangs, so does this."""
         self._shard = shard = self._shard or self._start()
         home = Home(shard.address, ray.get_runtime_context().get_node_id(), os.getpid())
         if home == known:
             await asyncio.sleep(PULSE)
+            await asyncio.wrap_future(shard.next_turn())
         return home
 
     async def stop(self) -> None:

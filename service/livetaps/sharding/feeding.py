@@ -1,30 +1,32 @@
 """One shard's part of the feed. Senders cannot send again, so each message is kept until it is on disk.
 
 Messages go by the shard's requests socket, so that a `flush` behind them vouches for them. After a loss, all
-that was kept is sent again, but for the pushes without `at` that the stream shows it has dealt with.
+that was kept is sent again. Pushes without `at` would then be doubled, so each gets a `serial`, which its
+stream journals with the samples. The successor tells the last that it has, and only later ones go again.
 """
 
+import secrets
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import msgspec
+
 from livetaps import wire
-from livetaps.errors import Interrupted, Refused, Unavailable
-from livetaps.samples import Shapes
-from livetaps.server.pushes import Forms
+from livetaps.errors import Interrupted, Unavailable
 from livetaps.server.tasks import Tasks
 from livetaps.sharding.hop import Hop, Reply, answer, may_repeat
-from livetaps.timing import read_times, spread
 
 MOST_KEPT = 64 << 20  # bytes for one shard. Beyond it the feed is not read, which slows its senders
 _OVERHEAD = 250  # bytes that a message takes beyond its frame
 _ROUND, _PER_STREAM = 1.0, 0.002  # seconds from one flush of the fed streams to the next: the greater
+_read_fields = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class _Message(NamedTuple):
     frame: bytes
     streams: list[str]
-    appends: bool  # taking it twice would double its samples
+    serial: int  # 0 if it may be repeated
 
 
 class Feeding:
@@ -33,9 +35,9 @@ class Feeding:
         self._unsent: deque[_Message] = deque()
         self._sent: deque[_Message] = deque()
         self._unflushed: set[str] = set()
-        self._counts: dict[str, int] = {}  # each stream's, before the first of `_sent` that appends to it
+        self._serial = secrets.randbits(61)  # the last. It starts far from those of any earlier front
         self._losses = hop.losses  # those that have been made good
-        self._counting = self._working = False
+        self._working = False
         self._flushed_at = 0.0
         self.size = 0
 
@@ -43,8 +45,11 @@ class Feeding:
         return len(self._unsent) + len(self._sent)
 
     def add(self, request: wire.Push | wire.Learn, frame: bytes) -> None:
-        streams = getattr(request, "also", None) or [request.stream]
-        self._unsent.append(_Message(frame, streams, not may_repeat(request)))
+        serial = 0
+        if not may_repeat(request):
+            self._serial = serial = self._serial + 1
+            frame = _with_serial(frame, serial)
+        self._unsent.append(_Message(frame, getattr(request, "also", None) or [request.stream], serial))
         self.size += len(frame) + _OVERHEAD
         self._send_on()
 
@@ -62,108 +67,44 @@ class Feeding:
     def _send_on(self) -> None:
         hop, unsent = self._hop, self._unsent
         while unsent and hop.greeted and self._losses == hop.losses:
-            frame, streams, appends = unsent[0]
-            if appends and streams[0] not in self._counts:
-                if not self._counting:
-                    self._tasks.start(self._count())
-                return
-            hop.post(wire.FED, frame)
-            self._sent.append(unsent.popleft())
-            self._unflushed.update(streams)
-
-    async def _count(self) -> None:
-        self._counting = True
-        counts = await self._counts_on_disk(_appended_to(self._unsent) - self._counts.keys())
-        self._counting = False
-        if counts is not None:
-            self._counts |= counts
-            self._send_on()
+            self._sent.append(message := unsent.popleft())
+            self._unflushed.update(message.streams)
+            hop.post(wire.FED, message.frame)
 
     async def _flush(self) -> None:
-        covered, names, self._unflushed, self._working = len(self._sent), self._unflushed, set(), True
-        counts = await self._counts_on_disk(names)
-        self._working = False
-        if counts is None:
+        covered, names, self._unflushed = len(self._sent), self._unflushed, set()
+        if await self._flush_each(names) is None:
             self._unflushed |= names
             return
         for _ in range(covered):
             self.size -= len(self._sent.popleft().frame) + _OVERHEAD
-        self._counts = {name: n for name, n in self._counts.items() if name in self._unflushed} | counts
 
     async def _recover(self) -> None:
-        losses, names, self._working = self._hop.losses, _appended_to(self._sent), True
-        counts = await self._counts_on_disk(names)
-        streams = await self._ask_each(wire.Get, names)
-        self._working = False
-        if counts is None or streams is None or losses != self._hop.losses:
+        losses = self._hop.losses
+        replies = await self._flush_each({message.streams[0] for message in self._sent if message.serial})
+        if replies is None:
             return
-        appended: dict[str, list[bytes]] = {name: [] for name in names}
-        for message in self._sent:
-            if message.appends:
-                appended[message.streams[0]].append(message.frame)
-        done = {  # a joined stream tells repeats by their times
-            name: _dealt_with(appended[name], counts[name] - self._counts[name], stream)
-            for name, stream in streams.items()
-            if stream["ok"] and not stream["settings"].get("join")
-        }
-        again = []
-        for message in self._sent:
-            if message.appends and done.get(name := message.streams[0]):
-                done[name] -= 1
-                self.size -= len(message.frame) + _OVERHEAD
+        for message in reversed(self._sent):
+            frame, streams, serial = message
+            if serial and serial <= replies[streams[0]].get("serial", 0) <= self._serial:
+                self.size -= len(frame) + _OVERHEAD
             else:
-                again.append(message)
-        self._unsent.extendleft(reversed(again))
-        self._sent, self._unflushed, self._counts, self._losses = deque(), set(), counts, losses
+                self._unsent.appendleft(message)
+        self._sent, self._unflushed, self._losses = deque(), set(), losses
         self._send_on()
 
-    async def _counts_on_disk(self, names: Iterable[str]) -> dict[str, int] | None:
-        """Zero for a stream that is refused, as its messages are."""
-        replies = await self._ask_each(wire.Flush, names)
-        return None if replies is None else {name: reply.get("count", 0) for name, reply in replies.items()}
-
-    async def _ask_each(self, op: type[wire.ForStream], names: Iterable[str]) -> dict[str, Reply] | None:
+    async def _flush_each(self, names: Iterable[str]) -> dict[str, Reply] | None:
         """None unless all the answers are from the connection that the messages went by."""
-        losses, asked = self._hop.losses, {name: self._hop.ask(op(stream=name)) for name in names}
+        losses, self._working = self._hop.losses, True
+        asked = {name: self._hop.ask(wire.Flush(stream=name)) for name in names}
         replies = {name: await answer(each) for name, each in asked.items()}
+        self._working = False
         unanswered = any(r.get("code") in (Unavailable.code, Interrupted.code) for r in replies.values())
         return None if unanswered or losses != self._hop.losses else replies
 
 
-def _appended_to(messages: Iterable[_Message]) -> set[str]:
-    return {message.streams[0] for message in messages if message.appends}
-
-
-def _dealt_with(frames: list[bytes], gained: int, stream: Reply) -> int:
-    """How many of its messages a stream took or refused, if it gained so many samples by them.
-
-    Adding up their samples stops short if one was refused for a wild time, which only the shard can judge.
-    The stream's last time then shows which was the last that it took.
-    """
-    forms, done = Forms(Shapes(stream["spec"])), 0
-    for number, frame in enumerate(frames, 1):
-        if gained <= 0 and not done:
-            break
-        samples, t = _extent(frame, forms, stream)
-        if gained > 0:
-            gained, done = gained - samples, number
-        if gained <= 0 and samples:
-            if t is None:
-                break
-            if t == stream.get("t"):
-                return number
-    return done
-
-
-def _extent(frame: bytes, forms: Forms, stream: Reply) -> tuple[int, float | None]:
-    """Its samples and the last one's time. There are none in a message that is sure to be refused."""
-    push, rate = wire.read_request(frame, len(frame)), stream["spec"]["rate"]
-    if not isinstance(push, wire.Push) or push.epoch not in (None, stream["epoch"]):
-        return 0, None
+def _with_serial(frame: bytes, serial: int) -> bytes:
     try:
-        samples = forms.read(push)[2]
-        if push.t is None or not samples:
-            return samples, None
-        return samples, float(spread(read_times(push.t, samples, rate), samples, rate)[-1])
-    except Refused:
-        return 0, None
+        return wire.encode(_read_fields(frame) | {"serial": serial})
+    except UnicodeDecodeError:  # in a key, for which the shard will refuse it
+        return frame

@@ -90,11 +90,13 @@ class Forwarding:
         if not known["ok"]:
             return known
         limits = {key: sum((hop.info or known)["limits"][key] for hop in hops) for key in _SHARED_OUT}
-        whole = {
+        whole: Reply = {
             "limits": known["limits"] | limits,
             "opening": sum(hop.info["opening"] for hop in hops if hop.greeted),
             "shards": [hop.endpoint for hop in hops],
         }
+        if away := [index for index, hop in enumerate(hops) if hop.away]:
+            whole["away"] = away
         common = {key: value for key, value in known.items() if key not in ("shard", "subscribed")}
         return common | whole | self._about | subscribed
 

@@ -23,6 +23,7 @@ log = logging.getLogger("livetaps.server")
 
 PATIENCE = 30.0  # seconds for which a request waits for a shard that is down or silent
 AWAY = 3.0  # seconds of silence after which those who ask all the shards go on without this one
+HUNG = 5.0  # seconds for which a shard's loop may stand still, before whoever keeps it starts it again
 MOST_OWED = 128 << 20  # bytes of requests that one shard has not answered
 OVERHEAD = 600  # bytes that a request takes beyond its frame
 _PING = 0.25  # seconds
@@ -104,8 +105,11 @@ class Hop:
         return asked
 
     def post(self, tag: bytes, frame: bytes) -> None:
-        send_frame(self._socket, tag, MORE)
-        send_frame(self._socket, frame, NOW)
+        try:
+            send_frame(self._socket, tag, MORE)
+            send_frame(self._socket, frame, NOW)
+        except zmq.Again:  # the connection has ended, and the monitor's word of that is yet to be read
+            return
         self._reactor.unread.add(self._descriptor)
 
     def tick(self, now: float) -> None:

@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Iterable
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from livetaps import wire
@@ -40,6 +42,13 @@ class Shard:
     def fenced(self) -> bool:
         """Whether it has found that its slots have a later owner, and so stopped by itself."""
         return self.server.store.fenced
+
+    def next_turn(self) -> Future[None]:
+        """It is done once the loop has taken a turn, which one that hangs never does."""
+        turn: Future[None] = Future()
+        turn.set_running_or_notify_cancel()  # so that no cancelling can make the loop's call fail
+        self.server.call_soon(partial(turn.set_result, None))
+        return turn
 
     def stop(self) -> None:
         """Returns once it has served what had arrived, and made its snapshots."""

@@ -1,6 +1,7 @@
 """The program that a worker runs: one shard, for as long as its parent holds the other end of a pipe.
 
-The parent sends a `Brief`, and None to stop it. The worker sends log records, and `Started` or a refusal.
+The parent sends a `Brief`, and then `Word`s. The worker sends log records, `Started` or a refusal, and the
+answer to each ping.
 """
 
 import logging
@@ -9,13 +10,17 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from enum import Enum, auto
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from livetaps import wire
 from livetaps.errors import Refused
 from livetaps.server.process import allow_many_files, settle_in
 from livetaps.sharding.placement import Address
+
+if TYPE_CHECKING:
+    from livetaps.sharding.shard import Shard
 
 
 class Brief(NamedTuple):
@@ -31,6 +36,11 @@ class Brief(NamedTuple):
 class Started(NamedTuple):
     address: Address
     streams: int
+
+
+class Word(Enum):
+    STOP = auto()
+    PING = auto()
 
 
 class _ToParent(logging.Handler):
@@ -49,22 +59,48 @@ class _ToParent(logging.Handler):
             self._parent.send(message)
 
 
+class _Listener(threading.Thread):
+    """Does what the parent says. While the shard serves, a ping is answered only by way of its loop."""
+
+    def __init__(self, parent: Connection, to_parent: _ToParent) -> None:
+        super().__init__(daemon=True)
+        self._parent, self._to_parent = parent, to_parent
+        self.stopping = threading.Event()
+        self.serving: Shard | None = None
+
+    def run(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                if self._parent.recv() is Word.STOP:
+                    self.stopping.set()
+                elif shard := self.serving:
+                    shard.next_turn().add_done_callback(self._answer)
+                else:
+                    self._answer()
+        # At once, since the folder's lock went with the parent. The journals hold all that was taken.
+        os._exit(1)
+
+    def _answer(self, *_: object) -> None:
+        self._to_parent.send(Word.PING)
+
+
 def main() -> None:
-    parent, stopping = Connection(int(sys.argv[1])), threading.Event()
+    parent = Connection(int(sys.argv[1]))
     brief: Brief = parent.recv()
-    threading.Thread(target=_obey, args=(parent, stopping), daemon=True).start()
+    to_parent = _ToParent(parent)
+    listener = _Listener(parent, to_parent)
+    listener.start()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    to_parent = _ToParent(parent)
     logging.basicConfig(handlers=[to_parent])
     logging.captureWarnings(True)
     logging.getLogger("livetaps").setLevel(brief.log_level)
     allow_many_files()
     with suppress(KeyboardInterrupt):
-        _serve(brief, to_parent, stopping)
+        _serve(brief, to_parent, listener)
 
 
-def _serve(brief: Brief, to_parent: _ToParent, stopping: threading.Event) -> None:
+def _serve(brief: Brief, to_parent: _ToParent, listener: _Listener) -> None:
     from livetaps.sharding.shard import Shard  # slow, so only now that the parent is watched
 
     try:
@@ -76,18 +112,12 @@ def _serve(brief: Brief, to_parent: _ToParent, stopping: threading.Event) -> Non
         sys.exit(1)
     try:
         settle_in()
+        listener.serving = shard
         to_parent.send(Started(shard.address, len(shard.server.store.journals)))
-        while not (stopping.wait(0.25) or shard.wait(0)):
+        while not (listener.stopping.wait(0.25) or shard.wait(0)):
             pass
     finally:
+        listener.serving = None
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
         shard.stop()
-
-
-def _obey(parent: Connection, stopping: threading.Event) -> None:
-    with suppress(EOFError, OSError):
-        while True:
-            parent.recv()
-            stopping.set()
-    os._exit(1)  # at once, since the folder's lock went with the parent. The journals hold all that was taken

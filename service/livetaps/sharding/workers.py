@@ -1,4 +1,4 @@
-"""A service as a front and several local processes, each of which is started again when it dies."""
+"""A service as a front and several local processes, each of which is started again if it dies or hangs."""
 
 import logging
 import os
@@ -24,8 +24,9 @@ from livetaps.errors import Refused
 from livetaps.receiver import Receiver
 from livetaps.server.sockets import is_local
 from livetaps.sharding.front import Front
+from livetaps.sharding.hop import HUNG
 from livetaps.sharding.placement import Address
-from livetaps.sharding.worker import Brief, Started
+from livetaps.sharding.worker import Brief, Started, Word
 from livetaps.store import folder
 from livetaps.store.disk import Disk
 
@@ -34,6 +35,10 @@ log = logging.getLogger("livetaps.workers")
 _LEAST_PAUSE, _MOST_PAUSE = 0.1, 10.0  # seconds before a restart, doubling while deaths follow each other
 _SETTLED = 30.0  # seconds of life after which a death is a new matter
 _LAST_CALL = 60.0  # seconds that stopping workers have for their snapshots
+_STARTING = 60.0  # seconds of silence that are allowed while a worker loads its libraries
+_TICK = (
+    0.25  # seconds. Silence is counted in these, so that a pause of the parent's own is not held against it
+)
 _PROGRAM = "from livetaps.sharding.worker import main; main()"
 
 
@@ -120,9 +125,8 @@ class _Keeper:
         self._thread.start()
 
     def stop(self) -> None:
-        with self._changing, suppress(OSError):  # it is dead already
-            self._stopping.set()
-            self._pipe.send(None)
+        self._stopping.set()
+        self._say(Word.STOP)
 
     def wait(self, deadline: float) -> None:
         self._thread.join(max(0.0, deadline - time.monotonic()))
@@ -132,6 +136,10 @@ class _Keeper:
             )
             self.process.kill()
             self._thread.join()
+
+    def _say(self, word: Word) -> None:
+        with self._changing, suppress(OSError):  # it is dead already
+            self._pipe.send(word)
 
     def _spawn(self) -> None:
         """In a session of its own, so that Ctrl-C reaches only the parent, which stops things in order."""
@@ -152,7 +160,7 @@ class _Keeper:
         number, pause = self._brief.number, _LEAST_PAUSE
         while True:
             born = time.monotonic()
-            cause = self._attend()
+            cause = self._attend(HUNG + pause)  # a machine that is only overloaded gets longer each time
             if not self.started.done():
                 self.started.set_exception(Refused(f"worker {number} cannot start: {cause}"))
                 return
@@ -180,25 +188,35 @@ class _Keeper:
                 return False
         return True
 
-    def _attend(self) -> str:
-        """Until the process ends. Gives the reason that it did."""
-        number, refusal = self._brief.number, None
+    def _attend(self, patience: float) -> str:
+        """Until the process ends, or is ended for so many seconds of silence. Gives the reason."""
+        number, cause, silence, limit = self._brief.number, None, 0.0, _STARTING
         with suppress(EOFError, OSError):
-            while True:
+            while silence <= limit or self._stopping.is_set():
+                if not self._pipe.poll(_TICK):
+                    if not silence:
+                        self._say(Word.PING)
+                    silence += _TICK
+                    continue
                 match self._pipe.recv():
+                    case Word.PING:
+                        silence = 0.0
                     case logging.LogRecord() as record:
                         record.msg = f"Worker {number}: {record.msg}"
                         logging.getLogger(record.name).handle(record)
                     case Started(address) as started:
+                        silence, limit = 0.0, patience
                         self._place(address)
                         log.info("Worker %d is process %d.", number, self.process.pid)
                         if not self.started.done():
                             self.started.set_result(started)
                     case Refused() as error:
-                        refusal = str(error)
+                        cause = str(error)
+            cause = f"it hung for {limit:.0f} s, and was killed"
+            self.process.kill()
         status = self.process.wait()
         with self._changing:
             self._pipe.close()
         if status < 0:
-            return f"it got signal {-status} ({signal.strsignal(-status)})"
-        return refusal or f"it exited with status {status}"
+            return cause or f"it got signal {-status} ({signal.strsignal(-status)})"
+        return cause or f"it exited with status {status}"
