@@ -7,8 +7,9 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import ExitStack, contextmanager
+
+from waiting import eventually
 
 PATIENCE = 60  # seconds, which may include compiling a filter
 
@@ -26,14 +27,6 @@ def tidy_stack():
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return result
 
 
 class Bridged:

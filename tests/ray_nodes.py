@@ -16,6 +16,7 @@ from ray.cluster_utils import Cluster
 
 from livetaps import Filter
 from livetaps_client import Client
+from waiting import eventually
 
 FRONT = "tcp://127.0.0.1:5600"
 HEALTH_CHECKS = {
@@ -83,7 +84,7 @@ class Nodes:
         _send(signal.SIGSTOP, processes)
         yield
         os.kill(shard["pid"], signal.SIGCONT)
-        until(lambda: not is_running(shard["pid"]))
+        eventually(lambda: not is_running(shard["pid"]))
         _send(signal.SIGKILL, processes)
         self.cluster.remove_node(node, allow_graceful=False)
 
@@ -93,7 +94,7 @@ class Nodes:
         os.kill(shard["pid"], signal.SIGSTOP)
         yield
         _send(signal.SIGCONT, [shard["pid"]])
-        until(lambda: not is_running(shard["pid"]))
+        eventually(lambda: not is_running(shard["pid"]))
 
 
 def _processes_of(node):
@@ -115,14 +116,6 @@ def is_running(pid):
     with suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     return False
-
-
-def until(condition, patience=60):
-    deadline = time.monotonic() + patience
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return found
 
 
 class Load:
@@ -147,7 +140,9 @@ class Load:
     def go_on(self, rounds=5):
         """Returns once every stream has taken so many more blocks."""
         goal = max(map(len, self.blocks.values())) + rounds
-        until(lambda: min(map(len, self.blocks.values())) >= goal or any(w.done() for w in self._writers))
+        eventually(
+            lambda: min(map(len, self.blocks.values())) >= goal or any(w.done() for w in self._writers)
+        )
 
     def check(self):
         """Every result, and all that the service has kept, is that of a filter that was never disturbed."""

@@ -16,7 +16,8 @@ from commands import report
 from livetaps import Filter, certificates
 from livetaps.errors import Refused
 from livetaps_client import Client
-from ray_nodes import FRONT, SPEC, Nodes, fail_over, is_running, until
+from ray_nodes import FRONT, SPEC, Nodes, fail_over, is_running
+from waiting import eventually
 
 
 def refusal(nodes, *words, **popen):
@@ -60,8 +61,8 @@ def keys_config_and_a_restart_of_the_front(nodes):
             stream = client.stream("hum")
             stream.process(x[:100], x[:100])
             os.kill(status["pid"], signal.SIGKILL)
-            until(lambda: not is_running(status["pid"]))
-            until(lambda: all(client.info()["shards"]))
+            eventually(lambda: not is_running(status["pid"]))
+            eventually(lambda: all(client.info()["shards"]))
             stream.process(x[100:], x[100:])
             twin = Filter(**SPEC)
             for half in np.split(x, 2):
@@ -70,7 +71,7 @@ def keys_config_and_a_restart_of_the_front(nodes):
         after = nodes.report("cluster", "status")
         assert after["pid"] != status["pid"]
         assert (after["endpoint"], after["shards"]) == (FRONT, status["shards"])
-    until(lambda: not any(is_running(part["pid"]) for part in (after, *after["shards"])))
+    eventually(lambda: not any(is_running(part["pid"]) for part in (after, *after["shards"])))
     again = nodes.run("cluster", "down")
     assert (again.returncode, again.stdout) == (0, "The service was not up on this Ray cluster.\n")
 

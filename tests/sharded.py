@@ -33,9 +33,9 @@ class Sharded:
         part.stop()
         self.threads.pop(part).join()
 
-    def start(self, index, **options):
+    def start(self, index, bind=ANY_PORT, **options):
         """It takes over from any other, which is left running."""
-        self.shards[index] = shard = Server(ANY_PORT, shard=(index, self.size), **self.options | options)
+        self.shards[index] = shard = Server(bind, shard=(index, self.size), **self.options | options)
         self.run(shard)
         self.front.place(index, Address(shard.endpoint, shard.publish, shard.feed))
 
@@ -46,7 +46,7 @@ class Sharded:
     def freeze(self, index):
         """Its loop stands still until `thaw` is set, as a stopped process's would."""
         frozen = threading.Event()
-        self.shards[index]._tasks.call_soon(lambda: (frozen.set(), self.thaw.wait()))
+        self.shards[index].call_soon(lambda: (frozen.set(), self.thaw.wait()))
         frozen.wait()
 
 

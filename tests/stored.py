@@ -1,7 +1,6 @@
 """What the tests of storage share."""
 
 import shutil
-import time
 from contextlib import contextmanager
 from itertools import pairwise
 
@@ -61,13 +60,6 @@ def files_of(state, stream="room"):
 def as_if_killed(state, to):
     """The folder of a service at rest, as its sudden death would leave it."""
     return shutil.copytree(state, to)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def close(got, expected):

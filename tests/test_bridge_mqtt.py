@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bridging import PATIENCE, Bridged, eventually, free_port, tidy_stack
+from bridging import PATIENCE, Bridged, free_port, tidy_stack
 from commands import run
 from conftest import running
 from livetaps import Filter
@@ -21,6 +21,7 @@ from livetaps_client import Client
 from livetaps_client.bridges.mqtt_broker import Delivery
 from livetaps_client.bridges.mqtt_repeats import Repeats
 from livetaps_client.bridges.mqtt_topics import Column, Pattern, Payload
+from waiting import eventually
 
 paho = pytest.importorskip("paho.mqtt.client")
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")

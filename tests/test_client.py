@@ -17,7 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from conftest import running
 from livetaps import Diverged, Filter, Refused
 from livetaps.errors import Conflict, Storage, UnknownStream
-from livetaps_client import Client, Monitor, NoAnswer, writer
+from livetaps_client import Client, Monitor, NoAnswer, pieces, writer
+from waiting import eventually
 
 SPECS = {
     "plain": {"algorithm": "nlms", "taps": 4},
@@ -45,13 +46,6 @@ def assert_same(ours, theirs):
             theirs.flags.writeable,
         )
         assert_allclose(ours, theirs, atol=1e-9)
-
-
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 @pytest.fixture
@@ -335,6 +329,14 @@ def test_what_a_power_cut_lost_goes_again_once_there_is_room(scripted, verb):
     assert scripted.x["room"] == x.tolist()
 
 
+def test_a_set_by_the_streams_feeder_is_one_request(scripted):
+    with Client(scripted.endpoint) as client:
+        room = client.open("room", **SPECS["plain"])
+        room.send(1.0, 1.0)
+        room.set(mu=0.1)
+    assert [each["op"] for each in scripted.requests if each["op"] != "info"] == ["open", "push", "set"]
+
+
 def test_what_is_kept_has_a_limit_across_streams(scripted, monkeypatch):
     monkeypatch.setattr(writer, "MOST_KEPT", 100_000)
     with Client(scripted.endpoint) as client:
@@ -387,7 +389,7 @@ def test_thousands_of_streams_share_a_client(client):
 
 
 @pytest.mark.parametrize("verb", ["process", "send"])
-@pytest.mark.parametrize("count", [5, writer.PUSH_BYTES // 8])
+@pytest.mark.parametrize("count", [5, pieces.PUSH_BYTES // 8])
 def test_a_second_writer_is_told_and_changes_nothing(room, endpoint, verb, count):
     with Client(endpoint) as other:
         second = other.stream("room")

@@ -14,7 +14,8 @@ from numpy.testing import assert_allclose
 
 from livetaps import Filter
 from livetaps_client import AsyncClient, Client
-from test_client import SPECS, eventually, signals
+from test_client import SPECS, signals
+from waiting import eventually
 
 SPEC = SPECS["plain"] | {"mu": {"schedule": "inverse", "start": 0.5, "end": 0.02, "scale": 1000}}
 

@@ -5,6 +5,7 @@ import select
 import shutil
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -14,10 +15,12 @@ from numpy.testing import assert_allclose
 
 from conftest import running
 from livetaps import Filter, Refused, certificates
+from livetaps.sharding import hop
 from livetaps.sharding.placement import SLOTS, Address
-from livetaps_client import AsyncClient, Client, Monitor, NoAnswer, overview, routes, session
+from livetaps_client import AsyncClient, Client, Monitor, NoAnswer, link, overview, routes, session
 from sharded import name_on, sharded
-from test_client import SPECS, eventually, signals
+from test_client import SPECS, signals
+from waiting import eventually
 
 SPEC = SPECS["plain"]
 JOINED = SPEC | {"rate": 10.0, "settings": {"join": {"wait": 100.0}}}
@@ -48,10 +51,11 @@ class Cable:
         self.target = "127.0.0.1", int(shard.endpoint.rpartition(":")[2])
         self.listener, self.peers = socket.create_server(("127.0.0.1", 0)), {}
         self.requests_pass = self.replies_pass = self.plugged = True
+        self.delay = 0.0
         self.thread = threading.Thread(target=self.carry)
         self.thread.start()
-        endpoint = f"tcp://127.0.0.1:{self.listener.getsockname()[1]}"
-        service.front.place(index, Address(endpoint, shard.publish, shard.feed))
+        self.endpoint = f"tcp://127.0.0.1:{self.listener.getsockname()[1]}"
+        service.front.place(index, Address(self.endpoint, shard.publish, shard.feed))
 
     def carry(self):
         with ExitStack() as stack:
@@ -67,6 +71,7 @@ class Cable:
                         other, gate = self.peers.pop(end)
                         if data := end.recv(1 << 16):
                             self.peers[end] = other, gate
+                            time.sleep(self.delay)
                             if getattr(self, gate):
                                 other.sendall(data)
 
@@ -312,6 +317,21 @@ def test_a_set_whose_reply_was_lost_is_made_once(service, monkeypatch):
         resetting.result()
         twin.process(x, d)
         assert_allclose(room.weights, twin.weights, atol=1e-9)
+
+
+def test_a_handshake_on_a_slow_line_is_given_time(service, monkeypatch):
+    monkeypatch.setattr(link, "_MOST_PATIENCE", 0.02)
+    with Cable(service, 0) as cable, Client(cable.endpoint, 5) as client:
+        cable.delay = 0.03
+        client._link.dial()
+        assert client.list() == []
+
+
+def test_a_shard_that_was_silent_from_the_start_times_out(service, monkeypatch):
+    monkeypatch.setattr(hop, "AWAY", 0.1)
+    service.freeze(0)
+    with Client(service.endpoint, 0.5) as client, pytest.raises(NoAnswer, match="a shard is down"):
+        client.open(ROOM, **SPEC)
 
 
 @pytest.mark.slow

@@ -14,14 +14,15 @@ import plain_client
 import test_security
 import test_webhook
 from conftest import running
-from livetaps import Filter
+from livetaps import Filter, wire
 from livetaps.receiver import read_receiver
 from livetaps.sharding import feeding, front, hop
 from livetaps.sharding.placement import Address
 from plain_client import SPEC, D, X, samples
 from sharded import name_on, sharded
-from stored import eventually, files_of
+from stored import files_of
 from test_security import Locked
+from waiting import eventually
 
 wires, keys, inbox = plain_client.wires, test_security.keys, test_webhook.inbox
 A, B = name_on(0), name_on(1)
@@ -213,6 +214,48 @@ def test_a_refused_time_on_the_feed_doubles_nothing_across_a_takeover(server, wi
     send(10, 20)
     server.start(1)
     assert_learned(peer, B, 20)
+
+
+@pytest.mark.parametrize("upset", ["a refusal", "another writer"])
+def test_the_front_need_not_guess_what_a_lost_shard_took(server, wires, peer, monkeypatch, upset):
+    monkeypatch.setattr(feeding, "_ROUND", 1e9)
+    feed = wires.feed()
+    for n in range(3):
+        feed.send("push", B, **samples(n, n + 1), t=1.8e9 + n)
+    assert_learned(peer, B, 3)
+    if upset == "a refusal":
+        feed.send("push", B, x=[9.0] * 4, d=[9.0] * 4, t=[5e9] * 4)
+        feed.send("push", B, **samples(3, 6))
+    else:
+        peer.do("push", B, **samples(3, 6))
+    for n in range(6, 10):
+        feed.send("push", B, **samples(n, n + 1))
+    assert_learned(peer, B, 10)
+    server.freeze(1)
+    for n in range(10, 20):
+        feed.send("push", B, **samples(n, n + 1))
+    feed.send("push", A, **samples(0, 1))
+    assert_learned(peer, A, 1)
+    server.start(1)
+    assert_learned(peer, B, 20)
+
+
+def test_a_connection_that_ends_just_before_a_send_is_only_a_loss(server, peer, tmp_path_factory):
+    """ZeroMQ then refuses the send, and the front may not have read its monitor yet."""
+    asked, to_shard = [], server.front._hops[1]
+    server.start(1, f"ipc://{tmp_path_factory.mktemp('s')}/s")
+    eventually(lambda: peer.do("info")["shards"][1].startswith("ipc"))
+    peer.do("get", B)
+
+    def lose_it_unnoticed():
+        server.end(server.shards[1])
+        eventually(lambda: not to_shard._socket.poll(0, zmq.POLLOUT))
+        asked.append(to_shard.ask(wire.Get(stream=B)))
+
+    server.front._tasks.call_soon(lose_it_unnoticed)
+    eventually(lambda: asked, 10)
+    server.start(1)
+    assert wire.decode(asked[0].result(30))["count"] == 0
 
 
 def test_a_full_front_slows_the_feed_and_loses_nothing(server, wires, peer, monkeypatch):

@@ -19,7 +19,8 @@ from livetaps.server import operations
 from livetaps_client import AsyncClient, AsyncMonitor, Client, Monitor, gaps
 from livetaps_client.cli import main
 from livetaps_client.recordings import Contents, Output, open_recording
-from test_client import SPECS, eventually, signals
+from test_client import SPECS, signals
+from waiting import eventually
 
 PLAIN = SPECS["plain"]
 

@@ -15,15 +15,19 @@ import plain_client
 from commands import report, run
 from conftest import running
 from devices import RATE, START, Plant
+from disks import FaultyDisk
 from livetaps import Filter
 from livetaps.errors import Diverged, Refused
 from livetaps.joining.inbox import Inbox
 from livetaps.joining.joiner import Joiner
 from livetaps.joining.layout import Layout
 from livetaps.joining.rows import DRAIN
+from livetaps.server.joining import Joining
 from livetaps.spec import resolve
 from livetaps_client import Client
 from plain_client import wired
+from stored import as_if_killed
+from waiting import eventually
 
 wires = plain_client.wires
 
@@ -241,6 +245,58 @@ def test_what_waits_outlives_a_restart(tmp_path):
         client.stream("room").offer(START, [1, 2, 3], input="Flow")
     with running(state=tmp_path) as server, Client(server.endpoint) as client:
         assert len(client.stream("room").offer(START, d=[1, 2, 3]).y) == 3
+
+
+def test_the_feed_is_journalled_as_it_is_read_however_late_it_is_run(tmp_path, monkeypatch):
+    async def never(self):
+        pass
+
+    with (
+        monkeypatch.context() as patch,
+        running(state=tmp_path / "state") as server,
+        wired(server.endpoint) as wires,
+    ):
+        patch.setattr(Joining, "_attend_to_the_feed", never)
+        wires.peer.do("open", spec=SPEC, settings={"join": {"wait": 1}})
+        wires.peer.do("open", "last", spec=SPEC)
+        feed = wires.feed()
+        for n in range(500):
+            feed.send("push", t=START + n / 10, x=float(n))
+            feed.send("push", t=START + n / 10, d=1.0)
+        feed.send("push", "last", x=1.0, d=1.0)
+        eventually(lambda: wires.peer.do("get", "last")["count"])
+        killed = as_if_killed(tmp_path / "state", tmp_path / "killed")
+    for state in (killed, tmp_path / "state"):
+        with running(state=state) as server, Client(server.endpoint) as client:
+            np.testing.assert_allclose(client.stream("room").history().x, np.arange(500), atol=1e-5)
+
+
+def test_a_full_disk_refuses_a_push_of_the_feed_whole():
+    with running(disk=(disk := FaultyDisk())) as server, wired(server.endpoint) as wires:
+        wires.peer.do("open", spec=SPEC, settings={"join": {"wait": 1}})
+        events, feed, disk.room = wires.subscribe("events/room/"), wires.feed(), 0
+        feed.send("push", t=START, x=[9.0, 9.0], d=[9.0, 9.0])
+        assert events.receive()["event"] == "refused"
+        disk.room = None
+        feed.send("push", t=START, x=[1.0, 2.0], d=[1.0, 2.0])
+        eventually(lambda: np.frombuffer(wires.peer.do("history")["x"]).tolist() == [1, 2])
+
+
+def test_sends_and_offers_that_a_power_cut_lost_go_again(tmp_path_factory):
+    root, x = tmp_path_factory.mktemp("s"), np.arange(20.0)
+    bind = f"ipc://{root}/s"
+    with Client(bind, 60) as client:
+        with running(bind, state=root / "state"):
+            room, hall = opened(client, wait=9), opened(client, "hall", wait=9)
+            as_if_killed(root / "state", root / "after the cut")
+            room.offer(START, x=x, also="hall")
+            room.send(d=x[:10], t=START)
+        with running(bind, state=root / "after the cut"):
+            room.send(d=x[10:], t=START + 1)
+            hall.send(d=x, t=START)
+            for stream in (room, hall):
+                past = stream.history()
+                np.testing.assert_allclose([past.x, past.d], [x, x], atol=1e-5)
 
 
 def error_db(x, d, weights):

@@ -10,7 +10,7 @@ import test_workers
 from livetaps import Filter
 from plain_client import D, X, samples, wired
 from sharded import name_on
-from stored import eventually
+from waiting import eventually
 
 serve = test_workers.serve
 

@@ -14,7 +14,8 @@ from livetaps import Filter
 from livetaps.errors import Conflict, Diverged, Expired, Gap, Refused, TooLarge
 from livetaps_client import AsyncClient, Client
 from plain_client import wired
-from stored import eventually, weights
+from stored import weights
+from waiting import eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore::livetaps.errors.FilterWarning")
 

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import threading
-import time
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -21,6 +20,7 @@ from livetaps.server.figures import Figures
 from livetaps.store import health
 from livetaps_client import Client
 from plain_client import SPEC, D, X, samples, wired
+from waiting import eventually
 
 DOCS = Path(__file__).parents[1] / "docs"
 NAMES = ["<img src=x onerror=alert(1)>", 'a"} 1 # b\\n\\', "[bold]größe"]
@@ -49,13 +49,6 @@ def scrape(server):
     return values(text_string_to_metric_families(text))
 
 
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 @contextmanager
 def metered(**options):
     options = {"metrics": "127.0.0.1:0", "disk": QuickDisk()} | options
@@ -78,7 +71,7 @@ def test_the_page_counts_what_was_done(sync):
         wires.feed().send("push", "nobody", x=1.0, d=1.0)
         peer.do("flush")
         stats = peer.do("get")["stats"]
-        until(lambda: scrape(server)["events_total", "refused"])
+        eventually(lambda: scrape(server)["events_total", "refused"])
         page = scrape(server)
     assert page["samples_total",] == page["stream_samples_total", "room"] == 100_000
     assert [page["refusals_total", code] for code in ("gap", "unknown_stream", "storage")] == [1, 2, 0]
@@ -130,7 +123,7 @@ def test_the_cap_keeps_the_streams_in_trouble():
         wires.peer.do("open", "y", spec={"algorithm": "lms", "taps": 4, "mu": 50, "on_divergence": "stop"})
         assert wires.peer.ask("push", "y", **samples(0, 2000))["code"] == "diverged"
         client.open("z", **SPEC, settings={"silence": 0.1}).process(X[:10], D[:10])
-        until(lambda: scrape(server)["streams", "silent"])
+        eventually(lambda: scrape(server)["streams", "silent"])
         page = scrape(server)
     assert {key[-1] for key in page if key[0].startswith("stream_")} == {"y", "z", "a00"}
     assert (page["streams_unlabelled",], page["streams", "diverged"]) == (69, 1)
@@ -165,7 +158,7 @@ def test_scrapes_beside_streams_that_come_and_go():
         for n in range(100):
             wires.peer.send("delete", f"s{n}")
             wires.peer.send("push", f"t{n}", spec=SPEC, **samples(0, 10))
-        until(lambda: scrape(server)["samples_total",] == 1000)
+        eventually(lambda: scrape(server)["samples_total",] == 1000)
 
 
 def test_health_fails_while_the_loop_is_stuck(monkeypatch):
@@ -214,7 +207,7 @@ def test_a_disk_that_hangs_shows_as_lag(monkeypatch):
         assert (status, "has not answered" in text) == (503, True)
         assert page["journal_lag_samples",] == page["stream_journal_lag_samples", "room"] == 70
         assert page["journal_lag_seconds",] >= 0.05
-        until(lambda: scrape(server)["journal_lag_seconds",] == 0)
+        eventually(lambda: scrape(server)["journal_lag_seconds",] == 0)
 
 
 @pytest.mark.parametrize("address", ["0.0.0.0:0", "*:0", "[::]:0"])

@@ -17,7 +17,7 @@ from livetaps.server.envelope import MOST_BINS, Envelope
 from livetaps.server.recent import Recent
 from livetaps.spec import resolve
 from livetaps_client import AsyncMonitor, Monitor
-from livetaps_client.verbs import with_arrays
+from livetaps_client.messages import with_arrays
 from plain_client import SPEC, D, X, samples
 
 wires, peer = plain_client.wires, plain_client.peer

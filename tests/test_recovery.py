@@ -12,7 +12,8 @@ from livetaps.errors import Damaged
 from livetaps.server import recovery
 from livetaps.store import Store, records
 from plain_client import SPEC, samples
-from stored import as_if_killed, close, eventually, files_of, push, served, uninterrupted, weights
+from stored import as_if_killed, close, files_of, push, served, uninterrupted, weights
+from waiting import eventually
 
 COUNTS = (0, 5, 10, 15)
 

@@ -7,7 +7,8 @@ import numpy as np
 from disks import QuickDisk
 from livetaps.store import Store, records
 from plain_client import SPEC, X, samples
-from stored import as_if_killed, close, eventually, files_of, history, push, served, uninterrupted, weights
+from stored import as_if_killed, close, files_of, history, push, served, uninterrupted, weights
+from waiting import eventually
 
 ALL = len(X)  # samples, which take 1.6 MB
 

@@ -3,7 +3,6 @@
 import shutil
 import socket
 import stat
-import time
 
 import pytest
 import zmq
@@ -18,6 +17,7 @@ from livetaps.server import Server, sockets
 from livetaps_client import Client
 from livetaps_client.cli.keygen import keygen
 from plain_client import SPEC, Peer, samples
+from waiting import eventually
 
 KINDS = {"endpoint": zmq.DEALER, "publish": zmq.SUB, "feed": zmq.PUSH}
 FAILED = (
@@ -59,13 +59,6 @@ class Locked:
 
     def count(self):
         return self.admin.do("get")["count"]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 @pytest.fixture

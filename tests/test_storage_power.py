@@ -10,7 +10,8 @@ import pytest
 from disks import FaultyDisk, LossyDisk, lay_out
 from livetaps import Filter
 from plain_client import SPEC, D, X, samples
-from stored import close, eventually, files_of, history, push, served, uninterrupted, weights
+from stored import close, files_of, history, push, served, uninterrupted, weights
+from waiting import eventually
 
 NAMES = ("a", "b")
 

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 from itertools import count, islice
 from pathlib import Path
@@ -46,10 +47,6 @@ def names_on(shard, shards=2, how_many=1):
 (EVEN, EVEN_TOO), (ODD,) = names_on(0, how_many=2), names_on(1)
 
 
-def until(condition):
-    return eventually(condition, 60)
-
-
 def same(ours, theirs):
     """To rounding, which depends on where the pushes were cut."""
     return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=1e-12)
@@ -79,7 +76,7 @@ class Served:
 
     @property
     def endpoint(self):
-        return until(lambda: self.said(r"Serving on (\S+)"))[0]
+        return eventually(lambda: self.said(r"Serving on (\S+)"))[0]
 
     def ended(self):
         status = self.process.wait(60)
@@ -171,6 +168,15 @@ def test_a_clone_from_shard_to_shard_equals_one_within_a_shard(shards):
     assert odd.ask("implant", ODD, past=past[:-3])["code"] == "bad_request"
 
 
+def test_a_shards_pulse_stops_with_its_loop(shards):
+    (shard, _), thaw = shards(0), threading.Event()
+    shard.server.call_soon(lambda: thaw.wait(30))
+    turn = shard.next_turn()
+    assert not wait([turn], 0.1).done
+    thaw.set()
+    assert wait([turn], 30).done
+
+
 def test_a_shard_that_is_taken_over_stops_and_leaves_its_streams(shards):
     old, peer = shards(0)
     peer.do("push", EVEN, spec=SPEC, **samples(0, 50))
@@ -223,6 +229,17 @@ def test_a_worker_killed_under_load_changes_no_result(serve, tmp_path):
 
 
 @slow
+def test_a_worker_that_hangs_is_started_again(serve):
+    with serve("--workers", 2) as served, Client(served.endpoint, timeout=60) as client:
+        stream = client.open(ODD, "nlms", taps=4)
+        stream.process(X[:50], D[:50])
+        os.kill(hung := served.pids(1)[0], signal.SIGSTOP)
+        assert same(stream.process(X[50:99], D[50:99])[1], Filter(**SPEC).process(X[:99], D[:99])[1][50:])
+        assert not alive(hung)
+        assert served.said(r"Worker (\d) is down: it hung") == ["1"]
+
+
+@slow
 def test_every_stream_is_kept_as_the_number_of_workers_changes(serve, tmp_path):
     def carry_on(endpoint, part):
         with Client(endpoint, timeout=60) as client:
@@ -259,7 +276,9 @@ def test_list_the_overview_the_metrics_and_one_subscription_cover_all_shards(ser
             client.stream(name).process(X[:10], D[:10])
         assert {monitor.receive(30).stream for _ in NAMES} == set(NAMES)
         assert [row["stream"] for row in client.list()] == sorted(NAMES)
-        until(lambda: {row["stream"]: row["count"] for row in overview.rows()} == dict.fromkeys(NAMES, 10))
+        eventually(
+            lambda: {row["stream"]: row["count"] for row in overview.rows()} == dict.fromkeys(NAMES, 10)
+        )
         with build_opener(ProxyHandler({})).open(served.said(r"(http\S+/metrics)")[0]) as page:
             families = {
                 each.name: each.samples for each in text_string_to_metric_families(page.read().decode())
@@ -315,7 +334,7 @@ def test_keys_apply_on_every_hop(serve, tmp_path):
             writer.do("flush", name)
             writers.append(writer)
         (tmp_path / "writer" / "writer.key").unlink()
-        until(lambda: all(writer.ask("info").get("code") == "forbidden" for writer in writers))
+        eventually(lambda: all(writer.ask("info").get("code") == "forbidden" for writer in writers))
 
 
 @slow
@@ -326,7 +345,7 @@ def test_ctrl_c_delivers_the_feed_and_ends_every_worker(serve, tmp_path):
         feed = wires.feed()
         for n in range(4000):
             feed.send("push", (EVEN, ODD)[n % 2], **samples(n, n + 1))
-        until(lambda: wires.peer.do("get", EVEN)["count"])
+        eventually(lambda: wires.peer.do("get", EVEN)["count"])
         os.killpg(served.process.pid, signal.SIGINT)
         assert served.ended() == 0
         assert not any(map(alive, served.pids()))
@@ -345,12 +364,12 @@ def test_restarts_back_off_and_no_worker_outlives_a_killed_parent(serve, tmp_pat
         in_the_way.unlink()
         in_the_way.write_text("mine")
         os.kill(served.pids(1)[0], signal.SIGTERM)
-        until(lambda: served.said("Worker 1 is down: .*(a file is there)"))
+        eventually(lambda: served.said("Worker 1 is down: .*(a file is there)"))
         in_the_way.unlink()
         assert served.said(r"again in (\S+) s")[:2] == ["0.1", "0.2"]
         wires.peer.do("get", ODD)
         served.process.kill()
-        until(lambda: not any(map(alive, served.pids())))
+        eventually(lambda: not any(map(alive, served.pids())))
 
 
 @slow

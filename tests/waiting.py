@@ -3,8 +3,8 @@
 import time
 
 
-def eventually(condition, seconds=30):
-    """Its first true value."""
+def eventually(condition, seconds=60):
+    """Its first true value. The wait may include compiling a filter."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline

@@ -18,12 +18,15 @@ from livetaps_client.connection import TICK, Connection
 from livetaps_client.gaps import Gaps
 from livetaps_client.keys import KeyFile
 from livetaps_client.link import NoAnswer
-from livetaps_client.messages import Message, Selection, read_message
-from livetaps_client.monitor import FILLING_TIMEOUT, deadline_after, milliseconds, subscribed
-from livetaps_client.session import MINDING, Call, Result, Steps
+from livetaps_client.messages import Message, Selection
+from livetaps_client.monitor import FILLING_TIMEOUT, deadline_after, milliseconds, next_message, subscribed
+from livetaps_client.service_verbs import ServiceVerbs
+from livetaps_client.session import MINDING, WINDOW, Call, Result, Steps
+from livetaps_client.stream_verbs import StreamVerbs
 from livetaps_client.twins import Awaited, verb
-from livetaps_client.verbs import ServiceVerbs, StreamVerbs
 from livetaps_client.writer import LINGER, Writer
+
+_FAIR = 0.001  # seconds for which a monitor reads on without letting other tasks run
 
 
 class AsyncStream(StreamVerbs["AsyncStream"], Awaited):
@@ -37,7 +40,8 @@ class AsyncStream(StreamVerbs["AsyncStream"], Awaited):
 
         With `sure`, a time is believed however far it is from the last.
         """
-        return self._writer.process(x, d, t, sure)
+        writer = self._writer
+        return writer.process_soon(x, d) if t is None else writer.process(x, d, t, sure)
 
     async def send(self, x: Any = None, d: Any = None, *, t: Any = None, sure: bool = False) -> None:
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""
@@ -63,7 +67,7 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
 
     def _prepare(self) -> None:
         self._turns: dict[str, deque[Call]] = {}  # for each stream, the verb under way and those behind it
-        self._waiters: dict[Call | None, list[asyncio.Future[None]]] = {}
+        self._waiters: dict[Call | None, deque[asyncio.Future[None]]] = {}  # None: for room
         self._timer: asyncio.TimerHandle | None = None
         self._watched: dict[Connection, int] = {}
         self._delay = self._yielded = 0.0
@@ -117,7 +121,7 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
         try:
             while True:
                 awaited, waiter = next(steps), asyncio.get_running_loop().create_future()
-                self._waiters.setdefault(awaited, []).append(waiter)
+                self._waiters.setdefault(awaited, deque()).append(waiter)
                 self._exchange()
                 self._keep_ticking()
                 try:
@@ -140,9 +144,10 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
         link, loop = self._link, asyncio.get_running_loop()
         link.transmit()
         for answered in link.replies(signalled):
-            self._wake(None)
             if answered:
                 self._wake(answered)
+        if None in self._waiters and self._session.unanswered_bytes < WINDOW:
+            self._make_way()
         if link.can_transmit:
             loop.call_soon(self._exchange)
         if len(self._watched) < len(link.routes.connections):
@@ -178,14 +183,23 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
         except (NoAnswer, Refused) as error:
             held = [None, *routes.front.calls.values()]  # streams of other shards carry on
             self._fail(error, held if routes.stalled else list(self._waiters))
-        self._wake(None)  # a call that was withdrawn makes room too
-        if self._session.unanswered or self._session.minding:
-            self._keep_ticking(TICK if self._session.unanswered else MINDING)
+        if (busy := self._session.unanswered or None in self._waiters) or self._session.minding:
+            self._keep_ticking(TICK if busy else MINDING)
 
     def _wake(self, awaited: Call | None) -> None:
         for waiter in self._waiters.pop(awaited, ()):
             if not waiter.done():
                 waiter.set_result(None)
+
+    def _make_way(self) -> None:
+        """For one task, whose next step ends in `_exchange`. Waking all would take time by their square."""
+        queue = self._waiters[None]
+        while queue:
+            if not (waiter := queue.popleft()).done():
+                waiter.set_result(None)
+                break
+        if not queue:
+            del self._waiters[None]
 
     def _fail(self, error: Exception, awaited: Iterable[Call | None]) -> None:
         for waiter in chain.from_iterable(self._waiters.pop(call, ()) for call in awaited):
@@ -215,12 +229,16 @@ class AsyncMonitor:
             self._filling = client, Gaps(client._session, self._selection)
         self._subscribing: asyncio.Task[None] | None = None
         self._sockets: tuple[zmq.asyncio.Socket, zmq.Socket[bytes]] | None = None
-        self._closed = False
+        self._closed, self._yielded = False, 0.0
 
     async def receive(self, timeout: float | None = None) -> Message | None:
         """The next message, or None after `timeout` seconds or once it is closed."""
         await self._subscribed()
-        await asyncio.sleep(0)  # with data always ready, nothing else would ever run
+        if (
+            now := time.monotonic()
+        ) > self._yielded + _FAIR:  # with data always ready, nothing else would run
+            self._yielded = now
+            await asyncio.sleep(0)
         if self._filling:
             return await self._filled(*self._filling, deadline_after(timeout))
         return await self._next(timeout)
@@ -246,14 +264,16 @@ class AsyncMonitor:
             return None
         socket, plain = self._sockets
         try:
-            while not plain.poll(0):  # only waiting is awaited, so cancelling cannot lose a message
+            while not (
+                message := next_message(plain)
+            ):  # only waiting is awaited, so cancelling loses nothing
                 if not await socket.poll(milliseconds(timeout)) or self._closed:
                     return None
         except asyncio.CancelledError:
             if self._closed and not ((task := asyncio.current_task()) and task.cancelling()):
                 return None  # closing a socket cancels the waits on it
             raise
-        return read_message(*plain.recv_multipart())
+        return message
 
     async def close(self) -> None:
         self._closed = True

@@ -7,9 +7,10 @@ from typing import Any, Self
 
 from livetaps.errors import Refused
 from livetaps_client.link import NoAnswer
+from livetaps_client.service_verbs import ServiceVerbs
 from livetaps_client.session import MINDING, Result, Steps
+from livetaps_client.stream_verbs import StreamVerbs
 from livetaps_client.twins import Blocking
-from livetaps_client.verbs import ServiceVerbs, StreamVerbs
 from livetaps_client.writer import LINGER, Writer
 
 

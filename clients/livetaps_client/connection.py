@@ -80,6 +80,11 @@ class Connection:
         return bool(self.socket.poll(0, zmq.POLLOUT))
 
     @property
+    def shaking_hands(self) -> bool:
+        """Whether it is watched, and has been let in at the port. On a slow line the rest takes seconds."""
+        return self._handshake is not None and self._handshake.under_way
+
+    @property
     def has_more(self) -> bool:
         """Whether it has something to send, once it is connected."""
         return self.ping_due or (bool(self.unsent) and not self.held)

@@ -11,7 +11,7 @@ from livetaps.samples import Array, Shapes
 from livetaps.spec import Spec
 from livetaps.spec.kinds import Integer
 from livetaps.timing import spoken
-from livetaps_client.instants import instant
+from livetaps_client.instants import instant_or_none
 from livetaps_client.session import Reply, Steps
 
 INDEX = Integer(0, 2**62)
@@ -43,6 +43,10 @@ class Limits(NamedTuple):
     until: Any
 
 
+def index_or_none(name: str, index: Any) -> int | None:
+    return None if index is None else int(INDEX.check(name, index))
+
+
 def arrays_in(reply: Reply) -> dict[str, Array]:
     """Those of one reply, read-only."""
     shapes = Shapes(reply["spec"])
@@ -68,13 +72,8 @@ def _shape(spec: Spec) -> str:
 
 def read_span(ask: Callable[..., Steps[Reply]], limits: Limits) -> Steps[tuple[int, int, Reply]]:
     """The range with its ends filled in, and the reply that has its first sample."""
-    start, stop = (
-        n if n is None else INDEX.check(name, n)
-        for name, n in zip(("start", "stop"), limits[:2], strict=True)
-    )
-    since, until = (
-        t if t is None else instant(name, t) for name, t in zip(("since", "until"), limits[2:], strict=True)
-    )
+    start, stop = index_or_none("start", limits.start), index_or_none("stop", limits.stop)
+    since, until = instant_or_none("since", limits.since), instant_or_none("until", limits.until)
     if since is not None and until is not None and until < since:
         raise Refused(f"the range ends at {spoken(until)}, before it begins at {spoken(since)}")
     if start is not None and stop is not None and stop < start:
@@ -83,7 +82,7 @@ def read_span(ask: Callable[..., Steps[Reply]], limits: Limits) -> Steps[tuple[i
     at, count = reply["at"], reply["count"]
     if stop is not None and start is None and at and stop <= at:
         raise Expired(f"the samples before {at:,} are no longer kept", first=at, count=count)
-    end = ({"stop": count} | reply)["stop"]
+    end: int = reply.get("stop", count)  # the reply has one if `until` was given
     return at, end if stop is None else max(at, min(stop, end)), reply
 
 

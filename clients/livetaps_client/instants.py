@@ -24,6 +24,10 @@ def instant(name: str, t: Any) -> float:
     return check_time(float(seconds), name)
 
 
+def instant_or_none(name: str, t: Any) -> float | None:
+    return None if t is None else instant(name, t)
+
+
 def _seconds(name: str, t: Any) -> Array:
     """A datetime or text without a zone is local time, as in Python; a datetime64 is UTC, as in NumPy."""
     try:

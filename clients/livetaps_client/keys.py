@@ -2,9 +2,9 @@
 
 import os
 import secrets
+import sys
 
 import zmq
-from zmq.utils.monitor import parse_monitor_message
 
 from livetaps.errors import Refused
 
@@ -16,6 +16,7 @@ _NAMES = (
 )
 # These two are the service's own word. A connection that just ends may also be a proxy with nothing behind.
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+_FAILURES = _REFUSALS | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
 
 
 class Keys:
@@ -35,25 +36,35 @@ class Keys:
     def advice(self, failure: int) -> str:
         if not self.options:
             return f"if the service has keys, a client needs {_NAMES}"
-        if failure == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+        if failure & zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             return f"the key {self._secret} is not allowed; put its .key file in the service's --allow folder"
         return f"is {self._server} that service's key, and was it started with --secret-key?"
 
 
 class Handshake:
-    """Watches one socket's. ZeroMQ tells of a failure in no other way."""
+    """Watches one socket's. ZeroMQ tells of its progress or its failure in no other way."""
 
     def __init__(self, socket: zmq.Socket[bytes]) -> None:
-        self._socket = socket
+        self._socket, self._seen = socket, 0
         self._events = socket.get_monitor_socket(
-            _REFUSALS | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL, f"inproc://handshake-{secrets.token_hex(8)}"
+            _FAILURES | zmq.EVENT_CONNECTED | zmq.EVENT_DISCONNECTED,
+            f"inproc://handshake-{secrets.token_hex(8)}",
         )
+
+    @property
+    def under_way(self) -> bool:
+        return self._look() == zmq.EVENT_CONNECTED
 
     def end(self) -> int:
         """The event of its failure, or 0."""
         self._socket.disable_monitor()
-        with self._events as events:
-            return parse_monitor_message(events.recv_multipart())["event"] if events.poll(0) else 0
+        with self._events:
+            return self._look() & _FAILURES
+
+    def _look(self) -> int:
+        while self._events.poll(0):
+            self._seen |= int.from_bytes(self._events.recv_multipart()[0][:2], sys.byteorder)  # the event
+        return self._seen
 
 
 def is_refusal(failure: int) -> bool:

@@ -18,6 +18,7 @@ from livetaps_client.session import Astray, Call, Reply, Session, read_answer
 
 _LAST_TRY = 0.25  # seconds
 _PING_SECONDS = 0.5
+_MOST_PATIENCE = 1.0  # seconds between tries at a port
 _IN, _OUT = int(zmq.POLLIN), int(zmq.POLLOUT)
 
 
@@ -135,8 +136,8 @@ class Link:
             return
         self.silence = longer(self.silence, elapsed)
         if not front.connected:
-            if front.used or now > front.dialled + self._patience:
-                self._patience = TICK if front.used else min(1.3 * self._patience, 1.0)
+            if front.used or (now > front.dialled + self._patience and not front.shaking_hands):
+                self._patience = TICK if front.used else min(1.3 * self._patience, _MOST_PATIENCE)
                 self.dial()
         elif min(self.silence, now - front.pinged) > min(self.timeout / 4, _PING_SECONDS):
             front.ping()

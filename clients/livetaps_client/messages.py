@@ -4,9 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from livetaps import wire
 from livetaps.errors import Refused, unknown
-from livetaps_client.verbs import with_arrays
+
+_ARRAYS = {"d", "y", "e", "weights", "low", "high", "rms"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,20 @@ class Message:
         if name not in fields:
             raise AttributeError(f"this message has no {name}; it has {', '.join(fields)}")
         return fields[name]
+
+
+def with_arrays(fields: dict[str, Any]) -> dict[str, Any]:
+    """A reply or a publication, with NumPy arrays for its payload."""
+    fields = fields.copy()
+    for name in fields.keys() & _ARRAYS:
+        fields[name] = wire.unpack_array(fields, name)
+    if isinstance(fields.get("t"), bytes):
+        fields["t"] = np.frombuffer(fields["t"]).copy()
+    if "weights" in fields and fields.setdefault("offset", None) is not None:
+        dtype = fields["weights"].dtype
+        offset = np.array(fields["offset"], np.finfo(dtype).dtype)
+        fields["offset"] = (offset.view(dtype)[..., 0] if dtype.kind == "c" else offset)[()]
+    return fields
 
 
 def read_message(topic: bytes, payload: bytes) -> Message:

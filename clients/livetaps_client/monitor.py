@@ -12,7 +12,7 @@ import zmq
 
 from livetaps.errors import Refused
 from livetaps_client.client import Client
-from livetaps_client.connection import connect, new_socket, reachable
+from livetaps_client.connection import NOW, connect, new_socket, reachable, receive
 from livetaps_client.gaps import Gaps
 from livetaps_client.keys import KeyFile
 from livetaps_client.link import NoAnswer
@@ -27,6 +27,16 @@ def milliseconds(timeout: float | None) -> int | None:
 
 def deadline_after(timeout: float | None) -> float:
     return math.inf if timeout is None else time.monotonic() + timeout
+
+
+def next_message(socket: zmq.Socket[bytes], flags: int = NOW) -> Message | None:
+    """By default, only if one has come. Trying costs far less than polling does."""
+    try:
+        while not (topic := receive(socket, flags, False)).more:
+            pass  # Ctrl-C can leave the second half of a message behind
+    except zmq.Again:
+        return None
+    return read_message(topic.bytes, receive(socket, 0))
 
 
 def subscribed(new_client: Callable[[], Client], wanted: list[bytes]) -> zmq.Socket[bytes]:
@@ -100,11 +110,12 @@ class Monitor:
         return None
 
     def _next(self, timeout: float | None) -> Message | None:
-        while not self._socket.closed and (timeout is None or self._socket.poll(milliseconds(timeout))):
-            frames = self._socket.recv_multipart()
-            if len(frames) == 2:  # Ctrl-C can leave the second half of a message behind
-                return read_message(*frames)
-        return None
+        socket = self._socket
+        if socket.closed:
+            return None
+        if timeout is None:
+            return next_message(socket, 0)
+        return next_message(socket) or (next_message(socket) if socket.poll(milliseconds(timeout)) else None)
 
     def close(self) -> None:
         self._parts.close()

@@ -44,6 +44,7 @@ class Routes:
         self._dialled: dict[Connection, _Shard] = {}
         self._identity: str | None = None
         self._asked = False
+        self._away: list[int] = []  # the shards that the front itself does not hear
         session.direct.clear()
 
     def assign(self, call: Call) -> None:
@@ -82,7 +83,7 @@ class Routes:
     @property
     def stalled(self) -> bool:
         """Whether the front holds a call for a shard that is down or silent, however lively it is itself."""
-        gone = {shard.index for shard in self._shards if shard.lost or shard.endpoint is None}
+        gone = {*self._away, *(shard.index for shard in self._shards if shard.lost)}
         return bool(gone) and any(
             call.slot == FRONT or call.slot % len(self._shards) in gone for call in self.front.calls.values()
         )
@@ -120,6 +121,7 @@ class Routes:
 
     def _place(self, info: Reply) -> None:
         endpoints, self._identity = info.get("shards") or [], info.get("identity")
+        self._away = info.get("away", [])
         if len(endpoints) != len(self._shards):
             for connection in tuple(self._dialled):
                 self.leave(connection)

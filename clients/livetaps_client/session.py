@@ -22,6 +22,8 @@ Reply = dict[str, Any]
 FRONT = SLOTS  # stands for the slot of a call that concerns no one shard
 IDLE = 1.0  # seconds after which a shard is asked to sync what a stream was last sent
 MINDING = 0.25  # seconds between looks at the shards, while they may yet lose something
+OVERHEAD = 400  # bytes that a push takes beyond its samples
+WINDOW = 2 << 20  # bytes of pushes on their way
 _MOST_TRIES = 8
 
 
@@ -57,7 +59,7 @@ class Call(msgspec.Struct, eq=False):
 
 Watcher = Callable[[Call], None]
 Steps = Generator[Call | None, None, Result]
-"""A verb under way. It yields the call whose answer it needs (None: any), and its client does the waiting."""
+"""A verb under way. It yields the call whose answer it needs, or None for room; its client waits."""
 
 
 @lru_cache(maxsize=4096)

@@ -1,32 +1,27 @@
-"""One stream's pushes, from a client: cut, batched, numbered, and kept until they are on disk."""
+"""One stream's pushes, from a client: numbered, and kept until they are on disk."""
 
 import secrets
 from collections import deque
-from collections.abc import Iterable, Iterator
-from copy import copy
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from livetaps import wire
 from livetaps.errors import Diverged, Refused, Storage
-from livetaps.samples import ONE_NUMBER, Array, Shape, Shapes, shaped
-from livetaps.timing import Clock, Times, spread
+from livetaps.samples import ONE_NUMBER, Array, Shape, shaped
+from livetaps.timing import Clock, Times
 from livetaps_client.instants import times_of
 from livetaps_client.kept import Kept
-from livetaps_client.offers import Released, offer_to_shards, offered, released
-from livetaps_client.session import Call, Reply, Session, Steps
+from livetaps_client.offers import Released, offer_and_keep, offered, released
+from livetaps_client.pieces import BATCH_BYTES, Batch, Cutter, Piece
+from livetaps_client.session import OVERHEAD, WINDOW, Call, Reply, Session, Steps
 
-PUSH_BYTES = 120 << 10  # of x or d in one push
-WINDOW = 2 << 20  # bytes of pushes on their way
 MOST_KEPT = 64 << 20
-BATCH = 1 << 16  # bytes of small sends that go out together
-LINGER = 0.005  # seconds that they wait for more
-_MOST_NUMBERS = BATCH // 8
-_OVERHEAD = 400  # bytes that a push takes beyond its samples
-
-_Piece = tuple[memoryview, memoryview, int, Times | None]  # x, d, their number of samples, and t
+LINGER = 0.005  # seconds that small sends wait for more
+_MOST_NUMBERS = BATCH_BYTES // 8
 
 
 class _Push(msgspec.Struct, tag_field="op", tag="push", omit_defaults=True, gc=False):
@@ -52,8 +47,7 @@ class Writer:
         self._token = 1 + secrets.randbits(31)  # tells its pushes from another writer's
         self.listed = False  # whether its client knows that it may have a batch to dispatch
         self.numbers: list[float] = []  # x, d, x, d... of single sends
-        self._x, self._d, self._batched = bytearray(), bytearray(), 0
-        self._t = bytearray()
+        self._batch = Batch()
         self._clock = Clock()  # once the service has taken a time, the next ones are judged here
         self._sends: dict[int, Call] = {}  # those on their way
         self._turned_away: list[Call] = []  # sends for which the service had no room
@@ -65,25 +59,23 @@ class Writer:
     def resume(self, opened: Reply) -> None:
         """Go on from the stream as the service has just described it."""
         self.next: int = opened["count"]  # the index of the next sample to be pushed
-        self.shapes = shapes = Shapes(opened["spec"])
-        self._per_push = max(1, PUSH_BYTES // (max(shapes.inputs, shapes.outputs) * shapes.dtype.itemsize))
-        spec = opened["spec"]
-        self.joined, self._grid_rate = bool(opened.get("settings", {}).get("join")), spec["rate"]
+        self._resumed_at = self.next
+        self._cutter = Cutter(opened["spec"])
+        self.shapes = self._cutter.shapes
+        self.joined = bool(opened.get("settings", {}).get("join"))
         self.kept.offers &= self.joined
-        self._rate: float | None = spec["rate"]
-        light = wire.LIGHT_WORK // ((spec["taps"] or 1) * shapes.inputs * spec["outputs"] + 128)
-        if (
-            light >= self._per_push // 4
-        ):  # a few more pushes cost less than the service's handing each to a thread
-            self._per_push = max(1, min(self._per_push, light))
-        self._sample_bytes = (shapes.inputs + shapes.targets) * shapes.dtype.itemsize
+
+    @property
+    def feeds(self) -> bool:
+        """Whether the stream's samples come from here, so that `next` is its count."""
+        return self.next > self._resumed_at and not self.joined
 
     @property
     def owes(self) -> bool:
         """Whether it has sends that the service has not taken, or a refusal to raise."""
         return bool(
             self.numbers
-            or self._batched
+            or self._batch.samples
             or self._sends
             or self._turned_away
             or self.kept.behind
@@ -112,12 +104,11 @@ class Writer:
             self.resume((yield from self._session.ask(self.kept.request("get"))))
         if not self.joined:
             raise Refused("offer is for a stream with join in its settings, such as {'join': {'wait': 1.0}}")
-        fields |= offered(self.shapes, self._grid_rate, t, x, d, input is not None)
+        fields |= offered(self.shapes, self._cutter.rate, t, x, d, input is not None)
         request = self.kept.request("push", input=input, **fields)
-        if not self._session.shards:
-            return released(self.shapes, (yield from self._session.ask(request)))
         yield from self._make_room()
-        return released(self.shapes, (yield from offer_to_shards(self._session, request, self.kept, others)))
+        keepers = [self.kept, *(kept for kept in others if kept.name != self.name)]
+        return released(self.shapes, (yield from offer_and_keep(self._session, request, keepers)))
 
     def process(self, x: Any, d: Any, t: Any = None, sure: bool = False) -> Steps[tuple[Any, Any]]:
         if self.joined:
@@ -143,7 +134,7 @@ class Writer:
             calls.popleft()
 
         try:
-            for piece in self._pieces(x, d, times):
+            for piece in self._cutter.pieces(x, d, times):
                 while calls and (calls[0].answer or session.unanswered_bytes >= WINDOW):
                     yield from collect()
                 yield from self._make_room()
@@ -160,11 +151,27 @@ class Writer:
             raise
         return shaped(y, e, shape)
 
+    def process_soon(self, x: Any, d: Any) -> Steps[tuple[Any, Any]]:
+        """`process`, by the short cut if it can."""
+        if not self.joined:
+            flat_x, flat_d, shape = self.shapes.flatten(x, d)
+            if call := self.push_at_once(flat_x, flat_d):
+                call.watcher = self._processed
+                self._session.enqueue(call)
+                try:
+                    while call.answer is None:
+                        yield call
+                except BaseException:
+                    self.take_back([call], call.at)
+                    raise
+                return self.results(call, shape)
+        return (yield from self.process(x, d))
+
     def push_at_once(self, x: Array, d: Array) -> Call | None:
         """A short cut past `process`, for samples that fit in one push and need wait for nothing."""
         shapes = self.shapes
         count = len(x) if shapes.plain else shapes.count(x, d)
-        if 0 < count <= self._per_push and self._session.kept_bytes < MOST_KEPT and not self.owes:
+        if 0 < count <= self._cutter.per_push and self._session.kept_bytes < MOST_KEPT and not self.owes:
             return self._push(x.tobytes(), d.tobytes(), count, None)
         return None
 
@@ -175,13 +182,14 @@ class Writer:
         y, e = _frombuffer(answer.y or b"", dtype), _frombuffer(answer.e or b"", dtype)
         if not answer.ok:
             raise self._refusal(call, y, e)
-        self.kept.add(call, answer.synced)
+        if call.watcher is None:  # or else that has kept it
+            self.kept.add(call, answer.synced)
         return shaped(y, e, shape)
 
     def _processed(self, call: Call) -> None:
         """It is kept from now, since the connection may be lost before its results are collected."""
         if call.answer and call.answer.ok:
-            self.kept.add(copy(call), call.answer.synced)
+            self.kept.add(replace(call), call.answer.synced)
 
     def take_back(self, calls: Iterable[Call], start: int) -> None:
         """Whichever of them were taken, the same samples from `start` will be known as a repeat."""
@@ -204,18 +212,18 @@ class Writer:
 
     def send(self, x: Any, d: Any, t: Any = None, sure: bool = False) -> Steps[None]:
         if self.joined:
-            yield from self.offer(t, x, d)
+            yield from self.offer(t, x, d, sure=sure)
             return
         if t is not None and self._clock.last is None:  # refused later, it would take other sends with it
             yield from self.process(x, d, t, sure)
             return
         x, d, _ = self.shapes.flatten(x, d)
-        for piece in self._pieces(x, d, self._admit(t, self.shapes.count(x, d), sure)):
+        for piece in self._cutter.pieces(x, d, self._admit(t, self.shapes.count(x, d), sure)):
             if self._refused or self._held_up:
                 yield from self.settle()
             yield from self._make_room()
             self._batch_numbers()
-            self._batch(*piece)
+            self._add_to_batch(piece)
 
     def dispatch(self) -> None:
         """Turn what is batched into a push."""
@@ -244,37 +252,27 @@ class Writer:
             if self._held_up:
                 raise wire.error_from(call.reply or {})
             self.numbers.clear()
-            self._empty_batch()
+            self._batch.take()
             raise self._refusal(call)
 
     def _batch_numbers(self) -> None:
         if size := len(self.numbers):  # another thread may be adding to them
             pairs = np.fromiter(self.numbers[:size], self.shapes.dtype, size)
             del self.numbers[:size]
-            self._batch(pairs[::2].tobytes(), pairs[1::2].tobytes(), size // 2, None)
+            self._add_to_batch(Piece(pairs[::2].tobytes(), pairs[1::2].tobytes(), size // 2, None))
 
-    def _batch(self, x: Any, d: Any, count: int, t: Times | None) -> None:
-        if bool(d) != bool(self._d) or (t is None) == bool(self._t):  # all of a push has d, or t, or none
+    def _add_to_batch(self, piece: Piece) -> None:
+        if not self._batch.fits(piece):
             self._push_batch()
-        if t is not None:
-            self._t += spread(t, count, self._rate).tobytes()
-        self._x += x
-        self._d += d
-        self._batched += count
-        if self._batched * self._sample_bytes >= BATCH:
+        self._batch.add(piece, self._cutter.rate)
+        if self._batch.full:
             self._push_batch()
-
-    def _empty_batch(self) -> None:
-        self._x, self._d, self._t, self._batched = bytearray(), bytearray(), bytearray(), 0
 
     def _push_batch(self) -> None:
-        if self._batched:
+        if self._batch.samples:
             follows = bool(self._sends or self._held_up)
-            call = self._push(
-                self._x, self._d, self._batched, self._t or None, False, self._token, follows, True
-            )
+            call = self._push(*self._batch.take(), False, self._token, follows, True)
             call.watcher = self._sent
-            self._empty_batch()
             if self._held_up:  # it must not overtake them
                 self._turned_away.append(call)
             elif not self._refused:
@@ -325,25 +323,10 @@ class Writer:
     def _admit(self, t: Any, count: int, sure: bool = False) -> Times | None:
         if t is None:
             return None
-        times = times_of(t, count, self._rate)
-        if count and self._clock.admit(times, count, self._rate, sure):
+        times = times_of(t, count, self._cutter.rate)
+        if count and self._clock.admit(times, count, self._cutter.rate, sure):
             self.dispatch()  # the service tells of a jump that comes between pushes
         return times
-
-    def _pieces(self, x: Array, d: Array, t: Times | None) -> Iterator[_Piece]:
-        count, inputs, targets = self.shapes.count(x, d), self.shapes.inputs, self.shapes.targets
-        each = np.frombuffer(t) if isinstance(t, bytes) else None
-        for start in range(0, count, self._per_push):
-            stop = min(start + self._per_push, count)
-            yield (
-                x[start * inputs : stop * inputs].data,
-                d[start * targets : stop * targets].data,
-                stop - start,
-                each[start:stop].tobytes() if each is not None else self._later(t, start),
-            )
-
-    def _later(self, t: Any, samples: int) -> Any:
-        return t + samples / self._rate if samples and t is not None and self._rate else t
 
     def _push(
         self,
@@ -365,7 +348,7 @@ class Writer:
         frame = _encode(push)
         self.next = end = at + count
         return Call(
-            id, frame, count * self._sample_bytes + _OVERHEAD, self.kept.slot, self.name, None, at, end
+            id, frame, count * self._cutter.sample_bytes + OVERHEAD, self.kept.slot, self.name, None, at, end
         )
 
     def _refusal(self, call: Call, y: Array | None = None, e: Array | None = None) -> Refused:

@@ -1,0 +1,74 @@
+"""How a stream's samples are put into pushes: many are cut into pieces, and few are batched."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from livetaps import wire
+from livetaps.samples import Array, Shapes
+from livetaps.spec import Spec
+from livetaps.timing import Times, spread
+
+PUSH_BYTES = 120 << 10  # of x or d in one push
+BATCH_BYTES = 1 << 16  # of small sends that go out together
+
+
+class Piece(NamedTuple):
+    """The samples of one push. x and d are buffers, and empty if left out."""
+
+    x: Any
+    d: Any
+    samples: int
+    t: Any
+
+
+class Cutter:
+    def __init__(self, spec: Spec) -> None:
+        self.shapes = shapes = Shapes(spec)
+        self.rate: float | None = spec["rate"]
+        self.sample_bytes = (shapes.inputs + shapes.targets) * shapes.dtype.itemsize
+        most = PUSH_BYTES // (max(shapes.inputs, shapes.outputs) * shapes.dtype.itemsize)
+        light = wire.LIGHT_WORK // ((spec["taps"] or 1) * shapes.inputs * spec["outputs"] + 128)
+        # A few more pushes cost less than the service's handing each to a thread.
+        self.per_push: int = max(1, light if most // 4 <= light < most else most)
+
+    def pieces(self, x: Array, d: Array, t: Times | None) -> Iterator[Piece]:
+        """Of flat arrays."""
+        count, inputs, targets = self.shapes.count(x, d), self.shapes.inputs, self.shapes.targets
+        for start in range(0, count, self.per_push):
+            stop = min(start + self.per_push, count)
+            x_part, d_part = x[start * inputs : stop * inputs], d[start * targets : stop * targets]
+            yield Piece(x_part.data, d_part.data, stop - start, self._times(t, start, stop))
+
+    def _times(self, t: Times | None, start: int, stop: int) -> Times | None:
+        if isinstance(t, bytes):
+            return np.frombuffer(t)[start:stop].tobytes()
+        return t + start / self.rate if start and t is not None and self.rate else t
+
+
+class Batch:
+    """Small sends that wait for more."""
+
+    def __init__(self) -> None:
+        self.samples, self._x, self._d, self._t = 0, bytearray(), bytearray(), bytearray()
+
+    @property
+    def full(self) -> bool:
+        return len(self._x) + len(self._d) >= BATCH_BYTES
+
+    def fits(self, piece: Piece) -> bool:
+        """All of a push has d or none of it has, and likewise t."""
+        return bool(piece.d) == bool(self._d) and (piece.t is not None) == bool(self._t)
+
+    def add(self, piece: Piece, rate: float | None) -> None:
+        if piece.t is not None:
+            self._t += spread(piece.t, piece.samples, rate).tobytes()
+        self._x += piece.x
+        self._d += piece.d
+        self.samples += piece.samples
+
+    def take(self) -> Piece:
+        piece = Piece(self._x, self._d, self.samples, self._t or None)
+        self.samples, self._x, self._d, self._t = 0, bytearray(), bytearray(), bytearray()
+        return piece
