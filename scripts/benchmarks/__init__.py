@@ -33,6 +33,15 @@ class Row:
     dtype: str = "float64"
 
 
+def afterwards(stack: ExitStack, run: Callable[..., object], *arguments: object) -> None:
+    """Like `stack.callback`, but not after an error or Ctrl-C, which may have ended the servers too."""
+
+    @stack.push
+    def on_exit(error_type: type | None, *_: object) -> None:
+        if error_type is None:
+            run(*arguments)
+
+
 def duel(
     name: str,
     peer: str,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks import Timed, native
+from benchmarks import Timed, afterwards, native
 from benchmarks.jobs import LONG, Array, Block, Job
 from benchmarks.native import NativeFilter
 from livetaps.spec.families.frequency import echo_frame
@@ -76,12 +76,12 @@ class Program(NamedTuple):
         blocks, n = whole_blocks(job, not self.across), job.block or job.samples
         processes = [each.for_blocks_like(n, *blocks[0]) for each in self.filters(job, stack)]
 
-        @stack.callback
         def require_sound() -> None:
             """A loop that has blown up may run at another speed altogether."""
             if not np.max(np.abs(processes[0](*blocks[0])[0])) < 100:
                 raise RuntimeError(f"{self.source}.c diverged")
 
+        afterwards(stack, require_sound)
         return job.feeding(processes, blocks)
 
 

@@ -21,7 +21,7 @@ import numpy as np
 import polars as pl
 import soundfile
 
-from benchmarks import Lineup, Row, Run, Timed, duel, matrix, peer_programs, service
+from benchmarks import Lineup, Row, Run, Timed, afterwards, duel, matrix, peer_programs, service
 from benchmarks.jobs import Job, job
 from benchmarks.peers import Program, peers_for, programs_for, settings_of
 from benchmarks.scaling import scaling_row
@@ -88,7 +88,7 @@ def beside_script(job: Job, stack: ExitStack, start_up: bool = False, served: bo
     if served:
         client = stack.enter_context(Client(service.shared("livetaps")[1]))
         flags += ["--to", client.endpoint, "--stream", "replayed", "--again"]
-        stack.callback(client.delete, "replayed")
+        afterwards(stack, client.delete, "replayed")
 
     def script(program: Program) -> Timed:
         settings = settings_of(job) | {"across": program.across}

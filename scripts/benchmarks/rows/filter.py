@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from random import Random
 
-from benchmarks import Lineup, Row, Timed, matrix
+from benchmarks import Lineup, Row, Timed, afterwards, matrix
 from benchmarks.jobs import Job, job
 from benchmarks.peers import PEERS, peers_for
 from benchmarks.scaling import scaling_row
@@ -16,11 +16,11 @@ def through_filter(job: Job, stack: ExitStack) -> Timed:
     filters = [Filter(**job.given) for _ in range(job.streams)]
     timed = job.feeding([each.process for each in filters])
 
-    @stack.callback
     def require_sound() -> None:
         if filters[0].stats["divergences"]:
             raise RuntimeError("the filter diverged, so it did not do the work that the row names")
 
+    afterwards(stack, require_sound)
     if job.streams == 1:
         while filters[0].count < job.spec["taps"]:  # so that the taps are full
             timed.run()

@@ -17,7 +17,7 @@ import msgpack
 import numpy as np
 import zmq
 
-from benchmarks import Lineup, Row, Run, Timed, duel, matrix, service
+from benchmarks import Lineup, Row, Run, Timed, afterwards, duel, matrix, service
 from benchmarks.jobs import LONG, Block, Job, job
 from benchmarks.peers import Program, peers_for, programs_for, settings_of, whole_blocks
 from benchmarks.scaling import scaling_row
@@ -105,7 +105,7 @@ def streams_for(traffic: Traffic, stack: ExitStack) -> tuple[str, list[str]]:
     if job.streams > CROWD:
         stack.callback(server.kill)  # before it saves them all
     else:
-        stack.callback(ask, socket, [{"op": "delete", "stream": name} for name in names])
+        afterwards(stack, ask, socket, [{"op": "delete", "stream": name} for name in names])
     if traffic.subscribers:
         subscribe(stack, socket, names[0], traffic.subscribers)
     if not traffic.pipelined:
@@ -140,7 +140,7 @@ def through_minimal_server(traffic: Traffic, stack: ExitStack, program: Program,
     sizes = [int(np.size(signal)) for signal in blocks[0]]
     request = {"op": "open", "program": program.source, "settings": settings, "sizes": sizes}
     ask(socket, [request | {"stream": name} for name in names])
-    stack.callback(ask, socket, [{"op": "clear"}])
+    afterwards(stack, ask, socket, [{"op": "clear"}])
     if traffic.subscribers:
         subscribe(stack, socket, names[0], traffic.subscribers)
     return plain_client(socket, traffic, names, blocks, **fields)
