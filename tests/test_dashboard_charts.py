@@ -57,6 +57,8 @@ def charts_of(keys, weights=None, fill=None, choice=(0, 0)):
             13,
             {"Layer 2 of 2", "Estimate against measurement"},
         ),
+        ({"algorithm": "mlp", "taps": 2, "feedback": 3, "hidden": [3]}, 22, {"Layer 2 of 2"}),
+        ({"algorithm": "mlp", "tones": [5], "rate": 100, "hidden": [3]}, 13, {"Layer 2 of 2"}),
         ({"algorithm": "bayes", "taps": 4, "classes": 3}, 12, {"Class means", "Classes"}),
         ({"algorithm": "pca", "taps": 1, "inputs": 4, "components": 2}, 8, {"Components"}),
     ],

@@ -87,7 +87,7 @@ def test_a_refused_partial_fit_learns_nothing():
     with pytest.raises(Refused, match="first call"):
         ours.partial_fit(X, LABELS)
     before = ours.partial_fit(X, LABELS, classes=LABELS).filter_.to_bytes()
-    with pytest.raises(Refused, match="'other', which is none of the classes"):
+    with pytest.raises(Refused, match="'other', but the classes are '"):
         ours.partial_fit(X[:2], ["same", "other"])
     with pytest.raises(Refused, match="must stay"):
         ours.partial_fit(X, LABELS, classes=["same", "opposite", "other"])

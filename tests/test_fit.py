@@ -346,7 +346,7 @@ def test_labels_keep_their_numbers_in_another_file(flowers, other):
 
     roses = flowers[:5].with_columns(kind=pl.Series(["rose", "rose", None, "?", "lily"]))
     (roses.write_csv if other.endswith("csv") else roses.write_parquet)(other)
-    assert "'?' is none of the labels" in run("replay --load o.taps", other).stderr
+    assert "'?' is none of the labels '" in run("replay --load o.taps", other).stderr
     result = report("replay --load o.taps --frozen --missing ? --missing 2 --out o.csv", other)
     assert (result["accuracy"], result["skipped"]) == (2 / 3, 2)
     assert pl.read_csv("o.csv").columns == ["y_iris", "y_lily", "y_rose", "e_iris", "e_lily", "e_rose"]

@@ -17,8 +17,7 @@ from scipy.io import wavfile
 
 from commands import report, saved_results
 from livetaps.errors import Refused
-from livetaps_client.recordings import Hints, Signals, edf, open_recording, raw, variables
-from livetaps_client.recordings import wfdb as wfdb_reader
+from livetaps_client.recordings import Hints, Signals, edf, open_recording, recording
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 same = np.testing.assert_array_equal
@@ -32,8 +31,8 @@ IQ = X + 1j * D
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in (variables, raw, wfdb_reader):
-        monkeypatch.setattr(module, "BLOCK_VALUES", 101)
+    monkeypatch.setattr(recording, "BLOCK_VALUES", 101)
+    monkeypatch.setattr(recording, "LEAST_ROWS", 1)
     monkeypatch.setattr(edf, "_BLOCK_BYTES", 900)
 
 

@@ -219,6 +219,18 @@ def test_a_long_table_is_read_in_pieces_and_its_lines_are_counted(table, monkeyp
         samples(table("".join(lines) + f"1{separator}1.5\r\n"))
 
 
+@pytest.mark.slow
+def test_tables_may_be_wider_than_polars_and_csv_take_by_default(table, tmp_path):
+    values = np.random.default_rng(0).integers(-999, 999, (3, 1100)) / 8
+    lines = ["\t".join(f"{value:<120}" for value in row) for row in values]
+    assert_array_equal(samples(table("\n".join(lines) + "\n")), values)
+    with xlsxwriter.Workbook(path := tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for n, row in enumerate(values):
+            sheet.write_row(n, 0, row)
+    assert_array_equal(samples(open_recording(path)), values)
+
+
 def test_a_workbook_is_laid_out_as_text_is(tmp_path):
     values = np.random.default_rng(0).standard_normal((20, 2)).round(14) * [1, 2**-40]
     values = np.array([[float(f"{value:.15g}") for value in row] for row in values])
@@ -234,7 +246,7 @@ def test_a_workbook_is_laid_out_as_text_is(tmp_path):
     assert (file.names, file.units, file.rate) == (["Time", "a", "b"], ["", "V", "V"], 0.5)
     assert "--sheet" in file.notes[0]
     assert not open_recording(path, Hints(sheet="data")).notes
-    with pytest.raises(Refused, match="its sheets are"):
+    with pytest.raises(Refused, match="its sheets are 'Notes', 'Data'"):
         open_recording(path, Hints(sheet="3"))
 
 

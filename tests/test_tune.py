@@ -17,7 +17,7 @@ from livetaps_client.tuning.bench import Cores
 from livetaps_client.tuning.excerpt import Excerpt, Use, first_samples
 from livetaps_client.tuning.search import Budget, Search
 from livetaps_client.tuning.space import Space
-from livetaps_client.tuning.trials import Trial, evaluate
+from livetaps_client.tuning.trials import evaluate
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
@@ -117,7 +117,7 @@ def test_gaps_leave_out_the_same_samples_whatever_the_taps():
     spec = resolve({"algorithm": "auto", "taps": 64})
     y, _ = Filter(**spec).process(x, d)
     squares = (d - y)[excerpt.bounds[2] :][np.isfinite(x + d)[excerpt.bounds[2] :]] ** 2
-    assert evaluate(excerpt, Trial(spec)).test_mse == pytest.approx(squares.mean())
+    assert evaluate(excerpt, spec).test_mse == pytest.approx(squares.mean())
 
 
 class Elsewhere:

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from numpy.typing import ArrayLike, NDArray
 
+from livetaps_client.levels import by_frequency, frequency_title, in_db
 from livetaps_client.terminal.text import printable
 
 # Middle tones, which show on white and on black, and which colour-blind readers can tell apart.
@@ -92,13 +93,6 @@ def svg(axes: Axes) -> str:
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
-def in_db(power: ArrayLike, span: float = 200) -> NDArray[np.float64]:
-    """What lies more than `span` dB below the greatest, zero included, is drawn at that level."""
-    values = np.asarray(power, float)
-    least = np.max(values, where=np.isfinite(values), initial=0) * 10 ** (-span / 10)
-    return np.asarray(10 * np.log10(np.maximum(values, least or 1e-30)))
-
-
 def impulse_responses(
     taps: NDArray[Any], names: Sequence[str], delay: int, panel: Axes | None = None
 ) -> Axes:
@@ -122,13 +116,11 @@ def impulse_responses(
 def frequency_responses(
     taps: NDArray[Any], names: Sequence[str], rate: float | None, panel: Axes | None = None
 ) -> Axes:
-    axes = new_axes(f"frequency ({'Hz' if rate else 'cycles a sample'})", "gain (dB)", panel)
-    points = max(1024, 2 * taps.shape[1])
-    frequencies = np.fft.fftshift(np.fft.fftfreq(points, 1 / (rate or 1)))
-    gains = in_db(abs(np.fft.fftshift(np.fft.fft(taps, points), axes=1)) ** 2, span=100)
-    shown = slice(0 if np.iscomplexobj(taps) else points // 2, None)
-    for row, name, colour in zip(gains, names, COLOURS, strict=False):
-        draw(axes, short(name), frequencies[shown], row[shown], color=colour, linewidth=1.2)
+    axes = new_axes(frequency_title(rate), "gain (dB)", panel)
+    response = np.fft.fft(taps, max(1024, 2 * taps.shape[1]))
+    frequencies, gains = by_frequency(abs(response) ** 2, rate, np.iscomplexobj(taps))
+    for row, name, colour in zip(in_db(gains, span=100), names, COLOURS, strict=False):
+        draw(axes, short(name), frequencies, row, color=colour, linewidth=1.2)
     at_least(axes, 6)
     if len(names) > 1:
         add_legend(axes)

@@ -1,7 +1,7 @@
 """What livetaps refuses, in-process and over the wire alike."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 
@@ -95,6 +95,11 @@ def shown(value: object) -> str:
     if value is None or isinstance(value, float | bool) or (isinstance(value, int) and abs(value) < 1e30):
         return str(value)
     return "a map" if isinstance(value, dict) else f"a value of type {type(value).__name__}"
+
+
+def listed(values: Sequence[object], most: int = 20) -> str:
+    """The first of a user's values, each as `shown` has it."""
+    return ", ".join(map(shown, values[:most])) + (", ..." if len(values) > most else "")
 
 
 def unknown(what: str, name: object, known: Collection[str]) -> Refused:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from livetaps.errors import Refused, shown
+from livetaps.errors import Refused, listed, shown
 from livetaps.extras import require
 from livetaps.filter import Filter
 from livetaps.samples import Array
@@ -140,9 +140,9 @@ class FilterClassifier(ClassifierMixin, _FilterEstimator):  # type: ignore[misc]
         check_classification_targets(y)
         known = self.classes_ if classes is None else unique_labels(classes)
         if not (first or np.array_equal(known, self.classes_)):
-            raise Refused(f"classes must stay as they were first given: {shown(self.classes_.tolist())}")
+            raise Refused(f"classes must stay as they were first given: {listed(self.classes_.tolist())}")
         if strays := y[~np.isin(y, known)].tolist():
-            raise Refused(f"y holds {shown(strays[0])}, which is none of the classes {shown(known.tolist())}")
+            raise Refused(f"y holds {shown(strays[0])}, but the classes are {listed(known.tolist())}")
         if first:
             self.filter_, self.classes_ = self._filter_for(known), known
         self.filter_.process(x, np.searchsorted(known, y))

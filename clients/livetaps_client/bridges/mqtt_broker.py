@@ -26,7 +26,7 @@ _MOST_PAYLOAD = 1 << 16  # bytes
 class Access:
     url: str
     user: str | None
-    password: str | None
+    password: bytes | None
     ca_file: Path | None
     certificate: Path | None
     private_key: Path | None

@@ -162,12 +162,10 @@ def _settings(layout: Layout, spec: Spec, join: dict[str, Any] | None) -> dict[s
     return {"join": join or {"wait": wait}}
 
 
-def _password(user: str | None, file: Path | None) -> str | None:
+def _password(user: str | None, file: Path | None) -> bytes | None:
     if file and user is None:
         raise Refused("a password needs --user")
-    return (
-        file.read_text(errors="replace").rstrip("\r\n") if file else os.environ.get("LIVETAPS_MQTT_PASSWORD")
-    )
+    return file.read_bytes().rstrip(b"\r\n") if file else os.environb.get(b"LIVETAPS_MQTT_PASSWORD")
 
 
 def _counted(tally: Tally) -> str:

@@ -10,7 +10,7 @@ from livetaps.errors import Refused, shown
 from livetaps.spec import ALGORITHMS, Spec
 from livetaps.spec.keys import MOST_CLASSES
 from livetaps_client.cli.source import Source
-from livetaps_client.recordings import Recording, Signals, open_recording
+from livetaps_client.recordings import Recording, Signals
 from livetaps_client.recordings.recording import is_number
 from livetaps_client.recordings.signals import exported_columns
 
@@ -36,7 +36,7 @@ def with_table_columns(source: Source, keys: Spec) -> Source:
     """For a classifier, d is by default the last column if that is text, and x every other signal."""
     if not _may_classify(keys):
         return source
-    file = open_recording(source.paths[0], source.hints)
+    file = source.recordings[0]
     if exported_columns(file):
         return source
     d = [column for wanted in source.d for column in file.find(wanted)]

@@ -8,7 +8,7 @@ from livetaps.spec import ALGORITHMS, Spec, resolve
 from livetaps_client.cli import classes
 from livetaps_client.cli.options import flag_of, given
 from livetaps_client.cli.source import Source
-from livetaps_client.recordings import Signals, open_recording
+from livetaps_client.recordings import Signals
 from livetaps_client.recordings.complex_pairs import by_place
 from livetaps_client.recordings.signals import all_signals, exported_columns, find_columns
 from livetaps_client.terminal.specs import describe
@@ -61,7 +61,7 @@ def holds_only_x(source: Source, keys: Spec) -> bool:
         return False
     if classes.with_table_columns(source, keys).d:
         return False
-    file = open_recording(source.paths[0], source.hints)
+    file = source.recordings[0]
     if source.x:
         return set(file.signals) <= set(find_columns(file, source.x)) and not exported_columns(file)
     signals = by_place(file, file.signals) if _is_complex(keys) else file.signals
@@ -75,7 +75,7 @@ def _with_x_as_d(source: Source, algorithm: str) -> Source:
         raise Refused(f"{algorithm} reconstructs x, so there is no d: give one file and no --d")
     if source.x:
         return replace(source, d=source.x)
-    file = open_recording(source.paths[0], source.hints)
+    file = source.recordings[0]
     exported = exported_columns(file)
     columns = (exported and exported["x"]) or all_signals(file, "--x")
     return replace(source, x=classes.as_flags(columns), d=classes.as_flags(columns))

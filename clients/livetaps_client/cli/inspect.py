@@ -10,7 +10,7 @@ from livetaps.errors import Refused
 from livetaps_client.cli.options import json_option
 from livetaps_client.cli.reporting import note, print_json, progress_bar
 from livetaps_client.cli.source import Source, source_options
-from livetaps_client.recordings import Recording, Signals, open_recording
+from livetaps_client.recordings import Recording, Signals
 from livetaps_client.recordings.complex_pairs import Signal, by_name
 from livetaps_client.recordings.summary import Column, summarise
 from livetaps_client.terminal.shell import command_line
@@ -22,7 +22,7 @@ from livetaps_client.terminal.text import labelled, printable, table
 @json_option
 def inspect(source: Source, as_json: bool) -> None:
     """Show a recording's columns, rate and length, and how to replay it."""
-    files = [open_recording(path, source.hints) for path in source.paths]
+    files = source.recordings
     reports = [_report(file) for file in files]
     command = _replay_command(source, files, reports[0]["columns"])
     for text in (text for file in files for text in file.notes):

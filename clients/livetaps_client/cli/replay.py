@@ -118,11 +118,10 @@ def replay(
     chosen = given(**flags)
     remote, prints = service.to is not None or stream is not None, out == _STANDARD_OUTPUT
     keys = given(secret_key=service.secret_key, server_key=service.server_key)
-    for name in given(replace=replace or None, again=again or None) | keys:
-        if not remote:
-            raise Refused(f"{flag_of(name)} is for a service's stream, so give --stream or --to")
-    for name in given(speed=speed, loop=loop) if training else ():
-        raise Refused(f"{flag_of(name)} is for playing a recording, so it cannot go with training")
+    if not remote and (stray := given(replace=replace or None, again=again or None) | keys):
+        raise Refused(f"{flag_of(min(stray))} is for a service's stream, so give --stream or --to")
+    if training and (stray := given(speed=speed, loop=loop)):
+        raise Refused(f"{flag_of(min(stray))} is for playing a recording, so it cannot go with training")
     if prints and as_json:
         raise Refused("--out - and --json would share standard output; leave one out")
 

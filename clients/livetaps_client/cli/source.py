@@ -1,7 +1,7 @@
 """The arguments that name a recording and its columns, for every command that reads one."""
 
 from dataclasses import asdict, dataclass, fields
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import click
 
 from livetaps.spec.settings import SETTINGS
 from livetaps_client.cli.options import FILE, Command, checked_option
-from livetaps_client.recordings import Hints, Signals, open_recording
+from livetaps_client.recordings import Hints, Recording, Signals, open_recording
 from livetaps_client.recordings.joined import JoinedSignals, need_joining
 
 _PARAMETERS = [
@@ -52,10 +52,14 @@ class Source:
     resample: bool = False
     join: Any = None  # the setting; None leaves it to the files
 
+    @cached_property
+    def recordings(self) -> list[Recording]:
+        return [open_recording(path, self.hints) for path in self.paths]
+
     def open(
         self, has_x: bool, is_complex: bool | None, has_d: bool = True, rate: float | None = None
     ) -> Signals:
-        recordings = [open_recording(path, self.hints) for path in self.paths]
+        recordings = self.recordings
         signals = recordings, self.x, self.d, has_x, is_complex, self.resample, has_d
         if self.join or (self.join is None and not self.resample and need_joining(recordings)):
             return JoinedSignals(*signals, join=self.join, rate=rate)

@@ -15,7 +15,7 @@ from livetaps_client.cli.options import Command, checked_option, given
 from livetaps_client.cli.reporting import note, progress_bar
 from livetaps_client.recordings import Samples, Signals
 from livetaps_client.recordings.playback import shaped
-from livetaps_client.recordings.recording import BLOCK_VALUES
+from livetaps_client.recordings.recording import block_rows
 from livetaps_client.recordings.signals import Blocks
 from livetaps_client.terminal.text import counted, number
 
@@ -66,7 +66,7 @@ class Trained:
     seconds: float
 
     def blocks(self) -> Blocks:
-        rows = BLOCK_VALUES // (self.x.shape[1] + self.d.shape[1]) + 1
+        rows = block_rows(self.x.shape[1] + self.d.shape[1])
         for start in range(0, len(self.d), rows):
             yield self.x[start : start + rows], self.d[start : start + rows]
 

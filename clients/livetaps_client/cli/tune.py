@@ -184,8 +184,9 @@ def _cautions(search: "Search", winner: "Candidate", ended: str) -> list[str]:
         "the search's best did worse than the default in the test, so the default stands": (
             winner is not search.ranked()[0]
         ),
-        "no filter explains d in the test; `livetaps analyze` may tell why": winner.scores.test_db
-        < _SLIGHT_DB,
+        "no filter explains d in the test; `livetaps analyze` may tell why": (
+            winner.scores.test_db < _SLIGHT_DB
+        ),
     }
     return [text for text, applies in cautions.items() if applies]
 

@@ -8,6 +8,7 @@ import numpy as np
 from livetaps.samples import Array
 from livetaps.timing import spoken
 from livetaps_client.dates import Dates
+from livetaps_client.levels import by_frequency, in_db
 
 Trace = dict[str, Any]
 DATED = "time (UTC)"
@@ -74,12 +75,6 @@ def heat(x: Any, y: Any, z: Array) -> Trace:
     return trace("heat", "weight", x, y, z=(z if signed else abs(z)).tolist(), signed=signed)
 
 
-def decibels(power: Array, span: float = 300) -> Array:
-    """What lies more than `span` dB below the greatest, zero included, is drawn at that level."""
-    least = np.max(power, where=np.isfinite(power), initial=0) * 10 ** (-span / 10)
-    return np.asarray(10 * np.log10(np.maximum(power, least or 1e-30))).round(2)
-
-
 def peaks(values: Array, most: int, axis: int = -1, size: Any = np.abs) -> tuple[Array, Array]:
     """At most `most` along an axis: where each run of neighbours starts, and its largest value."""
     length = values.shape[axis]
@@ -93,13 +88,8 @@ def peaks(values: Array, most: int, axis: int = -1, size: Any = np.abs) -> tuple
     return np.arange(0, length, run), np.moveaxis(largest, -1, axis)
 
 
-def frequency_title(rate: float | None) -> str:
-    return f"frequency ({'Hz' if rate else 'cycles a sample'})"
-
-
 def spectrum(name: str, power: Array, rate: float | None, two_sided: bool, colour: str | int) -> Trace:
-    """`power` is in the FFT's order. A real signal's negative frequencies would only repeat the rest."""
-    frequencies = np.fft.fftshift(np.fft.fftfreq(len(power), 1 / (rate or 1)))
-    shown = slice(0 if two_sided else len(power) // 2, None)
-    places, levels = peaks(np.fft.fftshift(power)[shown], 512)
-    return trace("line", name, frequencies[shown][places], decibels(levels, 140), colour)
+    """`power` is in the FFT's order."""
+    frequencies, power = by_frequency(power, rate, two_sided)
+    places, levels = peaks(power, 512)
+    return trace("line", name, frequencies[places], in_db(levels, 140).round(2), colour)

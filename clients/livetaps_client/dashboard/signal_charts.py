@@ -9,8 +9,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from livetaps.samples import Array
 from livetaps.spec import Spec
-from livetaps_client.dashboard.charts import Chart, Timeline, decibels, frequency_title, spectrum, trace
+from livetaps_client.dashboard.charts import Chart, Timeline, spectrum, trace
 from livetaps_client.dashboard.past import Curve
+from livetaps_client.levels import frequency_title, in_db
 
 _SAMPLES_DRAWN, _DOTS_DRAWN, _SEGMENT = 128, 400, 512
 _NAMES = {"d": "d, measured", "y": "y, estimated", "e": "e, error"}
@@ -36,7 +37,7 @@ def learning_curve(spec: Spec, curve: Curve, events: Iterable[dict[str, Any]], t
         f"The power of the {whose}. It falls as the filter learns; a jump means that something changed.",
         timeline.title,
         "error (dB)",
-        [trace("line", "error", timeline.place(samples), decibels(power), "e")],
+        [trace("line", "error", timeline.place(samples), in_db(power, 300).round(2), "e")],
         least_height=10,
         wide=True,
         timed=True,

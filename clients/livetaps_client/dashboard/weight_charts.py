@@ -1,25 +1,16 @@
 """Charts of what a filter has learned, to suit its kind."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 import numpy as np
 
 from livetaps.samples import Array
 from livetaps.spec import ALGORITHMS, Spec
-from livetaps.spec.keys import results_of
+from livetaps.spec.families.network import layer_shapes
 from livetaps.spec.terms import frequencies, group_sizes, weight_groups
-from livetaps_client.dashboard.charts import (
-    Chart,
-    Timeline,
-    Trace,
-    frequency_title,
-    heat,
-    peaks,
-    spectrum,
-    trace,
-)
+from livetaps_client.dashboard.charts import Chart, Timeline, Trace, heat, peaks, spectrum, trace
 from livetaps_client.dashboard.past import WeightHistory
+from livetaps_client.levels import frequency_title
 from livetaps_client.terminal.text import counted
 
 _MOST_LINES, _MOST_BARS, _MOST_POINTS, _MOST_CELLS, _MOST_LAYERS = 5, 64, 1024, 96, 6
@@ -122,13 +113,13 @@ def _tones(spec: Spec, values: Array) -> Chart:
 
 
 def _layers(spec: Spec, weights: Array) -> Iterator[Chart]:
-    widths = [spec["taps"] * spec["inputs"], *spec["hidden"], results_of(spec)]
-    start, layers = 0, len(widths) - 1
-    for number, (inputs, units) in enumerate(pairwise(widths), 1):
-        matrix = weights[start : (start := start + (inputs + 1) * units)].reshape(-1, units)
+    shapes, start = layer_shapes(spec), 0
+    layers = len(shapes)
+    for number, (rows, units) in enumerate(shapes, 1):
+        matrix = weights[start : (start := start + rows * units)].reshape(rows, units)
         if number < _MOST_LAYERS or number == layers:
             layer = counted(units, f"{spec['activation'][number - 1]} unit")
-            meaning = f"The weights from {counted(inputs, 'input')} to {layer}. Input 0 is the bias."
+            meaning = f"The weights from {counted(rows - 1, 'input')} to {layer}. Input 0 is the bias."
             yield Chart(f"Layer {number} of {layers}", meaning, "input", "unit", [_matrix(matrix.T)])
 
 

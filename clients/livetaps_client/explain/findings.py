@@ -216,9 +216,8 @@ class Advice:
             return
         if self.keys["algorithm"] in _GRADIENT_RULES and not self.keys.get("whiten"):
             taken = ALGORITHMS["auto"].keys
-            self.keys = {key: value for key, value in self.keys.items() if key in taken} | {
-                "algorithm": "auto"
-            }
+            self.keys = {key: value for key, value in self.keys.items() if key in taken}
+            self.keys["algorithm"] = "auto"
         if self.keys["algorithm"] == "auto":
             remedy = "Use --algorithm auto, which learns at much the same pace in every direction."
         yield Finding(

@@ -24,9 +24,9 @@ from livetaps_client.figures import (
     PINK,
     add_legend,
     draw,
-    in_db,
     new_axes,
 )
+from livetaps_client.levels import in_db
 from livetaps_client.terminal.text import counted, number
 
 _DESCENT_STEPS = 30

@@ -10,6 +10,7 @@ import livetaps
 from livetaps.samples import Shapes
 from livetaps.spec import Spec
 from livetaps.spec.terms import filling_of
+from livetaps_client.recordings.playback import shaped
 from livetaps_client.recordings.signals import Blocks
 
 MOST_SAMPLES = 1 << 22
@@ -45,8 +46,7 @@ def try_lms(spec: Spec, mu: float, blocks: Blocks) -> Trial:
             waits = lms.count < filling
             lms.set(frozen=waits)
             size = filling - lms.count if waits else int((lms.count - filling) * (_GROWTH - 1)) + 1
-            inputs = x[:size].reshape(-1, *shapes.x_row) if x.shape[1] else None
-            e = lms.process(inputs, d[:size].reshape(-1, *shapes.d_row))[1].reshape(-1, shapes.outputs)
+            e = lms.process(*shaped(shapes, x[:size], d[:size]))[1].reshape(-1, shapes.outputs)
             x, d = x[size:], d[size:]
             weights = flat_weights(lms.weights, lms.offset, spec)[0]
             if not abs(weights).max() < 1e100:

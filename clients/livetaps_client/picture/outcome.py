@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 
 from livetaps.samples import Array
 from livetaps.spec import weight_groups
-from livetaps.spec.terms import frequencies, group_sizes
+from livetaps.spec.families.network import layer_shapes
+from livetaps.spec.terms import frequencies
 from livetaps_client import figures
 from livetaps_client.figures import BLUE, COLOURS, GREY, short
 from livetaps_client.picture.trace import Trace
@@ -37,14 +38,9 @@ def final_views(trace: Trace, weights: Array) -> tuple[View, ...]:
     first = weights[0] if spec["bank"] else weights
     whose = " (first member)" if spec["bank"] else ""
     if "hidden" in spec:
-        width, units = (
-            sum(group_sizes(spec).values()),
-            [*spec["hidden"], spec["classes"] or spec["outputs"]][0],
-        )
-        layer = first[units : (width + 1) * units].reshape(width, units).T
-        return partial(
-            _map, layer, f"Final weights of the first layer{whose}", "term of the input", "unit"
-        ), check
+        rows, units = layer_shapes(spec)[0]
+        layer, title = first[: rows * units].reshape(rows, units)[1:].T, "Final weights of the first layer"
+        return partial(_map, layer, title + whose, "term of the input", "unit"), check
     if trace.shapes.classes or trace.shapes.reconstructs:
         row, title = (
             ("class", "Class means") if trace.shapes.classes else ("component", "Principal components")

@@ -13,6 +13,7 @@ from livetaps.files import replacing
 from livetaps.samples import Array
 from livetaps_client import figures
 from livetaps_client.figures import BLUE, COLOURS, GREY, ORANGE, short
+from livetaps_client.levels import in_db
 from livetaps_client.picture.outcome import View, among, final_views, titled
 from livetaps_client.picture.trace import MOST_SHOWN, Envelope, Trace
 from livetaps_client.terminal.specs import describe
@@ -120,7 +121,7 @@ def _learning(trace: Trace, axes: Axes) -> None:
     count = len(trace.d_names)
     titled(axes, "Learning curve" + (f" (the mean of {count:,} outputs)" if count > 1 else ""))
     times, powers = _curves(trace, 8)
-    target, error = figures.in_db(powers, span=320)
+    target, error = in_db(powers, span=320)
     if np.isfinite(target).any():
         figures.draw(axes, _target(trace), times, target, color=BLUE, linewidth=1)
     figures.draw(axes, "e", times, error, color=ORANGE, linewidth=1.5)
@@ -145,7 +146,7 @@ def _epochs(history: History, axes: Axes) -> None:
     figures.new_axes("epoch", up, titled(axes, "Learning curve")).locator_params("x", integer=True)
     for name, curve, colour in (("training", measure, BLUE), ("held out", f"validation_{measure}", ORANGE)):
         if values := history.get(curve):
-            shown = np.multiply(values, 100) if measure == "accuracy" else figures.in_db(values)
+            shown = np.multiply(values, 100) if measure == "accuracy" else in_db(values)
             marker = "o" if len(values) <= 40 else ""
             figures.draw(axes, name, np.arange(len(values)) + 1, shown, color=colour, marker=marker, ms=3.5)
     figures.add_legend(axes)

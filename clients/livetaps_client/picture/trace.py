@@ -78,9 +78,8 @@ class Trace:
         self.d_names = self.x_names if shapes.reconstructs else _names("d", d_names, shapes.targets)
         self.x = Envelope(min(len(self.x_names), MOST_SHOWN))
         self.d, self.y, self.e = (Envelope(min(len(self.d_names), MOST_SHOWN)) for _ in "dye")
-        self.scores = Envelope(
-            2
-        )  # the power of d and of e; or whether right, and the true class's probability
+        # The power of d and of e; or whether the answer was right, and the true class's probability.
+        self.scores = Envelope(2)
         self.recent = np.empty((0, 2), shapes.dtype)  # the last values of the first d and y
         self.answers = np.zeros((min(shapes.classes or 0, MOST_CLASSES),) * 2, int)  # by true class
 

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
+import numpy as np
 import soundfile
 
 from livetaps.errors import Refused
-from livetaps_client.recordings.recording import BLOCK_VALUES, Hints, Recording, Samples
+from livetaps_client.recordings.recording import Hints, Recording, Samples, block_rows
 
 # libsndfile reads what there is of a short file, and says so only in its log.
 _CHUNK_SIZE = re.compile(
@@ -16,6 +18,8 @@ _CHUNK_SIZE = re.compile(
 )
 _UNFINISHED = "lacks an end-of-stream"
 _UNKNOWN_LENGTH = 2**63 - 1
+# Samples are read as they are stored, and then scaled: NumPy does that in a third of libsndfile's time.
+_STORED = {"PCM_16": ("int16", 2.0**-15), "FLOAT": ("float32", 1.0)}
 
 
 @contextmanager
@@ -46,8 +50,7 @@ class Audio(Recording):
             self._note_truncation()
 
     def _note_truncation(self) -> None:
-        note = f"{self.path} is truncated, or was never closed; the samples that it holds were read"
-        self.notes += [note] * (note not in self.notes)
+        self.note(f"{self.path} is truncated, or was never closed; the samples that it holds were read")
 
     @contextmanager
     def _sound(self) -> Iterator[soundfile.SoundFile]:
@@ -61,10 +64,14 @@ class Audio(Recording):
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
         run = range(columns[0], columns[-1] + 1)
         chosen = slice(run.start, run.stop) if list(run) == list(columns) else columns  # a slice is no copy
+        order: Literal["C", "F"] = "F" if len(columns) == 2 else "C"  # a lone x and d then need no copying
         count = 0
         with self._sound() as sound:
-            while len(block := sound.read(BLOCK_VALUES // sound.channels, always_2d=True)):
-                count += len(block)
-                yield block[:, chosen], count / sound.frames
+            dtype, scale = _STORED.get(sound.subtype, ("float64", 1.0))
+            while len(stored := sound.read(block_rows(sound.channels), dtype, always_2d=True)):
+                count += len(stored)
+                with np.errstate(invalid="ignore"):  # widening a signalling NaN
+                    block = np.multiply(stored[:, chosen], scale, dtype=float, order=order)
+                yield block, count / sound.frames
             if count < (self.rows or 0):
                 self._note_truncation()

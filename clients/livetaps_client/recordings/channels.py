@@ -55,14 +55,14 @@ class Channels(Recording):
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
         self.choose(columns)
         count, rows = 0, self.channels[columns[0]].rows
+        dtype = complex if any(self.channels[column].is_complex for column in columns) else float
         markers = self.hints.missing_numbers
         for parts in self._parts(columns) if rows else ():
             count += len(parts[0])
-            dtype = complex if any(part.dtype.kind == "c" for part in parts) else float
             with np.errstate(all="ignore"):
-                block = np.stack(parts, axis=1, dtype=dtype)
-                for values, part in zip(block.T, parts, strict=True):
-                    if markers and part.dtype.kind == "f":  # a marker such as -999.9 was rounded when stored
+                block = np.array(parts, dtype).T
+                for values, part in zip(block.T, parts, strict=True) if markers else ():
+                    if part.dtype.kind == "f":  # a marker such as -999.9 was rounded when stored
                         values[np.isin(part, np.array(markers).astype(part.dtype))] = np.nan
             yield block, count / rows
 

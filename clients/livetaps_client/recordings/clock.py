@@ -36,7 +36,7 @@ _STAMP = re.compile(
     (?P<date> \d{{1,4}}(?P<mark>[-/.])\d\d?(?P=mark)\d{{1,4}} | \d{{4}}[-/]\d\d | \d\d?/\d{{4}}
         | (?:\d\d?\.?[-\ /]?)?{_MONTH}[-\ /]?(?:\d\d?,?\ )?\d{{2,4}} )?
     (?:(?:^|[T_,\ ]+) (?P<clock>\d+[:.]\d\d(?:[:.]\d\d)?) (?P<fraction>[.,:]\d+)?
-        \s*(?:(?P<half>[ap])\.?m\.?)? \s*(?:Z|UTC|GMT)? (?:(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?)? )?""",
+        \s*+(?:(?P<half>[ap])\.?m\.?)? \s*+(?:Z|UTC|GMT)? (?:(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?)? )?""",
     re.IGNORECASE | re.VERBOSE,
 )
 

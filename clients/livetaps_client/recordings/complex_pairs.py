@@ -23,14 +23,15 @@ def singly(file: Recording, columns: Sequence[int]) -> list[Signal]:
 
 def by_name(file: Recording, columns: Sequence[int]) -> list[Signal]:
     """Columns such as I and Q, rx_I and rx_Q, or x_re and x_im are paired, and the rest stand alone."""
+    stored_whole = set(file.complex_columns)
+    real = [column for column in columns if column not in stored_whole]
     unpaired: dict[str, list[int]] = {}
-    for column in columns:
-        if column not in file.complex_columns:
-            unpaired.setdefault(file.names[column].casefold(), []).append(column)
+    for column in real:
+        unpaired.setdefault(file.names[column].casefold(), []).append(column)
     pairs: dict[int, Signal] = {}
-    for column in columns:
+    for column in real:
         name = file.names[column]
-        for part in _REAL_PART.finditer(name if column in unpaired.get(name.casefold(), ()) else ""):
+        for part in _REAL_PART.finditer(name):
             before, after = name[: part.start()], name[part.end() :]
             if partners := unpaired.get((before + _IMAGINARY.get(part[0].lower(), "") + after).casefold()):
                 stem = (before.rstrip("_ ") + after).strip("_ ")
@@ -51,7 +52,8 @@ def by_place(file: Recording, columns: Sequence[int]) -> list[Signal]:
 
 
 def has_complex(file: Recording, signals: Sequence[Signal]) -> bool:
-    return any(len(columns) > 1 or columns[0] in file.complex_columns for _, columns in signals)
+    stored_whole = set(file.complex_columns)
+    return any(len(columns) > 1 or columns[0] in stored_whole for _, columns in signals)
 
 
 def columns_of(signals: Sequence[Signal]) -> list[int]:

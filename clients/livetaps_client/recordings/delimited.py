@@ -16,12 +16,13 @@ from livetaps.errors import Refused
 from livetaps_client.recordings.dialect import BLANKS, find_separator, split_rows, with_whole_names
 from livetaps_client.recordings.layout import HEAD_ROWS, Row, is_figure
 from livetaps_client.recordings.pieces import below, count, last_row_end, single_spaced, whole_rows
-from livetaps_client.recordings.recording import Hints
+from livetaps_client.recordings.recording import LEAST_ROWS, Hints
 from livetaps_client.recordings.sheet import Sheet
 from livetaps_client.recordings.table import Cells
 
 HEAD_BYTES = 1 << 17
 PIECE_BYTES = 1 << 22
+_CELL_BYTES = 16  # of a usual number
 _AT_ONCE = 2
 _SLOW_BYTES = 1 << 16  # an irregular piece is cut down to this, so that most of it is still parsed quickly
 
@@ -66,12 +67,13 @@ class DelimitedText(Sheet):
             yield
         except UnicodeError:
             raise Refused(
-                f"{self.path} is not {self.hints.encoding.upper()} text; "
+                f"{self.path} is not {self.hints.encoding.upper().removesuffix('-SIG')} text; "
                 "name its encoding, as in --encoding cp1252 or --encoding utf-16"
             ) from None
 
     def _body(self, as_text: Sequence[int]) -> Iterator[Cells]:
-        return self._parsed(self._bytes(PIECE_BYTES), as_text)
+        size = max(PIECE_BYTES, LEAST_ROWS * _CELL_BYTES * len(self.names))
+        return self._parsed(self._bytes(size), as_text)
 
     def _parsed(self, source: Iterable[bytes], as_text: Sequence[int]) -> Iterator[Cells]:
         before = self._skip
@@ -116,9 +118,7 @@ class DelimitedText(Sheet):
         as_text = [*as_text, *(self.time_columns if self.on_times else ())]
         numeric = {*self.signals, *self.time_columns} - {*self.texts, *as_text}
         # Polars takes a point for a decimal mark even among decimal commas, where it separates thousands.
-        in_dates = sum(
-            cell.count(".") for n, cell in enumerate(top) if n in {*self.time_columns} & {*self.texts}
-        )
+        in_dates = sum(top[n].count(".") for n in {*self.time_columns} & {*self.texts} if n < len(top))
         is_plain = (
             self._mark == "." or b"." not in piece or count(piece, ".") == count(piece, "\n") * in_dates
         )
@@ -173,10 +173,10 @@ class DelimitedText(Sheet):
                 "Quote a cell that holds the separator, or name another with --separator"
             )
         elif cells < width and not is_ended:
-            self._note(f"the last line of {self.path} is cut off, and was left out")
+            self.note(f"the last line of {self.path} is cut off, and was left out")
             return False
         elif cells < width:
-            self._note(f"some lines of {self.path} have too few cells; the last were taken as missing")
+            self.note(f"some lines of {self.path} have too few cells; the last were taken as missing")
         return True
 
 

@@ -16,7 +16,7 @@ BLANKS = " "  # as a separator, any run of spaces and tabs
 NO_SEPARATOR = "\x1f"  # for a single column
 _SEPARATORS = ("\t", ";", "|", ",", BLANKS, NO_SEPARATOR)  # of two that fit equally, the earlier is meant
 _NAMED = {"tab": "\t", "\\t": "\t", "space": BLANKS, "comma": ",", "semicolon": ";"}
-_LINES_JUDGED = 60
+_LINES_JUDGED, _WIDTH_JUDGED = 60, 2000
 _LINES_SEARCHED = 1000
 _WORD = re.compile(r'"([^"]*)"|((?:[#%]+\s+)?\S+(?: [\[(][^\s\])]+[\])]| [AP]M\b)?)')  # such as: Time (s)
 _NUMBERS = re.compile(r"\s*[-+]?\d[^a-df-zA-DF-Z]*$")
@@ -26,7 +26,6 @@ _ONLY_ONE = re.compile(r"-0,.*|.*,0\d.*|[^,]*")
 
 def split_rows(path: Path, text: str, separator: str, before: int = 0, strict: bool = False) -> Iterator[Row]:
     """`before` counts the lines above the text. A blank line has no cells."""
-    text = text.replace("\r\n", "\n")
     if separator == BLANKS:
         for line, words in enumerate(map(_WORD.findall, io.StringIO(text)), before + 1):
             yield Row(line, [quoted or bare for quoted, bare in words])
@@ -65,10 +64,9 @@ def find_separator(path: Path, head: str, hints: Hints) -> tuple[str, list[str]]
         if len(separator.encode()) != 1 or separator in '"\r\n':
             raise Refused(f"--separator takes one ASCII character, tab or space, not {shown(separator)}")
         return separator, []
-    lines = [
-        line.rstrip("\r") for line in head.split("\n")[hints.skip or 0 :] if line.strip() and line[:2] != "# "
-    ]
-    judged = "\n".join(islice(filter(re.compile(r"\d").search, reversed(lines)), _LINES_JUDGED))
+    lines = [line for line in head.split("\n")[hints.skip or 0 :] if line.strip() and line[:2] != "# "]
+    last = islice(filter(re.compile(r"\d").search, reversed(lines)), _LINES_JUDGED)
+    judged = "\n".join(line[:_WIDTH_JUDGED] for line in last)
 
     def fit(separator: str) -> int:
         alone = separator == NO_SEPARATOR

@@ -34,9 +34,7 @@ class EdfRecording(Channels):
             self._record_bytes = (2 + is_bdf) * sum(int(counts[8 * n : 8 * n + 8]) for n in range(count))
             held, promised = (size - len(header)) // self._record_bytes, int(header[_RECORDS])
             check_size(path, held, promised, "data records")
-            self._records = (
-                promised if promised > 0 else held
-            )  # a recorder leaves -1 until it closes the file
+            self._records = promised if promised > 0 else held  # it is -1 until a recorder closes the file
             self._hold(
                 [
                     Channel(
@@ -49,7 +47,7 @@ class EdfRecording(Channels):
                 ]
             )
         if header[_VARIANT].endswith(b"+D"):
-            self.notes.append(f"{path} is marked as discontinuous; its records were joined without any gaps")
+            self.note(f"{path} is marked as discontinuous; its records were joined without any gaps")
 
     def _signals(self, records: bytes) -> Any:
         header = bytearray(self._header)
@@ -67,5 +65,6 @@ class EdfRecording(Channels):
                 ):
                     signals = self._signals(file.read(min(step, self._records - at) * self._record_bytes))
                     parts = [signals[column].data for column in columns]
-                self.notes += sorted({f"{self.path}: {each.message}" for each in said} - {*self.notes})
+                for each in said:
+                    self.note(f"{self.path}: {each.message}")
                 yield parts

@@ -1,6 +1,5 @@
 """The kinds of file, by extension. Each is named as "module:attribute", so that its library loads on use."""
 
-import codecs
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
@@ -49,7 +48,7 @@ def open_recording(path: Path, hints: Hints | None = None) -> Recording:
     reader: type[Recording] = resolve_name(f"{__package__}.{name}")
     recording = reader(path, hints)
     if hints.raw and name != _RAW:
-        recording.notes.append(f"--raw was not applied to {path}, whose extension gives its format")
+        recording.note(f"--raw was not applied to {path}, whose extension gives its format")
     return recording
 
 
@@ -72,14 +71,12 @@ def _reader_for(path: Path, hints: Hints) -> str:
         return READERS[extension]
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    is_wide_text = hints.encoding != Hints.encoding or head.startswith(
-        (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    )
-    if is_wide_text or _NEVER_IN_TEXT.isdisjoint(head):
+    if hints.encoding != Hints.encoding or _NEVER_IN_TEXT.isdisjoint(head):
         return _TEXT
     common = ", ".join(each for each in READERS if each not in _AUDIO_READ_ONLY.split())
     raise Refused(
         f"cannot read {path}: it is not text, and its extension names no format. If it holds bare samples, "
         "give their type with --raw, such as --raw int16 --channels 2. If it is a WFDB signal file, put its "
-        f".hea beside it. Otherwise rename or convert it to one of {common}, or another audio format"
+        f".hea beside it. If it is UTF-16, give --encoding utf-16. Otherwise rename or convert it to one of "
+        f"{common}, or another audio format"
     )

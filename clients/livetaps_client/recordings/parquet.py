@@ -11,7 +11,7 @@ import polars.selectors as cs
 from livetaps.errors import Refused
 from livetaps_client.recordings.layout import HEAD_ROWS
 from livetaps_client.recordings.notation import decimal_mark
-from livetaps_client.recordings.recording import BLOCK_VALUES, Hints
+from livetaps_client.recordings.recording import Hints, block_rows
 from livetaps_client.recordings.table import Cells, Table
 
 
@@ -33,7 +33,7 @@ class ParquetTable(Table):
                 .replace("", None),
                 (cs.nested() | cs.binary()).is_null().replace_strict({False: "(no number)", True: None}),
             )
-            self._height = BLOCK_VALUES // max(len(schema), 1) + 1
+            self._height = block_rows(len(schema) or 1)
             head = self._table.head(min(HEAD_ROWS, self._height)).collect()
             self.rows = table.select(pl.len()).collect().item()
         typed = [cell for column in head.select(cs.string()) for cell in column]

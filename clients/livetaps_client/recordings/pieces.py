@@ -7,24 +7,30 @@ from pathlib import Path
 
 import numpy as np
 
-from livetaps.errors import Refused, shown
+from livetaps.errors import Refused
 
 _LONGEST_LINE = 1 << 24
 _LONGEST_QUOTATION = 1 << 16
 
 
 def whole_rows(path: Path, source: Iterable[bytes], encoding: str) -> Iterator[bytes]:
-    """Lines end in LF or CR LF. Only the last piece can lack its line end."""
-    rest, mark = b"", codecs.BOM_UTF8
-    for data in _in_utf8(source, encoding):
-        data = _without_lone_returns(rest + data)
+    """Lines end in LF. Only the last piece can lack its line end."""
+    rest = b""
+    for text in _decoded(source, encoding):
+        data = rest + text.encode()
         if end := last_row_end(data, len(data)):
-            yield data[:end].removeprefix(mark)
-            mark = b""
+            yield data[:end]
         if len(rest := data[end:]) > _LONGEST_LINE:
             raise Refused(f"{path} has a line of over 16 MB; each sample needs a line of its own")
     if rest:
-        yield rest.removeprefix(mark) + b"\n" * rest.endswith(b"\r")
+        yield rest
+
+
+def _decoded(source: Iterable[bytes], encoding: str) -> Iterator[str]:
+    """As `open` decodes, but with no wait for more than has arrived."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    yield from map(decoder.decode, source)
+    yield decoder.decode(b"", final=True)
 
 
 def below(pieces: Iterable[bytes], lines: int) -> Iterator[bytes]:
@@ -34,24 +40,6 @@ def below(pieces: Iterable[bytes], lines: int) -> Iterator[bytes]:
         lines -= len(above)
         if rest and not lines:
             yield rest
-
-
-def _in_utf8(source: Iterable[bytes], encoding: str) -> Iterable[bytes]:
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding)
-    except LookupError:
-        raise Refused(f"--encoding takes a name such as cp1252 or utf-16, not {shown(encoding)}") from None
-    return source if encoding == "utf-8" else map(str.encode, codecs.iterdecode(source, encoding))
-
-
-def _without_lone_returns(data: bytes) -> bytes:
-    """One at the very end stays, as its line feed may be yet to come."""
-    if b"\r" not in data:
-        return data
-    codes = np.frombuffer(data, np.uint8)
-    lone = codes[:-1] == ord("\r")
-    lone &= codes[1:] != ord("\n")
-    return np.where(lone, ord("\n"), codes[:-1]).tobytes() + data[-1:] if lone.any() else data
 
 
 def count(data: bytes, character: str) -> int:

@@ -10,21 +10,10 @@ import numpy as np
 from livetaps.errors import Refused, shown
 from livetaps.spec.keys import MOST_COLUMNS
 from livetaps_client.recordings.channels import Channel, Channels, check_size
-from livetaps_client.recordings.recording import BLOCK_VALUES, Hints, Samples
+from livetaps_client.recordings.recording import Hints, Samples, block_rows
 
-_REAL = (
-    "int8",
-    "uint8",
-    "int16",
-    "uint16",
-    "int32",
-    "uint32",
-    "int64",
-    "uint64",
-    "float16",
-    "float32",
-    "float64",
-)
+_REAL = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
+_REAL += ["float16", "float32", "float64"]
 _SHORT = {name[0] + str(8 * np.dtype(name).itemsize): name for name in _REAL}  # as SigMF spells them: i16
 _COMPLEX = {"complex64": "cfloat32", "complex128": "cfloat64"}
 
@@ -54,7 +43,7 @@ class Interleaved(Channels):
         self._spans = spans
         rows = sum(len(span) // self._frame_bytes for span in spans)
         if spare := sum(len(span) % self._frame_bytes for span in spans):
-            self.notes.append(
+            self.note(
                 f"{self.path} ends {spare} bytes into a frame of {self._frame_bytes}, which was left out: "
                 f"it is truncated, or is not {width} of {type_name} to a frame"
             )
@@ -67,7 +56,7 @@ class Interleaved(Channels):
         return numbers
 
     def _parts(self, columns: Sequence[int]) -> Iterator[list[Samples]]:
-        step = (BLOCK_VALUES // len(self.names) + 1) * self._frame_bytes
+        step = block_rows(len(self.names)) * self._frame_bytes
         with self._open() as file:
             for span in self._spans:
                 end = span.stop - len(span) % self._frame_bytes

@@ -1,5 +1,6 @@
 """What every kind of recording offers: named columns, a rate, and its samples a block at a time."""
 
+import io
 import math
 import re
 from abc import ABC, abstractmethod
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from livetaps.errors import Refused, shown
+from livetaps.errors import Refused, listed, shown
 
 if TYPE_CHECKING:
     import polars as pl
@@ -19,6 +20,12 @@ if TYPE_CHECKING:
 Samples = NDArray[Any]  # one row for each instant, one column for each signal: float64, or complex128
 
 BLOCK_VALUES = 1 << 17
+LEAST_ROWS = 128
+
+
+def block_rows(columns: int) -> int:
+    """Each column of a block has a cost of its own, so wide blocks may not be short."""
+    return max(BLOCK_VALUES // columns, LEAST_ROWS)
 
 
 @dataclass(frozen=True)
@@ -32,11 +39,17 @@ class Hints:
     skip: int | None = None  # lines above a table's names, or above its samples if it has no names
     keep_empty: bool | None = None  # whether a table's empty rows are missing samples, or nothing
     day_first: bool | None = None  # whether 01/02/2024 is in February
-    encoding: str = "utf-8"
+    encoding: str = "utf-8-sig"  # UTF-8, with or without a byte-order mark
     sheet: str | None = None  # of a workbook: a name, or a number from 1
     raw: str | None = None  # the type of the samples in a file that has no header
     channels: int | None = None  # how many are interleaved in such a file
     channels_in: str | None = None  # "rows" or "columns" of a matrix
+
+    def __post_init__(self) -> None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)  # `codecs.lookup` also takes hex and zlib
+        except LookupError:
+            raise Refused(f"--encoding takes a name such as cp1252, not {shown(self.encoding)}") from None
 
     @property
     def missing_texts(self) -> list[str]:
@@ -82,6 +95,10 @@ class Recording(ABC):
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
         """Blocks of bounded size, each with the part of the file that has been read by its end."""
 
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def choose(self, columns: Sequence[int]) -> None:  # noqa: B027
         """Where columns differ in rate or length, take those of these."""
 
@@ -115,7 +132,7 @@ class Recording(ABC):
         if len(strays := cells.filter(numbers.is_null() & ~cells.is_in(self.hints.missing_texts))):
             raise Refused(
                 f"{self.path}, column {self.label(column)}: {shown(strays[0])} is none of the labels "
-                f"{shown(labels)}. If it marks a missing sample, name it with --missing"
+                f"{listed(labels)}. If it marks a missing sample, name it with --missing"
             )
         return numbers
 
@@ -124,8 +141,8 @@ class Recording(ABC):
 
     def listing(self) -> str:
         """The columns, for a message."""
-        listed = [f"{n} {shown(name)}" if name else str(n) for n, name in enumerate(self.names, 1)]
-        return ", ".join(listed if len(listed) <= 20 else [*listed[:18], "...", listed[-1]])
+        each = [f"{n} {shown(name)}" if name else str(n) for n, name in enumerate(self.names, 1)]
+        return ", ".join(each if len(each) <= 20 else [*each[:18], "...", each[-1]])
 
     def find(self, wanted: str) -> list[int]:
         """The columns that a user means by a name in any case, a number from 1, a range, or a list."""

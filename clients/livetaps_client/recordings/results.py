@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from livetaps.samples import Array
-from livetaps_client.recordings.recording import BLOCK_VALUES
+from livetaps_client.recordings.recording import block_rows
 
 if TYPE_CHECKING:
     from livetaps_client.recordings.times import KeptTimes
@@ -51,7 +51,7 @@ class Results:
     def blocks(self, signal: str) -> Iterator[Array]:
         """All of one signal. Each is cut alike."""
         file, width = self._files[signal], self.widths[signal]
-        rows = BLOCK_VALUES // max(self.widths.values()) or 1
+        rows = block_rows(max(self.widths.values()))
         file.seek(0)
         while block := file.read(self.dtype.itemsize * rows * width):
             yield np.frombuffer(block, self.dtype).reshape(-1, width)

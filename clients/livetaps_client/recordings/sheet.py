@@ -10,7 +10,7 @@ import polars as pl
 from livetaps.errors import Refused, shown
 from livetaps_client.recordings.layout import HEAD_ROWS, Row, find_layout, is_figure
 from livetaps_client.recordings.notation import decimal_mark
-from livetaps_client.recordings.recording import BLOCK_VALUES
+from livetaps_client.recordings.recording import block_rows
 from livetaps_client.recordings.table import Cells, Table
 
 _TOTAL = "(?:grand |sub)?totals?"
@@ -41,10 +41,11 @@ class Sheet(Table):
 
     def _frame(self, rows: Iterable[Row]) -> pl.DataFrame:
         cells = [row.cells for row in rows]
-        return pl.DataFrame(
+        columns = [
             pl.Series(str(n), [row[n] or None if n < len(row) else None for row in cells], pl.String)
             for n in range(len(self.names))
-        )
+        ]
+        return pl.DataFrame(columns)  # a list, since polars would cut a generator into thousands, as rows
 
     def _cells(self, as_text: Sequence[int]) -> Iterator[Cells]:
         held = 0  # empty rows are missing samples, but not at the end, where spreadsheets leave them
@@ -55,11 +56,9 @@ class Sheet(Table):
                 continue
             end = len(filled) - int(filled[::-1].argmax())
             if self._keeps_empty and self.hints.keep_empty is None and (held or not filled[:end].all()):
-                self._note(
-                    f"empty rows in {self.path} were taken as missing samples; --skip-empty drops them"
-                )
+                self.note(f"empty rows in {self.path} were taken as missing samples; --skip-empty drops them")
             while held and self._keeps_empty:
-                rows = min(held, BLOCK_VALUES // len(self.names) + 1)
+                rows = min(held, block_rows(len(self.names)))
                 yield Cells(cells.frame.clear(rows), cells.lines[:1].repeat(rows), cells.progress)
                 held -= rows
             held = len(filled) - end
@@ -80,7 +79,7 @@ class Sheet(Table):
                 if is_figure(first) or (not first and any(map(is_figure, rest))):
                     raise self._bad_cell(footer[0], 0, footer[1])
         if footer:
-            self._note(f"{self.path} was read up to {shown(footer[1])} on {self._line} {footer[0]}, a footer")
+            self.note(f"{self.path} was read up to {shown(footer[1])} on {self._line} {footer[0]}, a footer")
 
     def _footer_start(self, cells: Cells) -> int | None:
         frame, first = cells.frame, cells.frame.to_series()

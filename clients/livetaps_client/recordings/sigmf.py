@@ -37,7 +37,7 @@ class SigmfRecording(Interleaved):
             self._lay_out(kind, meta.num_channels, _spans(meta, self.files[-1]), rate and float(rate))
             ends = [a["core:sample_start"] + a.get("core:sample_count", 0) for a in meta.get_annotations()]
             if (end := max(ends, default=0) - meta.get_global_field("core:offset", 0)) > (self.rows or 0):
-                self.notes.append(f"{path} seems truncated: its annotations run on to sample {end:,}")
+                self.note(f"{path} seems truncated: its annotations run on to sample {end:,}")
 
     def _open(self) -> IO[bytes]:
         if self._meta.data_file is None:  # a compressed archive, which the library unpacks in memory

@@ -124,7 +124,8 @@ class Signals:
         """Give the signals that the user did not name to the roles left open, if they are just enough."""
         file = self.d_file
         vacant = [role for role in roles if not role]
-        spare = self._group(file, [c for c in file.signals if not any(c in role for role in roles)])
+        taken = set(chain(*roles))
+        spare = self._group(file, [column for column in file.signals if column not in taken])
         if vacant and len(spare) != len(vacant):
             every = self._group(file, file.signals)
             kind = "complex signal" if len(every) < len(file.signals) else "signal column"

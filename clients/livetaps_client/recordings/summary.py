@@ -72,7 +72,7 @@ def _measure_readable(file: Recording, columns: list[Column]) -> Iterator[float]
                 raise
             else:
                 problems.add(str(refusal))
-                file.notes.append(str(refusal))
+                file.note(str(refusal))
                 group[0].role = "mixed"
 
 

@@ -44,10 +44,6 @@ class Table(Recording):
         self.units = ["" if is_numeral(unit) else unit.strip("[]()") for unit in units] if any(units) else []
         self.notes += found.notes
 
-    def _note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-
     def cells(self, column: int) -> Iterator[pl.Series]:
         for cells in self._cells([column]):
             yield cells.frame.to_series(column).cast(str).drop_nulls()
@@ -94,7 +90,7 @@ class Table(Recording):
             late = (late + DAY / 2) % DAY - DAY / 2
         if abs(late) * rate > 0.6 + count * self._columns.doubt:
             self._columns.timer = None
-            self._note(
+            self.note(
                 f"by {self._line} {cells.lines[-1]}, the times in {self.path} have left their rate of "
                 f"{rate:g} a second; each row is one sample"
             )
@@ -103,6 +99,8 @@ class Table(Recording):
         texts = cells.frame.to_series(column)
         if column in self.labels:
             return self._numbered(column, texts.cast(str))
+        if texts.dtype == pl.Float64:  # even a cast that does nothing goes through a query
+            return texts
         if texts.dtype.is_numeric() or texts.dtype in (pl.Boolean, pl.Null):
             return texts.cast(pl.Float64)
         if texts.dtype != pl.String:

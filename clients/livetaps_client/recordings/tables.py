@@ -1,5 +1,6 @@
 """Tables: the time columns, then each signal as one column, such as e, or as e_NAME for each of several."""
 
+import io
 import math
 import sys
 from collections import deque
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
@@ -66,27 +67,23 @@ class _Rows:
             yield self.schema.to_frame()
 
 
-def _as_csv(frame: pl.DataFrame, header: bool) -> bytes:
+def _write_csv(frame: pl.DataFrame, file: IO[bytes], header: bool) -> None:
     """Text that would be taken for a formula gains an apostrophe. Control characters become spaces."""
     text = pl.col(pl.String)
     is_number = text.cast(pl.Float64, strict=False).is_finite().fill_null(False)
     inert = text.str.replace_all(_CONTROL, " ").str.replace(_FORMULA, "'$1")
-    chunks = []
     for part in [pl.DataFrame([frame.columns], orient="row")] * header + [frame]:
         part = part.with_columns(pl.when(is_number).then(text).otherwise(inert))
         # Some spreadsheets also split at semicolons, which would start a new cell inside bare text.
         risky = any(cells.str.contains(";", literal=True).any() for cells in part.select(text))
-        chunks.append(
-            part.write_csv(include_header=False, quote_style="non_numeric" if risky else "necessary")
-        )
-    return "".join(chunks).encode()
+        part.write_csv(file, include_header=False, quote_style="non_numeric" if risky else "necessary")
 
 
 class Csv(Writer):
     def write(self, draft: Path, results: Results) -> list[str]:
         with draft.open("wb") as file:
-            for frame in _Rows(self.contents).frames(results, as_typed=True):
-                file.write(_as_csv(frame, header=not file.tell()))
+            for n, frame in enumerate(_Rows(self.contents).frames(results, as_typed=True)):
+                _write_csv(frame, file, header=not n)
         return []
 
 
@@ -103,7 +100,8 @@ class Printed:
         self._times = self._times or FrameQueue(self._waiting.popleft() for _ in count())
 
     def append(self, *signals: Array) -> None:
-        sys.stdout.buffer.write(_as_csv(self._rows.frame(signals, self._times), header=not self._begun))
+        _write_csv(self._rows.frame(signals, self._times), text := io.BytesIO(), header=not self._begun)
+        sys.stdout.buffer.write(text.getvalue())  # so that a closed pipe is a BrokenPipeError
         sys.stdout.buffer.flush()
         self._begun = True
 

@@ -8,11 +8,11 @@ from itertools import chain
 
 import numpy as np
 
-from livetaps.errors import Refused, shown
+from livetaps.errors import Refused, listed, shown
 from livetaps.spec.keys import MOST_COLUMNS
 from livetaps_client.recordings.channels import Channel, Channels
 from livetaps_client.recordings.clock import even_rate, is_in_seconds, is_ramp
-from livetaps_client.recordings.recording import BLOCK_VALUES, Samples
+from livetaps_client.recordings.recording import Samples, block_rows
 
 _RATE = re.compile(r"f_?s|sr|s?rate|sfreq|sampl(e|ing)_?(rate|freq(uency)?)", re.IGNORECASE)
 _PERIOD = re.compile(r"dt|ts", re.IGNORECASE)
@@ -20,7 +20,6 @@ _TIME = re.compile(r"t|tout|times?|time_?s|seconds", re.IGNORECASE)
 _INPUT = re.compile("x", re.IGNORECASE)
 _CLEARLY_WIDE = 10  # times as many columns as rows
 _HEAD_ROWS = 1000
-_MOST_NAMED = 5
 
 
 class Variable(ABC):
@@ -64,12 +63,12 @@ class Variables(Channels):
     def _adopt(self, found: list[Variable], unusable: list[str]) -> None:
         # Files list their variables in no order that means anything: MATLAB's is alphabetical, d before x.
         arrays = sorted((v for v in found if v.shape[0] > 1), key=lambda v: not v.is_named(_INPUT))
-        left_out = ", ".join([*map(shown, unusable[:_MOST_NAMED]), *["..."] * (len(unusable) > _MOST_NAMED)])
+        left_out = listed(unusable, 5)
         if not arrays:
             others = f", only {left_out}. Save plain numeric arrays" if any(unusable) else ""
             raise Refused(f"{self.path} holds no vector or matrix of numbers{others}")
         if unusable:
-            self.notes.append(f"left out of {self.path}, as not vectors or matrices of numbers: {left_out}")
+            self.note(f"left out of {self.path}, as not vectors or matrices of numbers: {left_out}")
         lengths = {max(variable.shape) for variable in arrays}
         for variable in arrays:
             self._orient(variable, lengths)
@@ -111,9 +110,7 @@ class Variables(Channels):
             if is_in_seconds(times := table.head()) and (even := even_rate(times)):
                 rates[table.name] = even[0]
                 place = f"{shown(table.name)} in {self.path}" if table.name else self.path
-                self.notes.append(
-                    f"channel 1 of {place} rises evenly, so it was taken as the time in seconds"
-                )
+                self.note(f"channel 1 of {place} rises evenly, so it was taken as the time in seconds")
         return rates
 
     def _orient(self, variable: Variable, lengths: set[int]) -> None:
@@ -128,7 +125,7 @@ class Variables(Channels):
             variable.in_rows = True
         elif columns >= rows:
             variable.in_rows = rows not in lengths
-            self.notes.append(
+            self.note(
                 f"{name} in {self.path} was read as {variable.width:,} channels of {variable.length:,} "
                 f"samples; if that is wrong, give --channels-in {'columns' if variable.in_rows else 'rows'}"
             )
@@ -155,8 +152,7 @@ class Variables(Channels):
         columns = [column for column, (owner, _) in enumerate(self._places) if owner is variable]
         if variable in self._tables:
             time = shown(self.names[columns.pop(0)])
-            note = f"{time} in {self.path} is a time, so it is used only when named itself"
-            self.notes += [note] * (note not in self.notes)
+            self.note(f"{time} in {self.path} is a time, so it is used only when named itself")
         return columns
 
     def _parts(self, columns: Sequence[int]) -> Iterator[list[Samples]]:
@@ -166,7 +162,7 @@ class Variables(Channels):
         for variable, channel in dict.fromkeys(self._places[column] for column in (*columns, *clocks)):
             wanted.setdefault(variable, []).append(channel)
         places = [(variable, channel) for variable, channels in wanted.items() for channel in channels]
-        step = BLOCK_VALUES // sum(variable.width for variable in wanted) + 1
+        step = block_rows(sum(variable.width for variable in wanted))
         for blocks in zip(*(v.blocks(channels, step) for v, channels in wanted.items()), strict=True):
             parts = dict(zip(places, chain.from_iterable(blocks), strict=True))
             if self.on_times and clocks:

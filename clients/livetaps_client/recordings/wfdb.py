@@ -12,7 +12,7 @@ import numpy as np
 from livetaps.errors import Refused, shown
 from livetaps.extras import require
 from livetaps_client.recordings.channels import Channel, Channels, check_size, damage_named
-from livetaps_client.recordings.recording import BLOCK_VALUES, Hints, Samples
+from livetaps_client.recordings.recording import Hints, Samples, block_rows
 
 _KIND = "a WFDB record"
 _BLOCKS_AT_ONCE = 4  # the library parses the header again for each read
@@ -67,7 +67,7 @@ class WfdbRecord(Channels):
 
     def _parts(self, columns: Sequence[int]) -> Iterator[list[Samples]]:
         channels = sorted(set(columns))
-        step = _BLOCKS_AT_ONCE * BLOCK_VALUES // sum(self._per_frame) + 1
+        step = _BLOCKS_AT_ONCE * block_rows(sum(self._per_frame))
         sums = np.zeros(len(channels))
         for at in range(0, self._frames, step):
             with damage_named(self.path, _KIND):
@@ -86,10 +86,9 @@ class WfdbRecord(Channels):
         """The header has the sum of the stored integers, modulo 2¹⁶. Writers that do not know it put 0."""
         header = self._header
         stored = total * header.adc_gain[channel] + header.baseline[channel] * self.channels[channel].rows
-        if header.checksum[channel] and not header.skew[channel] and abs(stored) < 1e12:  # so not NaN either
-            note = f"{self.path} may be damaged: {shown(self.label(channel))} does not match its checksum"
-            if (round(stored) - header.checksum[channel]) % 2**16 and note not in self.notes:
-                self.notes.append(note)
+        known = header.checksum[channel] and not header.skew[channel] and abs(stored) < 1e12  # so not NaN
+        if known and (round(stored) - header.checksum[channel]) % 2**16:
+            self.note(f"{self.path} may be damaged: {shown(self.label(channel))} does not match its checksum")
 
 
 def header_of(path: Path) -> Path | None:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from livetaps.errors import Refused, shown
+from livetaps.errors import Refused, listed, shown
 from livetaps.extras import require
 from livetaps_client.recordings.layout import HEAD_ROWS, Row
 from livetaps_client.recordings.notation import decimal_mark
-from livetaps_client.recordings.recording import BLOCK_VALUES, Hints
+from livetaps_client.recordings.recording import Hints, block_rows
 from livetaps_client.recordings.sheet import Sheet
 from livetaps_client.recordings.table import Cells
 
@@ -51,7 +51,7 @@ class Workbook(Sheet):
         if wanted := self.hints.sheet:
             known = {str(n): name for n, name in enumerate(names, 1)} | {n.casefold(): n for n in names}
             if wanted.casefold() not in known:
-                raise Refused(f"{self.path} has no sheet {shown(wanted)}; its sheets are {shown(names)}")
+                raise Refused(f"{self.path} has no sheet {shown(wanted)}; its sheets are {listed(names)}")
             return known[wanted.casefold()]
         if len(names) == 1:
             return names[0]
@@ -59,9 +59,7 @@ class Workbook(Sheet):
         counts = {name: sum(column.count() for column in top) for name, top in tops.items()}
         fullest = max(names, key=counts.__getitem__)
         if sum(map(bool, counts.values())) > 1:
-            self.notes.append(
-                f"the sheet {shown(fullest)} was read, of {shown(names)}; --sheet takes another"
-            )
+            self.note(f"the sheet {shown(fullest)} was read, of {listed(names)}; --sheet takes another")
         return fullest
 
     def _load(self, book: Any, name: str) -> pl.DataFrame:
@@ -72,17 +70,18 @@ class Workbook(Sheet):
         is_typed = pl.all().cast(pl.Float64, strict=False).is_null()
         typed = pl.concat(texts.head(HEAD_ROWS).select(pl.when(is_typed).then(pl.all())).get_columns())
         self._mark = self.hints.decimal or decimal_mark(self.path, typed, ".") or "."
-        return pl.DataFrame(
+        columns = [
             numbers.cast(str)
             .str.strip_suffix(".0")
             .str.replace(".", self._mark, literal=True)
             .zip_with(cells.cast(pl.Float64, strict=False).is_not_null() & numbers.is_not_null(), cells)
             for cells, numbers in zip(texts, pl.DataFrame(_read(book, name, "float")), strict=True)
-        )
+        ]
+        return pl.DataFrame(columns)
 
     def _body(self, as_text: Sequence[int]) -> Iterator[Cells]:
         width, height = len(self.names), len(self._sheet)
-        rows = BLOCK_VALUES // width + 1
+        rows = block_rows(width)
         for start in range(self._skip, height, rows):
             frame = self._sheet[start : start + rows, :width]
             cells = Cells(frame, np.arange(len(frame)) + start + 1, (start + len(frame)) / height)

@@ -19,7 +19,7 @@ from livetaps.spec import Spec, resolve
 from livetaps_client.tuning.bench import Bench
 from livetaps_client.tuning.excerpt import Excerpt
 from livetaps_client.tuning.space import Point, Space
-from livetaps_client.tuning.trials import Scores, Trial
+from livetaps_client.tuning.trials import Scores
 
 DOUBLING_DB = 0.03  # what twice the arithmetic must gain
 TIE_DB = 0.05
@@ -157,11 +157,9 @@ class Search:
         allowed = fresh[: budget.trials - self.trials] if budget.trials else fresh
         if (paused := time.monotonic()) >= self._deadline:
             raise _Spent
-        self._bench.prepare([Trial(spec) for *_, spec in allowed])
+        self._bench.prepare([spec for *_, spec in allowed])
         self._deadline += time.monotonic() - paused
-        running = {
-            self._bench.submit(Trial(spec)): (point, keys, _work(spec)) for point, keys, spec in allowed
-        }
+        running = {self._bench.submit(spec): (point, keys, _work(spec)) for point, keys, spec in allowed}
         try:
             left = self._deadline - time.monotonic()
             for future in as_completed(running, left if left < 1e9 else None):

@@ -1,4 +1,4 @@
-"""One candidate on one excerpt. A trial and its outcome are plain data, so that they can travel."""
+"""One candidate on one excerpt. Its spec and its scores are plain data, so that they can travel."""
 
 import math
 from collections.abc import Callable
@@ -10,18 +10,13 @@ from livetaps import Filter
 from livetaps.errors import Diverged
 from livetaps.samples import Shapes
 from livetaps.spec import Spec
-from livetaps_client.recordings.playback import play
+from livetaps_client.recordings.playback import play, shaped
 from livetaps_client.recordings.recording import Samples
 from livetaps_client.recordings.signals import Blocks
 from livetaps_client.tuning.excerpt import LEARNING, TEST, UNSCORED, VALIDATION, Excerpt, wanted
 
 _BLOCK_VALUES = 1 << 14
 _LEAST_LEFT = 1e-15  # beyond 150 dB only rounding differs, which should not decide anything
-
-
-@dataclass(frozen=True)
-class Trial:
-    spec: Spec
 
 
 @dataclass(frozen=True)
@@ -39,9 +34,9 @@ class Abandoned(Exception):
     """The trial was called off before its end."""
 
 
-def evaluate(excerpt: Excerpt, trial: Trial, called_off: Callable[[], bool] = lambda: False) -> Scores | None:
+def evaluate(excerpt: Excerpt, spec: Spec, called_off: Callable[[], bool] = lambda: False) -> Scores | None:
     """None if the filter diverges. Each y is made before its d is learned from."""
-    candidate, tally = Filter(**trial.spec), _Tally(excerpt, trial.spec)
+    candidate, tally = Filter(**spec), _Tally(excerpt, spec)
     candidate.on_event = lambda *event: None
 
     def carry_on(*progress: object) -> None:
@@ -62,9 +57,9 @@ def evaluate(excerpt: Excerpt, trial: Trial, called_off: Callable[[], bool] = la
 
 
 def _train(excerpt: Excerpt, candidate: Filter, on_epoch: Callable[..., None]) -> None:
-    shapes, rows = Shapes(candidate.spec), slice(excerpt.bounds[VALIDATION])
-    x = None if shapes.predicts else excerpt.x[rows].reshape(-1, *shapes.x_row)
-    candidate.fit(x, excerpt.d[rows].reshape(-1, *shapes.d_row), epochs=excerpt.use.epochs, on_epoch=on_epoch)
+    rows = slice(excerpt.bounds[VALIDATION])
+    x, d = shaped(Shapes(candidate.spec), excerpt.x[rows], excerpt.d[rows])
+    candidate.fit(x, d, epochs=excerpt.use.epochs, on_epoch=on_epoch)
     candidate.set(frozen=True)
 
 
@@ -88,10 +83,8 @@ class _Tally:
 
     def __init__(self, excerpt: Excerpt, spec: Spec) -> None:
         self._excerpt, self._at, self._hits = excerpt, 0, 0.0
-        self._squares, self._sums = (
-            np.zeros(UNSCORED + 1),
-            np.zeros((UNSCORED + 1, excerpt.d.shape[1]), complex),
-        )
+        self._squares = np.zeros(UNSCORED + 1)
+        self._sums = np.zeros((UNSCORED + 1, excerpt.d.shape[1]), complex)
         self._passes_offset = not (spec["taps"] or spec["bias"])  # as tones alone are meant to
 
     @np.errstate(all="ignore")

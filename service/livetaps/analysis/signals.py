@@ -63,8 +63,8 @@ class Signals:
         self.u = np.concatenate([of_x, rest[:products], of_d[:, 1:].ravel(), rest[products:]])
         self.x, self.d = of_x[:: taps or 1][:inputs], of_d[:, 0]
         oldest = np.concatenate([of_x % taps, *((each % taps).max(1) for each in self._products)])
+        # For each term of u, the fewest taps with which a filter has it.
         self.taps_needed = np.pad(oldest + 1, (0, len(self.u) - len(oldest)))
-        """For each term of u, the fewest taps with which a filter has it."""
 
         self.filling = filling_of(spec)
         self.count, self.max_power = 0, 0.0

@@ -1,11 +1,13 @@
 """Neural networks."""
 
+import math
 from itertools import pairwise
 
 from livetaps.errors import Refused
 from livetaps.spec.keys import MOST_COLUMNS, Algorithm, Spec, results_of
 from livetaps.spec.kinds import Choice, Flag, Integer, Key, Several
 from livetaps.spec.optimisers import OPTIMISERS, settle_optimiser
+from livetaps.spec.terms import group_sizes
 
 ACTIVATIONS = ("linear", "tanh", "sigmoid", "relu")
 
@@ -19,6 +21,12 @@ KEYS = {
     "normalize": Key(Flag(), True, "make the step independent of the signals' scale"),
     "seed": Key(Integer(0, 2**63 - 1), 0, "draws the first weights"),
 }
+
+
+def layer_shapes(spec: Spec) -> list[tuple[int, int]]:
+    """Of the matrices that follow one another in the weights. Row 0 of each holds its units' biases."""
+    widths = [sum(group_sizes(spec).values()), *spec["hidden"], results_of(spec)]
+    return [(fan_in + 1, units) for fan_in, units in pairwise(widths)]
 
 
 def _settle_network(spec: Spec) -> None:
@@ -40,8 +48,7 @@ def _settle_network(spec: Spec) -> None:
             f"with classes the output layer is a softmax, so it cannot be {spec['activation'][-1]}: "
             "give activation for the hidden layers only"
         )
-    widths = [spec["taps"] * spec["inputs"], *spec["hidden"], results_of(spec)]
-    settle_optimiser(sum((fan_in + 1) * units for fan_in, units in pairwise(widths)), spec)
+    settle_optimiser(sum(map(math.prod, layer_shapes(spec))), spec)
 
 
 ALGORITHMS = {
