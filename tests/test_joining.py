@@ -22,7 +22,7 @@ from livetaps.joining.inbox import Inbox
 from livetaps.joining.joiner import Joiner
 from livetaps.joining.layout import Layout
 from livetaps.joining.rows import DRAIN
-from livetaps.server.joining import Joining
+from livetaps.server import joined_feed
 from livetaps.spec import resolve
 from livetaps_client import Client
 from plain_client import wired
@@ -247,16 +247,14 @@ def test_what_waits_outlives_a_restart(tmp_path):
         assert len(client.stream("room").offer(START, d=[1, 2, 3]).y) == 3
 
 
-def test_the_feed_is_journalled_as_it_is_read_however_late_it_is_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("burst", [1, 2])
+def test_the_feed_is_journalled_as_it_is_read_however_late_it_is_run(tmp_path, monkeypatch, burst):
     async def never(self):
         pass
 
-    with (
-        monkeypatch.context() as patch,
-        running(state=tmp_path / "state") as server,
-        wired(server.endpoint) as wires,
-    ):
-        patch.setattr(Joining, "_attend_to_the_feed", never)
+    monkeypatch.setattr(joined_feed.JoinedFeed, "_run_in_spare_time", never)
+    monkeypatch.setattr(joined_feed, "_BURST", burst)
+    with running(state=tmp_path / "state") as server, wired(server.endpoint) as wires:
         wires.peer.do("open", spec=SPEC, settings={"join": {"wait": 1}})
         wires.peer.do("open", "last", spec=SPEC)
         feed = wires.feed()
@@ -265,6 +263,8 @@ def test_the_feed_is_journalled_as_it_is_read_however_late_it_is_run(tmp_path, m
             feed.send("push", t=START + n / 10, d=1.0)
         feed.send("push", "last", x=1.0, d=1.0)
         eventually(lambda: wires.peer.do("get", "last")["count"])
+        for _ in range(2):  # turns of the loop in which it finds no more
+            wires.peer.do("info")
         killed = as_if_killed(tmp_path / "state", tmp_path / "killed")
     for state in (killed, tmp_path / "state"):
         with running(state=state) as server, Client(server.endpoint) as client:

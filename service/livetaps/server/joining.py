@@ -1,7 +1,7 @@
 """Pushes to streams that have `join`. Each is only judged and put by, so that many can be run at once.
 
-The arrivals are journalled first, in the turn that read them. What they let through then goes the way of any
-push, so history, repeats and clones need know nothing of joining.
+The arrivals are journalled first. What they let through then goes the way of any push, so history, repeats
+and clones need know nothing of joining.
 """
 
 import math
@@ -20,10 +20,11 @@ from livetaps.joining.rows import DRAIN
 from livetaps.joining.state import JoinState, layout_of
 from livetaps.samples import Array
 from livetaps.server.arrivals import add_push
+from livetaps.server.joined_feed import JoinedFeed
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import Sender
 from livetaps.server.stream import Stream
-from livetaps.server.tasks import Slices, Tasks, finished
+from livetaps.server.tasks import Tasks, finished
 from livetaps.spec import Spec
 from livetaps.spec.settings import Settings
 from livetaps.store.records import ARRIVALS
@@ -32,11 +33,6 @@ from livetaps.timing import spread
 if TYPE_CHECKING:
     from livetaps.server.service import Reply, Service
 
-# A run costs as much as reading a dozen pushes, however few it has. So the feed's runs take only a share of
-# the time, and those of a busy feed grow longer instead.
-_REST = 7  # times as long as the runs took
-_LEAST_REST = 0.002  # seconds
-_MOST_LINGER = 1.0  # seconds after which a stream is run in any case
 _ROW_WORK = 100  # multiply-adds that a row counts for, in what a journal would take to replay
 _NO_ROWS = np.empty(0)
 _REPORTS = {"late": 1.0, "gap": 10.0}  # the least seconds between two of a stream's events
@@ -49,8 +45,7 @@ class Joining:
     def __init__(self, service: "Service", tasks: Tasks, publisher: Publisher) -> None:
         self._service, self._tasks, self._publisher = service, tasks, publisher
         self.pending: dict[Stream, None] = {}  # those with pushes in this turn
-        self._lingering: dict[Stream, float] = {}  # those with journalled rows to run, and since when
-        self._attending, self._rested_at = False, 0.0
+        self._feed = JoinedFeed(tasks, self._write, service.attend)
         self._owed: dict[Stream, list[Owed]] = {}
 
     def take(self, stream: Stream, sender: Sender | None, push: wire.Push) -> bool:
@@ -75,28 +70,22 @@ class Joining:
 
     def end_turn(self) -> None:
         """Run what somebody waits for. The feed's pushes need only be journalled."""
-        service, pending, lingering, now = self._service, self.pending, self._lingering, time.monotonic()
+        service, pending, fed = self._service, self.pending, []
         self.pending = {}
         for stream in pending:
-            join: Any = stream.join
-            if stream in self._owed or stream.journal.due or service.sync_always or join.joiner.full:
+            if stream in self._owed or service.sync_always:
                 service.attend(stream)
-                continue
-            try:
-                join.joiner.queue(self._journal(stream, join))
-            except Exception as error:
-                service.refuse(None, wire.Push(stream=stream.name), error)
-            if stream not in lingering:
-                lingering[stream] = now
-        if lingering and not self._attending:
-            self._tasks.start(self._attend_to_the_feed())
+            else:
+                fed.append(stream)
+        if fed:
+            self._feed.add(fed)
 
     async def catch_up(self, stream: Stream) -> None:
         """Run and answer what was put by, from the task that has the stream's lane."""
         owed = self._owed.pop(stream, [])
         self.pending.pop(stream, None)
-        lingered = self._lingering.pop(stream, None) is not None
-        if not (stream.join and (owed or lingered or stream.join.inbox.size)):
+        behind = self._feed.discard(stream)
+        if not (stream.join and (owed or behind or stream.join.inbox.size)):
             return
         try:
             replies = await self._run(stream, stream.join, owed)
@@ -181,23 +170,16 @@ class Joining:
         except Exception as error:
             self._service.reply(sender, push, wire.refusal(self._service.as_refusal(error)) | {"also": also})
 
-    async def _attend_to_the_feed(self) -> None:
-        """Longest wait first."""
-        self._attending, lingering, slices = True, self._lingering, Slices(self._tasks)
-        while lingering:
-            stream, since = next(iter(lingering.items()))
-            now, began = time.monotonic(), time.thread_time()
-            if (rest := min(self._rested_at, since + _MOST_LINGER) - now) > _LEAST_REST:
-                await self._tasks.in_thread(time.sleep, rest)
-                slices = Slices(self._tasks)
-                continue
+    def _write(self, stream: Stream) -> None:
+        """Journal the feed's pushes, and leave them for a later run if that can wait."""
+        join = _join_of(stream)
+        if stream.journal.due or join.joiner.full:
             self._service.attend(stream)
-            lingering.pop(stream, None)
-            rested_at = max(self._rested_at, now) + (1 + _REST) * (time.thread_time() - began)
-            self._rested_at = min(rested_at, now + _MOST_LINGER)
-            if slices.spent():
-                await slices.pause()
-        self._attending = False
+            return
+        try:
+            join.joiner.queue(self._journal(stream, join))
+        except Exception as error:
+            self._service.refuse(None, wire.Push(stream=stream.name), error)
 
     def _journal(self, stream: Stream, join: JoinState) -> bytes:
         """Gives the inbox's rows. If the disk refuses them, they are as if never seen."""
