@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from collections import Counter
-from contextlib import ExitStack
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -34,10 +33,9 @@ def bench(*words):
 
 def errors_of(load, program, job):
     """In several calls, so that the peer has to keep its history."""
-    with ExitStack() as stack:
-        blocks = load("peers").whole_blocks(job, not program.across)
-        process = program.filters(job, stack)[0].for_blocks_like(job.block, *blocks[0])
-        errors = [process(*block)[1] for block in blocks]
+    blocks = load("peers").whole_blocks(job, not program.across)
+    process = program.filters(job)[0].for_blocks_like(job.block, *blocks[0])
+    errors = [process(*block)[1] for block in blocks]
     if job.spec["bank"] and not program.across:
         errors = [e.reshape(job.spec["bank"], -1).T.ravel() for e in errors]
     return np.concatenate(errors)

@@ -7,6 +7,7 @@ import os
 import platform
 import subprocess
 import tempfile
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -65,13 +66,14 @@ def _text(value: Any) -> str:
 
 
 class NativeFilter:
-    """One of the filters in c/. It lasts until its library's `release` is called."""
+    """One of the filters in c/."""
 
     def __init__(self, program: str, settings: Mapping[str, Any]) -> None:
-        self.library, self._settings = library(program, settings["dtype"]), settings
-        self.library.create.restype = ctypes.c_void_p
+        self._library, self._settings = library(program, settings["dtype"]), settings
+        self._library.create.restype = self._library.take_owned.restype = ctypes.c_void_p
         text = "".join(f" {key}={_text(value)}" for key, value in settings.items() if value is not None)
-        self._address = self.library.create(text.encode())
+        self._address = self._library.create(text.encode())
+        weakref.finalize(self, self._library.release, ctypes.c_void_p(self._library.take_owned()))
 
     def results_for(self, n: int) -> Array:
         """Room for y and e."""
@@ -81,8 +83,8 @@ class NativeFilter:
     def ready(self, n: int, x: Array, d: Array, y: Array, e: Array) -> Callable[[], object]:
         """A call with its pointers ready made. The arrays are contiguous, and it keeps them alive."""
         call = Call(self._address, n, x.ctypes.data, d.ctypes.data, y.ctypes.data, e.ctypes.data)
-        call.arrays = x, d, y, e
-        return functools.partial(self.library.process, ctypes.byref(call))
+        call.in_use = self, x, d, y, e
+        return functools.partial(self._library.process, ctypes.byref(call))
 
     def process(self, n: int, x: Array, d: Array) -> tuple[Array, Array]:
         y, e = self.results_for(n)

@@ -35,7 +35,7 @@ def echo() -> None:
 def minimal() -> None:
     """The least that does the service's job: filters in C, no checks, and nothing saved."""
     router, publisher, streams = _router(), _bound(zmq.XPUB), {}
-    unpack, pack, libraries, watched = msgpack.unpackb, msgpack.Packer().pack, set(), False
+    unpack, pack, watched = msgpack.unpackb, msgpack.Packer().pack, False
 
     def manage(request: dict[str, Any]) -> dict[str, Any]:
         nonlocal watched
@@ -44,11 +44,8 @@ def minimal() -> None:
             made, dtype = NativeFilter(request["program"], settings), np.dtype(settings["dtype"])
             like = (np.zeros(size, dtype) for size in request["sizes"])
             streams[request["stream"]] = made.for_blocks_like(settings["block"], *like), dtype
-            libraries.add(made.library)
         elif request["op"] == "clear":
             streams.clear()
-            for library in libraries:
-                library.release()
         while publisher.poll(0):
             watched = publisher.recv().startswith(b"\1")
         return {"ok": True, "publish": publisher.last_endpoint.decode(), "subscribed": watched}
@@ -81,20 +78,18 @@ def listen(endpoint: str, topic: str, subscribers: str) -> None:
             socket.recv_multipart()
 
 
-def replayed(path: str, program: str, settings: dict[str, Any]) -> NativeFilter:
+def replayed(path: str, program: str, settings: dict[str, Any]) -> float:
     """What `livetaps replay` does at heart, to a .npy file whose columns are x and then d."""
     table, bank = np.load(path), settings["bank"] or 1
     x, d = np.split(table, [bank * settings["inputs"]], axis=1)
     x, d = (each.reshape(len(table), bank, -1) for each in (x, d if d.size else x))
     x, d = (np.ascontiguousarray(each if settings["across"] else each.swapaxes(0, 1)) for each in (x, d))
-    made = NativeFilter(program, settings)
-    e = made.process(len(table), x, d)[1]
-    np.vdot(e, e)
-    return made
+    e = NativeFilter(program, settings).process(len(table), x, d)[1]
+    return np.vdot(e, e).real
 
 
 def replay(path: str, program: str, settings: str) -> None:
-    replayed(path, program, json.loads(settings))
+    print(replayed(path, program, json.loads(settings)))
 
 
 if __name__ == "__main__":

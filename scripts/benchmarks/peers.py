@@ -65,16 +65,15 @@ class Program(NamedTuple):
     def installed(self) -> bool:
         return native.is_installed(self.source)
 
-    def filters(self, job: Job, stack: ExitStack) -> list[NativeFilter]:
+    def filters(self, job: Job) -> list[NativeFilter]:
         settings = settings_of(job) | {"across": self.across}
-        stack.callback(native.library(self.source, job.spec["dtype"]).release)
         return [NativeFilter(self.source, settings) for _ in range(job.streams)]
 
     def timed(self, job: Job, stack: ExitStack) -> Timed:
         if self.source != "baseline" and not job.in_frames:  # these take several times as long
             job = replace(job, work=job.work // 8)
         blocks, n = whole_blocks(job, not self.across), job.block or job.samples
-        processes = [each.for_blocks_like(n, *blocks[0]) for each in self.filters(job, stack)]
+        processes = [each.for_blocks_like(n, *blocks[0]) for each in self.filters(job)]
 
         def require_sound() -> None:
             """A loop that has blown up may run at another speed altogether."""

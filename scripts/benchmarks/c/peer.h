@@ -51,7 +51,7 @@ static long numbers(const char *spec, const char *key, double *values) {
   }
 }
 
-/* Filters last until `release` frees them all. */
+/* `create` lists what it allocates. `take_owned` hands that list over, and `release` frees it. */
 typedef void (*Destroy)(void *);
 static struct Owned {
   void *thing;
@@ -66,8 +66,14 @@ static void *own(void *thing, void *destroy) {
   return thing;
 }
 
-void release(void) {
-  for (struct Owned *entry; (entry = owned); free(entry)) entry->destroy(entry->thing), owned = entry->next;
+struct Owned *take_owned(void) {
+  struct Owned *list = owned;
+  owned = NULL;
+  return list;
+}
+
+void release(struct Owned *list) {
+  for (struct Owned *entry; (entry = list); free(entry)) entry->destroy(entry->thing), list = entry->next;
 }
 
 static void *cleared(size_t bytes) {

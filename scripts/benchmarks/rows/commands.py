@@ -95,9 +95,7 @@ def beside_script(job: Job, stack: ExitStack, start_up: bool = False, served: bo
         if start_up:
             words = (*service.PEER_PROGRAMS, "replay", path, program.source, json.dumps(settings))
             return Timed(partial(python, *words), job.units)
-        return Timed(
-            lambda: peer_programs.replayed(path, program.source, settings).library.release(), job.units
-        )
+        return Timed(partial(peer_programs.replayed, path, program.source, settings), job.units)
 
     run = partial(python, "-m", "livetaps_client", "replay") if start_up else replayed
     peers = {

@@ -34,7 +34,7 @@ def beside_peers(job: Job, stack: ExitStack) -> Lineup:
 
 def beside_bare_loop(job: Job, stack: ExitStack) -> Lineup:
     """All that is left of Python's part is the call itself, which no real program could manage."""
-    (theirs,) = PEERS["baseline.c"].filters(job, stack)
+    (theirs,) = PEERS["baseline.c"].filters(job)
     calls = [theirs.ready(job.block, x, d, *theirs.results_for(job.block)) for x, d in job.blocks()]
     bare = Timed(lambda: [call() for call in calls], job.units)
     return Lineup(through_filter(job, stack), {"baseline.c, pointers ready made": bare})

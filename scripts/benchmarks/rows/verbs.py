@@ -30,7 +30,7 @@ def training(job: Job, stack: ExitStack) -> Lineup:
     stack.enter_context(threadpool_limits(1))
     stack.enter_context(warnings.catch_warnings(action="ignore", category=ConvergenceWarning))
     spec, (x, d), random = job.spec, job.signals(), np.random.default_rng(0)
-    (loop,) = PEERS["baseline.c"].filters(job, stack)
+    (loop,) = PEERS["baseline.c"].filters(job)
     keys = {"hidden_layer_sizes": spec["hidden"], "activation": spec["activation"][0]}
     regressor = MLPRegressor(**keys, batch_size=spec["batch"], alpha=0, max_iter=EPOCHS)
     few = 16 * spec["batch"]
