@@ -24,7 +24,6 @@ from benchmarks.scaling import scaling_row
 from benchmarks.service import dealer, exchange, pin_to_one_core, push, shared
 from livetaps_client import Client
 
-CROWD = 100  # streams. More than this get a service of their own, which is quicker than deleting them
 _numbers = count()
 
 
@@ -95,14 +94,15 @@ def plain_client(
 
 
 def streams_for(traffic: Traffic, stack: ExitStack) -> tuple[str, list[str]]:
-    """The service's endpoint, and the names of new streams there."""
+    """The service's endpoint, and the names of new streams there. Several get a service of their own."""
     job, names = traffic.job, new_names(traffic.job)
-    server, endpoint = service.service_process(stack) if job.streams > CROWD else shared("livetaps")
+    server, endpoint = service.service_process(stack) if job.streams > 1 else shared("livetaps")
     socket = dealer(stack, endpoint)
     opens = [{"op": "open", "stream": name, "spec": job.given} for name in names]
     ask(socket, opens[:1])  # which compiles
     ask(socket, opens)
-    if job.streams > CROWD:
+    if job.streams > 1:
+        stack.callback(server.wait)
         stack.callback(server.kill)  # before it saves them all
     else:
         afterwards(stack, ask, socket, [{"op": "delete", "stream": name} for name in names])
@@ -128,8 +128,10 @@ def through_client(traffic: Traffic, stack: ExitStack) -> Timed:
 
     def run() -> None:
         send()
-        for stream in streams:
-            stream.flush()
+        if len(streams) == 1:
+            streams[0].flush()
+        else:  # this waits for all that was sent. A flush of each would wait for the disk each time
+            client.list()
 
     return Timed(run, units)
 
@@ -181,7 +183,7 @@ def beside_echo(stack: ExitStack, client: str, block: int, pushes: int, window: 
 
 
 def pipelined(job: Job, subscribers: int = 0) -> Traffic:
-    calls = 4000 if job.block < 1000 else 256
+    calls = max(4000, 2 * job.streams) if job.block < 1000 else 256
     return Traffic(replace(job, calls=calls, work=4 * job.work), True, subscribers)
 
 
