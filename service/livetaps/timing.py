@@ -36,6 +36,8 @@ def check_time(t: float, name: str = "t") -> float:
 
 def read_times(t: Any, count: int, rate: float | None) -> Times:
     """The `t` of a push that has so many samples."""
+    if count == 1 and type(t) is float and -LIMIT < t < LIMIT:
+        return t
     if isinstance(t, list):
         if not set(map(type, t)) <= {int, float}:
             raise Refused("t must be a number, a flat list of numbers, or bin of float64")
@@ -79,6 +81,11 @@ class Clock(Struct, array_like=True):
 
     def admit(self, t: Times, count: int, rate: float | None, sure: bool = False) -> float:
         """Take a push's times as the latest. Gives the seconds that the clock jumped by, usually 0."""
+        if type(t) is float and self.last is not None and 0 <= (pause := t - self.last) <= LEAST_REACH:
+            fading = 0.9 * (self.pause or 0.0)  # the usual case, which has no jump to judge
+            self.pause, self.firm = pause if pause > fading else fading, True
+            self.last, self.rival = t + (count - 1) / (rate or 1.0), None
+            return 0.0
         first, last, inner = self._outline(t, count, rate, sure)
         jump = 0.0 if sure else self._jump(first, last, rate, 0)
         if self.last is None:

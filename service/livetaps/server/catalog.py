@@ -45,7 +45,7 @@ class Catalog:
             if damage:
                 self._note_damage(name, damage)
         service.find = self.find
-        store.wants_snapshot = lambda journal: tasks.call_soon(lambda: self._snapshot_soon(journal))
+        store.upkeep.wants_snapshot = lambda journal: tasks.call_soon(lambda: self._snapshot_soon(journal))
 
     async def lookup(self, name: str) -> Stream | None:
         """From the task that has the name's lane."""

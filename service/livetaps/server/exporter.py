@@ -7,7 +7,7 @@ import re
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
@@ -19,6 +19,7 @@ from prometheus_client.core import Metric
 
 from livetaps.errors import Refused, shown
 from livetaps.server.sockets import is_local
+from livetaps.server.tasks import politely
 
 log = logging.getLogger("livetaps.server")
 
@@ -128,8 +129,10 @@ class _Page:
     def __init__(self, metrics: list[Metric]) -> None:
         self._metrics = metrics
 
-    def collect(self) -> list[Metric]:
-        return self._metrics
+    def collect(self) -> Iterator[Metric]:
+        for metric in self._metrics:  # the library writes the samples out as it takes them
+            metric.samples = politely(metric.samples)  # type: ignore[assignment]
+            yield metric
 
 
 def _names_this_machine(host: str) -> bool:

@@ -3,11 +3,10 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from livetaps.server.tally import Tally
-from livetaps.server.tasks import Tasks
+from livetaps.server.tasks import Slices, Tasks, politely
 
 if TYPE_CHECKING:  # a front reads snapshots, and needs no compiler
     from livetaps.server.catalog import Catalog
@@ -16,9 +15,8 @@ if TYPE_CHECKING:  # a front reads snapshots, and needs no compiler
 Snapshot = dict[str, Any]
 Row = dict[str, Any]
 
-STATES = ("converging", "steady", "changed", "diverged", "frozen", "silent", "damaged")
+STATES = ("converging", "steady", "changed", "diverged", "frozen", "skipping", "silent", "damaged")
 _COPIED = ("state", "count", "mse", "reduction_db", "mu", "novelty", "stalled")
-_LEAST_TURN, _MOST_TURN = 0.0005, 0.005  # seconds of reading streams, before the loop has its turn
 
 
 class Figures:
@@ -39,7 +37,7 @@ class Figures:
         snapshot = self._tally.copy() | {
             "fault": fault,
             "journal_lag_seconds": self._store.lag,
-            "journal_bytes": self._store.used,
+            "journal_bytes": self._store.upkeep.used,
             "waiting_bytes": dict(zip(("requests", "feed"), self._service.waiting_bytes, strict=True)),
         }
         others = {"damaged": len(catalog.nameless), "loading": len(catalog.dormant.keys() - catalog.damaged)}
@@ -50,15 +48,12 @@ class Figures:
         return [await self.snapshot()]
 
     async def _rows(self) -> list[Row]:
-        """Each turn is as long as the loop's last, so that a busy service is not taken for a stuck one."""
-        streams, rows, until = self._catalog.streams, [], monotonic() + _LEAST_TURN
+        streams, rows, slices = self._catalog.streams, [], Slices(self._tasks)
         for name in list(streams):
             if stream := streams.get(name):
                 rows.append(_row(stream.summary(), stream.count - stream.synced))
-            if (paused := monotonic()) > until:
-                await self._tasks.pause()
-                now = monotonic()
-                until = now + min(max(now - paused, _LEAST_TURN), _MOST_TURN)
+            if slices.spent():
+                await slices.pause()
         return rows
 
 
@@ -72,7 +67,7 @@ def _trouble(row: Row) -> int:
         return 4
     if row.get("alerts") or row["stalled"]:
         return 3
-    return {"changed": 2, "silent": 1}.get(row["state"], 0)
+    return {"changed": 2, "silent": 1, "skipping": 1}.get(row["state"], 0)
 
 
 def _row(summary: dict[str, Any], lag: int | None) -> Row:
@@ -81,12 +76,12 @@ def _row(summary: dict[str, Any], lag: int | None) -> Row:
 
 
 def _summed(rows: list[Row], others: dict[str, int], most: int) -> Snapshot:
-    states = Counter(row["state"] for row in rows)
+    states = Counter(row["state"] for row in politely(rows))
     states.update(others)
     return {
         "states": dict.fromkeys(STATES, 0) | dict(states),
-        "stalled": sum(bool(row["stalled"]) for row in rows),
-        "alerting": sum(bool(row.get("alerts")) for row in rows),
-        "journal_lag_samples": sum(row["lag"] or 0 for row in rows),
-        "streams": foremost(rows, most),
+        "stalled": sum(bool(row["stalled"]) for row in politely(rows)),
+        "alerting": sum(bool(row.get("alerts")) for row in politely(rows)),
+        "journal_lag_samples": sum(row["lag"] or 0 for row in politely(rows)),
+        "streams": foremost(politely(rows), most),
     }

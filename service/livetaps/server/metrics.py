@@ -9,6 +9,7 @@ from prometheus_client.utils import floatToGoString
 from livetaps import __version__, errors, wire
 from livetaps.server.figures import Row, Snapshot, foremost
 from livetaps.server.tally import BUCKETS
+from livetaps.server.tasks import politely
 
 Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
 Counter, Gauge = CounterMetricFamily, GaugeMetricFamily
@@ -105,6 +106,6 @@ def _family(
     kind: Family, name: str, meaning: str, labels: list[str], values: Iterable[tuple[list[str], float]]
 ) -> Metric:
     family = kind(f"livetaps_{name}", meaning, labels=labels)
-    for labelled, value in values:
+    for labelled, value in politely(values):
         family.add_metric(labelled, value)
     return family

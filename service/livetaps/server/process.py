@@ -7,6 +7,9 @@ import sys
 from contextlib import suppress
 from typing import Protocol
 
+_GROWTH = 1.25  # of the process's peak memory, from one full collection to the next
+_NEVER = 2**31 - 1
+
 
 class Runnable(Protocol):
     @property
@@ -30,6 +33,24 @@ def settle_in() -> None:
     bytes(16 << 20)
     sys.setswitchinterval(0.0005)  # how long a thread can keep the loop from the interpreter
     gc.freeze()  # or each full collection would walk all of numba
+    gc.callbacks.append(_FullCollections())
+
+
+class _FullCollections:
+    """Allows one only when memory has grown, since it stops the loop for as long as it walks every stream.
+
+    Python's own rule counts the objects that lived for a while, even those that have long been freed.
+    """
+
+    def __init__(self) -> None:
+        self._usual, self._from_peak = gc.get_threshold(), 0.0
+
+    def __call__(self, phase: str, info: dict[str, int]) -> None:
+        if phase == "stop" and info["generation"]:
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            if info["generation"] == 2:
+                self._from_peak = _GROWTH * peak
+            gc.set_threshold(*self._usual[:2], self._usual[2] if peak > self._from_peak else _NEVER)
 
 
 def stop_on_signals(service: Runnable) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -18,12 +18,11 @@ from livetaps.server.stream import Gathered, Stream
 log = logging.getLogger("livetaps.server")
 
 INTERVAL = 0.05  # seconds between one stream's weights, or stats
-_PIECE = (
-    1 << 16
-)  # errors are cut to this many bytes, which makes the socket's high-water mark a bound on memory
+_PIECE = 1 << 16  # bytes of errors in a message, so that the socket's high-water mark bounds memory
 _WEIGHTS_RATE = 40e6  # bytes a second, for filters so large that this is the slower
 _MOST_UNREAD_WEIGHTS = 128 << 20
-_AT_ONCE = 32  # streams in one turn of the loop
+_AT_ONCE, _SLICE = 16, 0.00025  # the most streams and seconds in one turn of the loop
+_MOST_SHARE = 0.2  # of the loop's time for weights and stats. With hundreds of streams they come less often
 
 
 class Publisher:
@@ -32,7 +31,8 @@ class Publisher:
         self.prefixes: set[bytes] = set()
         self._lengths: Counter[int] = Counter()
         self._wanted: dict[str, frozenset[str]] = {}
-        self._changed: dict[str, None] = {}  # streams whose weights and stats are owed, oldest first
+        self._changed: OrderedDict[str, None] = OrderedDict()  # whose weights and stats are owed
+        self._rested_at = 0.0
         self._not_before: dict[str, float] = {}
         self._large = Tracked()
         self._pictures = Pictures(self.send)
@@ -91,14 +91,7 @@ class Publisher:
         """Samples were taken, and these are their outputs and errors."""
         wanted = self._wants(stream.name)
         if "errors" in wanted:
-            rows = e.reshape(-1, *stream.forms.shapes.y_row)
-            step = max(1, _PIECE // stream.forms.y_bytes)
-            for start in range(0, len(rows), step):
-                piece, first = rows[start : start + step], at + start
-                fields = {"at": first} | wire.pack_array("e", piece)
-                if stream.timeline.marks:
-                    fields["t"] = stream.timeline.times(first, first + len(piece)).tobytes()
-                self.send("errors", stream.name, fields)
+            self._publish_errors(stream, at, e.tobytes())
         if "envelope" in wanted and e.size:
             self._pictures.envelope(stream, at).add(e)
         if "window" in wanted and e.size:
@@ -136,7 +129,7 @@ class Publisher:
     def changed(self, name: str) -> None:
         if name not in self._changed and not self._wants(name).isdisjoint(("weights", "stats")):
             self._changed[name] = None
-            due = self._not_before.get(name, 0.0)
+            due = max(self._not_before.get(name, 0.0), self._rested_at)
             self.due = due if self.due is None else min(self.due, due)
 
     def forget(self, name: str) -> None:
@@ -157,11 +150,14 @@ class Publisher:
                 ready.append(name)
                 if len(ready) == _AT_ONCE:
                     break
+        began = time.thread_time()
         for name in ready:
             self.publish_state(self._streams[name])
+            if time.monotonic() > now + _SLICE:
+                break
+        self._rested_at = now + (time.thread_time() - began) / _MOST_SHARE
         # Waiting a little gathers the streams that are due, so that a thousand are not scanned for each.
-        gathered = max(soonest, now + 0.002)
-        self.due = now if len(ready) == _AT_ONCE else gathered if self._changed else None
+        self.due = (self._rested_at if ready else max(soonest, now + 0.002)) if self._changed else None
 
     def publish_state(self, stream: Stream) -> None:
         """Its weights and stats, if they are owed and it is not too soon."""
@@ -189,6 +185,18 @@ class Publisher:
             self._large.send(self._socket, payload)
         else:
             send_frame(self._socket, payload, NOW)
+
+    def _publish_errors(self, stream: Stream, at: int, e: bytes) -> None:
+        forms, timeline = stream.forms, stream.timeline
+        size = max(1, _PIECE // forms.y_bytes) * forms.y_bytes
+        for start in range(0, len(e), size):
+            piece = e[start : start + size]
+            count = len(piece) // forms.y_bytes
+            fields = {"at": at, "e": piece, "dtype": forms.dtype, "shape": (count, *forms.shapes.y_row)}
+            if timeline.marks:
+                fields["t"] = timeline.times(at, at + count).tobytes()
+            self.send("errors", stream.name, fields)
+            at += count
 
     def _announce(self, name: str, event: str, at: int, message: str) -> None:
         """The log rations each line of code apart, so a flood of one event does not hide the others."""

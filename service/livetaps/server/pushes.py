@@ -1,5 +1,6 @@
 """The forms in which samples travel: from a push to bytes of the stream's dtype, and results back."""
 
+import math
 import struct
 from typing import Any
 
@@ -15,10 +16,10 @@ _DOUBLE = struct.Struct("<d")
 class Forms:
     """For one spec. A form is the shape of the results as plain numbers, or None for `bin`."""
 
-    __slots__ = ("_unchecked", "d_bytes", "doubles", "most", "shapes", "x_bytes", "y_bytes")
+    __slots__ = ("_unchecked", "d_bytes", "doubles", "dtype", "most", "shapes", "x_bytes", "y_bytes")
 
     def __init__(self, shapes: Shapes) -> None:
-        self.shapes = shapes
+        self.shapes, self.dtype = shapes, shapes.dtype.name  # which NumPy takes microseconds to give
         self.x_bytes = 0 if shapes.predicts else shapes.inputs * shapes.dtype.itemsize  # of one sample
         self.d_bytes = shapes.targets * shapes.dtype.itemsize
         self.y_bytes = shapes.outputs * shapes.dtype.itemsize
@@ -66,7 +67,7 @@ class Forms:
         else:
             reply["y"], reply["e"] = y, e
             if push.dtype is not None:
-                reply["dtype"] = self.shapes.dtype.name
+                reply["dtype"] = self.dtype
 
     def dtype_of(self, name: str | None) -> np.dtype[Any]:
         if name is not None and name not in wire.SAMPLE_TYPES:
@@ -81,7 +82,7 @@ class Forms:
     def array(self, name: str, values: wire.Numbers, dtype: np.dtype[Any], row: Shape) -> Array | None:
         if not isinstance(values, bytes):
             return None if values is None else from_plain(name, values, self.shapes.dtype)
-        size = dtype.itemsize * int(np.prod(row))
+        size = dtype.itemsize * math.prod(row)
         if len(values) % size:
             each = f"{size} bytes ({size // dtype.itemsize} × {dtype.name})"
             raise Refused(f"{name} has {len(values):,} bytes, which is no whole number of samples of {each}")

@@ -119,7 +119,7 @@ def _resumed(store: Store, journal: Journal, replay: Replay) -> Stream:
     stream.timeline, stream.numbering = replay.timeline, replay.numbering
     stream.join, stream.serial = replay.join, replay.serial
     stream.attach(journal)
-    chapter.end = chapter.durable = (replay.offset, replay.count)
+    chapter.settle((replay.offset, replay.count))
     journal.synced = replay.count
     journal.resume(replay.snapshot_bytes, replay.offset, replay.work)
     store.written(journal)  # it may have a draft to finish, a mark to write or a limit to meet

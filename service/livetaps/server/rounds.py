@@ -5,6 +5,7 @@ A thread keeps the time, so that the loop need not look at a clock on each of it
 
 import threading
 import time
+from collections import OrderedDict
 
 from livetaps.filter.bins import accumulator
 from livetaps.server.catalog import Catalog
@@ -24,7 +25,7 @@ class Rounds:
         self._streams, self._tasks, self._publisher = catalog.streams, tasks, publisher
         self._overview = Overview(catalog, tasks, publisher)
         self._deadlines = Deadlines(catalog.streams)
-        self._unnoted: dict[str, None] = {}  # streams that are owed a point, longest first
+        self._unnoted: OrderedDict[str, None] = OrderedDict()  # streams that are owed a point, longest first
         self._credit = 0.0
         self._stopped = threading.Event()
 
@@ -45,7 +46,7 @@ class Rounds:
                     await slices.pause()
             if late < _EXCUSED:
                 await self._find_silent(slices)
-            self._note_points()
+            await self._note_points()
 
     async def _prepare(self) -> None:
         """So that the first envelope does not hold up the loop with compiling."""
@@ -70,16 +71,12 @@ class Rounds:
             if slices.spent():
                 await slices.pause()
 
-    def _note_points(self) -> None:
+    async def _note_points(self) -> None:
         """With more streams than there is time for, they take turns."""
-        began, noted = time.thread_time(), []
-        self._credit = min(self._credit, 0) + _POINTS_TIME
-        for name in self._unnoted:
-            if time.thread_time() - began >= self._credit:
-                break
-            if stream := self._streams.get(name):
+        slices, self._credit = Slices(self._tasks), min(self._credit, 0) + _POINTS_TIME
+        while self._unnoted and slices.worked < self._credit:
+            if stream := self._streams.get(self._unnoted.popitem(last=False)[0]):
                 stream.recent.add_point(stream.filter_stats(), len(self._streams))
-            noted.append(name)
-        for name in noted:
-            del self._unnoted[name]
-        self._credit -= time.thread_time() - began
+            if slices.spent():
+                await slices.pause()
+        self._credit -= slices.worked

@@ -1,7 +1,6 @@
 """The order in which requests are served: at once if they are quick, and one at a time within a stream."""
 
 import logging
-import math
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -94,16 +93,17 @@ class Service:
     def end_turn(self) -> None:
         """Run what was gathered."""
         gathering, self._gathering, self._work = self._gathering, {}, 0
-        since = self._gathering_since
+        since, outcomes = self._gathering_since, []
         for stream in gathering:
             if stream.next - stream.count > stream.light or stream.journal.due or self.sync_always:
                 self.lanes[stream.name] = deque()
                 self._tasks.start(self._work_through(stream.name, len(stream.gathered), since))
             else:
-                pushes = len(stream.gathered)
-                self._conclude(stream, stream.run())
-                if self.tally:
-                    self.tally.served("push", since, pushes)
+                outcomes.append((stream, len(stream.gathered), stream.run()))
+        for stream, pushes, outcome in outcomes:  # close together, replies wake ZeroMQ's thread only once
+            self._conclude(stream, outcome)
+            if self.tally:
+                self.tally.served("push", since, pushes)
         if self.joining.pending:
             self.joining.end_turn()
 
@@ -145,11 +145,8 @@ class Service:
         if journal.chapters[-1].failed:
             await self.apart(stream, stream.snapshot)
         last = journal.chapters[-1]
-        if mark and last.marked < last.end[0]:
-            journal.marked_at = -math.inf
-        elif last.durable == last.end:
-            return
-        await finished(self._store.synced(journal))
+        if last.durable != last.end or (mark and last.marked < last.end[0]):
+            await finished(self._store.synced(journal, mark))
 
     async def apart(self, stream: Stream, work: Callable[..., Any], *arguments: Any) -> Any:
         """Do work with the stream's filter in a thread."""

@@ -252,7 +252,8 @@ class Stream:
     def _adopt(self, taps: Filter, opened_with: Spec) -> None:
         self.known_stats = None if self.ready else taps.stats
         self.filter, self.opened_with = taps, opened_with
-        taps.on_event = lambda *event: self.events.append(event)
+        events = self.events  # not through self, so that a deleted stream is freed without the collector
+        taps.on_event = lambda *event: events.append(event)
         spec = taps.spec
         self._spec = {key: spec[key] for key in _SHOWN}
         self.forms, self.d_is_held_back = Forms(Shapes(spec)), spec["delay"] < 0
@@ -275,14 +276,15 @@ class Stream:
     def _snapshot_of(
         self, taps: Filter, opened_with: Spec, settings: Settings, join: JoinState | None
     ) -> tuple[bytes, bytes]:
-        summary = _summary(self.name, taps.spec, taps.stats | {"speed": 0.0, "idle": 0.0})
+        spec = taps.spec
+        summary = _summary(self.name, spec, taps.stats | {"speed": 0.0, "idle": 0.0})
         label: dict[str, Any] = {
             "summary": summary,
             "epoch": self.epoch,
             "opened_with": opened_with,
             "settings": settings,
         }
-        label["timeline"] = self.timeline.carried(self.count, taps.spec["rate"])
+        label["timeline"] = self.timeline.carried(self.count, spec["rate"])
         label["join"] = join and join.saved()
         label["numbering"], label["serial"] = self.numbering, self.serial
         return wire.encode(label | {"pause": self.pulse.pause}), taps.to_bytes()

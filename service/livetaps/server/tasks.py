@@ -7,7 +7,7 @@ import socket
 import time
 import types
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 Task = Coroutine[Future[Any], None, None]
 
 _THREADS = 64  # more than there are cores, so that a short job need not queue behind long ones
-_SLICE = 0.001  # seconds
+_LEAST_SLICE, _MOST_SLICE = 0.00025, 0.005  # seconds of a long job, before the loop has its turn
 
 
 @types.coroutine
@@ -82,12 +82,30 @@ class Tasks:
         self.ring()
 
 
+def politely(items: Iterable[Result]) -> Iterator[Result]:
+    """For a thread's long job in Python. It rests between slices, and after the last.
+
+    The loop lets go of the interpreter at each call to ZeroMQ, and such a job would keep it for a whole
+    switch interval each time: a few milliseconds for every push.
+    """
+    ends = time.monotonic() + _LEAST_SLICE
+    for item in items:
+        yield item
+        if time.monotonic() > ends:
+            time.sleep(3 * _LEAST_SLICE)
+            ends = time.monotonic() + _LEAST_SLICE
+    time.sleep(_LEAST_SLICE)
+
+
 class Slices:
-    """Cuts a task's long job into pieces of a millisecond, between which the loop takes a turn."""
+    """Cuts a task's long job into pieces, between which the loop takes a turn.
+
+    A piece is half as long as the turn before it, so that the job also ends when the service is busy.
+    """
 
     def __init__(self, tasks: Tasks) -> None:
         self._tasks, self._worked = tasks, 0.0
-        self._begin()
+        self._begin(0.0)
 
     @property
     def worked(self) -> float:
@@ -98,9 +116,10 @@ class Slices:
         return time.monotonic() >= self._ends
 
     async def pause(self) -> None:
-        self._worked = self.worked
+        self._worked, paused = self.worked, time.monotonic()
         await self._tasks.pause()
-        self._begin()
+        self._begin(time.monotonic() - paused)
 
-    def _begin(self) -> None:
-        self._began, self._ends = time.thread_time(), time.monotonic() + _SLICE
+    def _begin(self, turn: float) -> None:
+        self._began = time.thread_time()
+        self._ends = time.monotonic() + min(max(turn / 2, _LEAST_SLICE), _MOST_SLICE)

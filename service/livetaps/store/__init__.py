@@ -10,26 +10,28 @@ import resource
 import shutil
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections import deque
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from livetaps.errors import Moved, Storage
 from livetaps.sharding.placement import SLOTS, key_of, slot_of
-from livetaps.store import folder, generations, health, retention, syncing
-from livetaps.store.chapter import Chapter, chapters_in
+from livetaps.store import folder, generations, health, syncing
+from livetaps.store.chapter import Chapter, End, chapters_in
 from livetaps.store.disk import Disk
 from livetaps.store.journal import Journal
-from livetaps.store.marks import Marks, write_mark
+from livetaps.store.marks import write_mark
+from livetaps.store.shared_log import SharedLog
+from livetaps.store.upkeep import Upkeep
 
 log = logging.getLogger("livetaps.store")
 
 DEFAULT_KEEP = 1 << 30
 _GATHER = 0.025  # seconds from one round of syncing to the next
-_MARKING = 0.005  # seconds of a round that may go to marks
 _WATCH = 1.0  # seconds between an idle store's looks for a successor
-_PRUNING_REST = 20  # times as long as it took to look through all the streams
+_STALE = "an earlier write to the disk failed, so the stream's last samples may not be on it; try again"
 
 
 class Store:
@@ -57,26 +59,26 @@ class Store:
                     folder.check_format(self.root)
                     take = generations.carry_on if holder else generations.take_over
                     self._generation = take(self.root, self.disk, slots, holder)
+                self._slots = {slot: self._generation.folder(slot) for slot in slots}
+                self._log = SharedLog(self.disk, self._generation.log, self._slots, keep)
+                if self._log.doubtful:
+                    self._log.retire(self._generation.check)
             except OSError as error:
                 raise Storage(f"cannot take over the state in {self.root}: {error.strerror}") from error
-            self._slots = {slot: self._generation.folder(slot) for slot in slots}
             self._find_journals()
             self._held = held.pop_all()
         self.fenced = False  # a later owner exists, so nothing more can be promised
         self.on_fenced: Callable[[], None] = lambda: None  # called once, from the store's thread
-        self.used = sum(journal.counted_bytes for journal in self.journals.values())
-        self.spare_descriptors = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1 << 16) // 2
-        self.wants_snapshot: Callable[[Journal], None] = lambda _: None  # called from the store's thread
+        self.upkeep = Upkeep(self.disk, self.journals, keep)
+        self.spare_descriptors = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4, 1 << 17)
         self._work = threading.Condition()
-        self._dirty: dict[Journal, None] = {}
-        self._waiting: list[tuple[Journal, Future[None]]] = []
+        self._dirty: deque[Journal] = deque()
+        self._waiting: list[tuple[Journal, bool, Future[None]]] = []
         self._chores: list[tuple[Callable[[], None], Future[None]]] = []
         self._closing = False
         self.failures = health.Failures()
         self._probe: Future[None] | None = None
         self._dirty_since = self._syncing_since = math.inf
-        self._marks = Marks(self.disk)
-        self._prune_from, self._prune_owed = 0.0, False
         self._thread = threading.Thread(target=self._keep_house, name="livetaps-store", daemon=True)
         self._thread.start()
         # Removing files takes longer than all the rest of a takeover, so nothing waits for it.
@@ -89,8 +91,7 @@ class Store:
         try:
             for slot in self._slots.values():
                 for key, chapters in chapters_in(slot).items():
-                    self.journals[key] = journal = Journal(self, slot, key, chapters)
-                    journal.counted_bytes = journal.size
+                    self.journals[key] = Journal(self, slot, key, chapters)
             # A killed process leaves writes that are not yet on disk.
             recent = [chapter for journal in self.journals.values() for chapter in journal.chapters[-2:]]
             self.disk.sync([*recent, *{chapter.folder for chapter in recent}])
@@ -118,18 +119,18 @@ class Store:
         return journal
 
     def written(self, journal: Journal) -> None:
-        with self._work:
-            if not self._dirty:
+        journal.dirty = True
+        self._dirty.append(journal)
+        if self._dirty_since == math.inf:  # only the first of a round needs the lock
+            with self._work:
                 self._dirty_since = time.monotonic()
                 self._work.notify()
-            journal.dirty, self._dirty[journal] = True, None
 
-    def synced(self, journal: Journal) -> Future[None]:
-        """Done once all that the journal holds now is on disk."""
+    def synced(self, journal: Journal, mark: bool = False) -> Future[None]:
+        """Done once all that the journal holds now is on disk; with `mark`, once its own file says so."""
         future: Future[None] = Future()
         with self._work:
-            self._dirty[journal] = None
-            self._waiting.append((journal, future))
+            self._waiting.append((journal, mark, future))
             self._work.notify()
         return future
 
@@ -151,17 +152,19 @@ class Store:
 
     def delete(self, journal: Journal) -> Future[None]:
         def chore() -> None:
+            if self._log.may_hold(journal.key):
+                self._retire_log()  # or its entries could be redone into a new stream of that name
             # The last chapter goes last, so that a crash between cannot bring back an older state.
             journal.close()
             for keep in (1, 0):
                 while len(journal.chapters) > keep:
-                    self._drop(journal, journal.chapters[0])
+                    self.upkeep.drop(journal, journal.chapters[0])
                 self.disk.sync([journal.folder])
             del self.journals[journal.key]
 
         return self._soon(chore)
 
-    def cut_back(self, journal: Journal, chapters: int, end: tuple[int, int] | None, set_aside: bool) -> None:
+    def cut_back(self, journal: Journal, chapters: int, end: End | None, set_aside: bool) -> None:
         """Keep so many chapters, the last of them to `end`. With `set_aside`, the rest is copied out."""
 
         def chore() -> None:
@@ -173,7 +176,7 @@ class Store:
                 self.disk.sync_everything(aside)
             journal.close()
             while len(journal.chapters) > chapters:
-                self._drop(journal, journal.chapters[-1])
+                self.upkeep.drop(journal, journal.chapters[-1])
             self.disk.sync([journal.folder])
             if end is None:
                 del self.journals[journal.key]
@@ -185,8 +188,8 @@ class Store:
             write_mark(self.disk, last, end)
             journal.cut(end[0])
             self.disk.sync([last])
-            last.end = last.durable = end
-            self._count([journal])
+            last.settle(end)
+            self.upkeep.count([journal])
 
         self._soon(chore).result()
 
@@ -199,7 +202,7 @@ class Store:
         self.disk.sync([chapter.folder])
 
     def chapter_bytes(self, journal: Journal) -> int:
-        return retention.chapter_bytes(journal, self.keep, len(self.journals))
+        return self.upkeep.chapter_bytes(journal)
 
     def close(self) -> None:
         with self._work:
@@ -225,36 +228,46 @@ class Store:
         closing, told, last_round = False, False, 0.0
         while not closing:
             with self._work:
-                wake = min(self._marks.due, self._prune_from if self._prune_owed else math.inf)
-                idle = _WATCH if self.fenced else min(wake - time.monotonic(), _WATCH)
-                self._work.wait_for(lambda: self._dirty or self._urgent(), idle)
+                due = min(self.upkeep.due, self._log.due)
+                idle = _WATCH if self.fenced else min(due - time.monotonic(), _WATCH)
+                self._work.wait_for(lambda: self._dirty_since < math.inf or self._urgent(), idle)
                 self._work.wait_for(self._urgent, last_round + _GATHER - time.monotonic())
                 closing, last_round = self._closing, time.monotonic()
-                dirty, waiting, chores = list(self._dirty), self._waiting, self._chores
-                self._dirty, self._waiting, self._chores = {}, [], []
+                waiting, chores, self._waiting, self._chores = self._waiting, self._chores, [], []
                 self._syncing_since, self._dirty_since = self._dirty_since, math.inf
-            failure = self._attempt(syncing.sync, self.disk, dirty, self.check_owner)
-            self._syncing_since = math.inf
-            for journal, future in waiting:
-                if not self.fenced:
-                    self._marks.write_unless_recent(journal)
-                stale = any(chapter.failed for chapter in journal.chapters[-1:])
-                _settle(future, failure or (Storage(_STALE) if stale else None))
+            changed = self._sync(waiting)
             for chore, future in chores:
                 _settle(future, self._attempt(chore) or self._attempt(self.check_owner))
-            self._attempt(self._tidy, dirty, closing)
+            if self._log.due <= time.monotonic() or (closing and self._log.due < math.inf):
+                self._attempt(self._retire_log)
+            self._attempt(self.upkeep.see_to, changed, closing)
             if self.fenced and not told:
                 told = True
                 log.warning("Another process has taken over this one's streams in %s.", self.root)
                 self.on_fenced()
 
-    def _tidy(self, dirty: list[Journal], closing: bool) -> None:
-        self._marks.owe(dirty)
-        now = math.inf if closing else time.monotonic()
-        try:
-            self._prune(list(self.journals.values()) if closing else dirty, closing)
-        finally:
-            self._marks.write_owed(now, max(now, time.monotonic()) + _MARKING)
+    def _sync(self, waiting: list[tuple[Journal, bool, Future[None]]]) -> set[Journal]:
+        """Gives the journals that need upkeep now. Those in the shared log get it when that is retired."""
+        changed = {journal for journal, _, _ in waiting}
+        marked = {journal for journal, mark, _ in waiting if mark}
+        dirty = changed.union([self._dirty.popleft() for _ in range(len(self._dirty))])
+
+        def sync() -> None:
+            others = syncing.through_log(self._log, dirty, marked, self.check_owner)
+            changed.update(others)
+            syncing.in_place(self.disk, others, self.check_owner)
+
+        failure = self._attempt(sync)
+        self._syncing_since = math.inf
+        for journal, mark, future in waiting:
+            if mark and not self.fenced:
+                self.upkeep.marks.write(journal)
+            stale = any(chapter.failed for chapter in journal.chapters[-1:])
+            _settle(future, failure or (Storage(_STALE) if stale else None))
+        return changed
+
+    def _retire_log(self) -> None:
+        self.upkeep.put_off |= {chapter.key: None for chapter in self._log.retire(self.check_owner)}
 
     def _attempt(self, work: Callable[..., None], *arguments: object) -> Exception | None:
         if self.fenced:
@@ -269,6 +282,7 @@ class Store:
             if self.fenced:  # a successor has removed the folder, and the disk is well
                 return generations.superseded()
             self.failures.note(error)
+            self._log.note_failure()
             log.error("The disk failed: %s", error)
             return Storage(
                 f"the service's disk failed ({error.strerror}), so this may not survive a power cut"
@@ -277,40 +291,6 @@ class Store:
             log.exception("The store failed unexpectedly.")
             return error
         return None
-
-    def _prune(self, changed: list[Journal], closing: bool) -> None:
-        self._count(changed)
-        for journal in changed:  # its settings and its share may have changed
-            journal.most_bytes = self.chapter_bytes(journal)
-        self._follow(retention.over_their_own(changed, closing))
-        start = time.monotonic()
-        self._prune_owed = self.used > self.keep
-        if self._prune_owed and (closing or start >= self._prune_from):
-            self._prune_owed, working = False, time.thread_time()
-            self._follow(retention.over_the_total(list(self.journals.values()), self.used - self.keep))
-            self._prune_from = start + _PRUNING_REST * (time.thread_time() - working)
-
-    def _follow(self, steps: Iterable[retention.Step]) -> None:
-        for journal, chapter in steps:
-            if chapter:
-                self._drop(journal, chapter)
-            else:
-                journal.due = True
-                self.wants_snapshot(journal)
-
-    def _drop(self, journal: Journal, chapter: Chapter) -> None:
-        self.disk.remove(chapter)
-        journal.chapters.remove(chapter)
-        self._count([journal])
-
-    def _count(self, journals: list[Journal]) -> None:
-        for journal in journals:
-            size = journal.size
-            self.used += size - journal.counted_bytes
-            journal.counted_bytes = size
-
-
-_STALE = "an earlier write to the disk failed, so the stream's last samples may not be on it; try again"
 
 
 def _settle(future: Future[None], error: Exception | None) -> None:

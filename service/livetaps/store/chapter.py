@@ -14,17 +14,25 @@ from livetaps.store.records import Damage, Record
 BLOCK = 4096  # the least that a file takes of a disk
 _NAME = re.compile(r"([0-9a-f]{32})-([0-9]+)-([0-9]+)\.(journal|draft)")
 
+End = tuple[int, int]  # a length and the count there are one value, so that any thread sees them agree
+_NO_TAIL = ((0, 0), b"")
+
 
 class Chapter:
     """It is a draft until its snapshot is on disk, so only a draft can have a torn one."""
 
-    __slots__ = ("at", "draft", "durable", "end", "failed", "folder", "key", "marked", "number", "span")
+    __slots__ = (
+        *("at", "draft", "durable", "end", "failed", "filed", "folder"),
+        *("key", "marked", "number", "span", "stem", "tail"),
+    )
 
     def __init__(self, folder: Path, key: str, number: int, at: int, draft: bool, length: int) -> None:
         self.folder, self.key, self.number, self.at, self.draft = folder, key, number, at, draft
-        # Its length and the count there are one value, so that any thread sees them agree.
-        self.end = (length, at)
-        self.durable = self.end  # as much as is on disk
+        self.stem = f"{key}-{number}-{at}"
+        self.end: End = (length, at)
+        self.durable = self.end  # as much as is on disk, here or in the shared log
+        self.filed = self.end  # as much as is on disk here
+        self.tail: tuple[End, bytes] = _NO_TAIL  # an end, and the last bytes before it, for the shared log
         self.marked = length  # as much as its mark need not be rewritten for
         self.failed = False  # a sync failed, so what was written may never reach the disk
         self.span: tuple[float, float] | None = None  # of its samples' times, once it is complete and read
@@ -52,11 +60,21 @@ class Chapter:
     def name(self) -> str:
         return os.fspath(self).rpartition("/")[2]  # a takeover would spend much of its time making Paths
 
+    def settle(self, end: End) -> None:
+        """It ends there, and that much is on disk."""
+        self.end = end
+        self.note_filed(end)
+
+    def note_filed(self, end: End) -> None:
+        self.durable = self.filed = end
+        if self.tail[0] == end:
+            self.tail = _NO_TAIL
+
     def __fspath__(self) -> str:
         return self.path_as(self.draft)
 
     def path_as(self, draft: bool) -> str:
-        return f"{self.folder}/{self.key}-{self.number}-{self.at}.{'draft' if draft else 'journal'}"
+        return f"{self.folder}/{self.stem}.{'draft' if draft else 'journal'}"
 
     def open(self) -> FileIO:
         try:

@@ -16,6 +16,8 @@ from livetaps.sharding.placement import SLOTS
 from livetaps.store import generations, records
 from livetaps.store.chapter import Chapter, chapters_in
 from livetaps.store.disk import Disk
+from livetaps.store.generations import Generation
+from livetaps.store.shared_log import Logged
 
 FORMAT = 1
 _OURS = {"format", "format.draft", "lock", "owners", "slots", "lost+found"}
@@ -88,7 +90,7 @@ def back_up(root: Path, target: Path) -> tuple[int, int]:
         disk.make_folder(draft)
         _lay_out(draft, disk)
         copy = generations.take_all(draft, disk)
-        sizes = [size for slot in range(SLOTS) for size in _copy_slot(disk, root, slot, copy.folder(slot))]
+        sizes = _copy_slots(disk, root, copy)
         disk.sync_everything(draft)
         disk.rename(draft, target)
         disk.sync([target.parent])
@@ -97,15 +99,24 @@ def back_up(root: Path, target: Path) -> tuple[int, int]:
     return sum(map(bool, sizes)), sum(sizes)
 
 
-def _copy_slot(disk: Disk, root: Path, slot: int, to: Path) -> list[int]:
-    """The size of each stream. It starts again if a new owner comes, who removes what is being read."""
-    while folder := generations.current(root, slot):
+def _copy_slots(disk: Disk, root: Path, copy: Generation) -> list[int]:
+    """The size of each stream."""
+    logs: dict[Generation, Logged] = {}
+    return [size for slot in range(SLOTS) for size in _copy_slot(disk, root, slot, copy.folder(slot), logs)]
+
+
+def _copy_slot(disk: Disk, root: Path, slot: int, to: Path, logs: dict[Generation, Logged]) -> list[int]:
+    """It starts again if a new owner comes, who removes what is being read."""
+    while owner := generations.current(root, slot):
         try:
-            sizes = _copy_streams(disk, folder, to)
-            if folder == generations.current(root, slot):
+            logged = logs[owner] = logs.get(owner) or Logged(owner.log)
+            sizes = _copy_streams(disk, owner.folder(slot), to)
+            if logged.stands():  # or else the chapters had it all, and some may since be other streams'
+                logged.redo(disk, {slot: to})
+            if owner == generations.current(root, slot):
                 return sizes
         except OSError:
-            if folder == generations.current(root, slot):
+            if owner == generations.current(root, slot):
                 raise
         shutil.rmtree(to)
         disk.make_folder(to)

@@ -19,10 +19,11 @@ from livetaps.sharding.placement import SLOTS
 from livetaps.store import records
 from livetaps.store.chapter import chapters_in
 from livetaps.store.disk import Disk, Place
+from livetaps.store.shared_log import Logged
 
 _GENERATION = r"([0-9]+)-([0-9a-f]{16})"
 _FOLDER = re.compile(rf"([0-9]{{2}})\.{_GENERATION}")
-_OWNER = re.compile(rf"{_GENERATION}\.(lease|whole)")
+_OWNER = re.compile(rf"{_GENERATION}\.(lease|whole|log)")
 
 
 class Generation(NamedTuple):
@@ -45,12 +46,14 @@ class Generation(NamedTuple):
         """There once all that its predecessors left is on disk in its own folders."""
         return self.lease.with_suffix(".whole")
 
+    @property
+    def log(self) -> Path:
+        return self.lease.with_suffix(".log")
+
     def check(self) -> None:
         """Raises Moved unless every successor is yet to read what has been synced so far."""
-        try:
-            os.close(
-                os.open(self.lease, os.O_RDONLY)
-            )  # NFS may answer a stat from its cache, but not an open
+        try:  # NFS may answer a stat from its cache, but not an open
+            os.close(os.open(self.lease, os.O_RDONLY))
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ESTALE):
                 raise superseded() from None
@@ -61,13 +64,13 @@ def superseded() -> Moved:
     return Moved("another process has taken over this one's streams in the state folder")
 
 
-def current(root: Path, slot: int) -> Path | None:
-    """The folder that has a slot's streams, unless nobody has ever owned it."""
+def current(root: Path, slot: int) -> Generation | None:
+    """The one that has a slot's streams, unless nobody has ever owned it."""
     while True:
         whole = _owners(root, "whole")
         latest = max(whole.intersection(_claims(root)[slot]), default=None)
         if whole == _owners(root, "whole"):
-            return latest.folder(slot) if latest else None
+            return latest
 
 
 def take_all(root: Path, disk: Disk) -> Generation:
@@ -124,8 +127,12 @@ def _revoke_earlier(mine: Generation, disk: Disk, slots: Collection[int]) -> dic
 def _inherit(mine: Generation, disk: Disk, sources: dict[int, Generation]) -> None:
     written: list[Place] = [mine.root / "slots"]
     try:
-        for slot, source in sources.items():
-            written += _carry(disk, source.folder(slot), mine.folder(slot))
+        for source in set(sources.values()):
+            logged = Logged(source.log)
+            folders = {slot: mine.folder(slot) for slot in sources if sources[slot] == source}
+            for slot, folder in folders.items():
+                written += _carry(disk, source.folder(slot), folder)
+            written += logged.redo(disk, folders)
         disk.sync(written)
     finally:
         mine.check()  # a later owner's clearing up explains any failure
@@ -163,12 +170,13 @@ def _succeed(mine: Generation, disk: Disk) -> None:
 def clear_up(mine: Generation, disk: Disk, slots: Collection[int]) -> None:
     """Remove what a takeover has replaced. What cannot be removed now is left for the next owner."""
     with suppress(OSError):
-        whole, claims = _owners(mine.root, "whole"), _claims(mine.root)
+        owners, claims = _owners(mine.root, "whole") | _owners(mine.root, "log"), _claims(mine.root)
         for slot in slots:
             for generation in claims[slot]:
                 if generation < mine:
                     _discard(disk, generation.folder(slot))
-        for generation in whole.difference(*_claims(mine.root).values()):
+        for generation in owners.difference(*_claims(mine.root).values()):
+            disk.remove(generation.log)
             disk.remove(generation.whole)
 
 

@@ -15,6 +15,7 @@ from livetaps.store.health import Failures
 # A chapter ends at a size, or when replaying it would take some tenths of a second.
 _MOST_WORK = 2_000_000_000  # multiply-adds
 RECORD_WORK = 100_000
+_MOST_TAIL = 16 << 10  # bytes not yet on disk. More are worth a sync of their own
 
 
 class Keeper(Protocol):
@@ -38,6 +39,8 @@ class Journal:
     def __init__(self, keeper: Keeper, folder: Path, key: str, chapters: list[Chapter]) -> None:
         self._keeper, self.folder, self.key = keeper, folder, key
         self.chapters = chapters  # oldest first. Only the store's thread removes any
+        # Streams that are fed alike would otherwise all be due for their snapshots at once.
+        self.stagger = 1 - int(key[-2:], 16) / 1024
         self.synced = 0
         self.dirty = False  # the store knows that there is something to sync
         self.due = False  # the next write must be a snapshot
@@ -46,7 +49,6 @@ class Journal:
         self.keep: int | None = None
         self.counted_bytes = 0
         self.most_bytes = 0  # of a chapter
-        self.marked_at = 0.0
         self._descriptor: int | None = None
         self._work_left = 0
 
@@ -74,9 +76,12 @@ class Journal:
             except OSError:
                 self.due = True
             raise self._refusal(error) from None
-        chapter.end = (length + len(data), at + samples)
+        chapter.end = end = (length + len(data), at + samples)
+        if (unsynced := end[0] - chapter.durable[0]) <= _MOST_TAIL:
+            before, tail = chapter.tail
+            chapter.tail = end, (tail + data)[-unsynced:] if before[0] == length else data
         self._work_left -= work + RECORD_WORK
-        if chapter.end[0] > self.most_bytes or self._work_left < 0:
+        if end[0] > self.most_bytes or self._work_left < 0:
             self.due = True
         if not self.dirty:
             self._keeper.written(self)
@@ -95,7 +100,7 @@ class Journal:
         )
         data, disk = b"".join((records.mark(0, at), *snapshot)), self._keeper.disk
         chapter = Chapter(self.folder, self.key, number, at, True, len(data))
-        chapter.durable, chapter.marked = (0, 0), 0
+        chapter.durable, chapter.filed, chapter.marked = (0, 0), (0, 0), 0
         try:
             disk.create(chapter, data)
         except OSError as error:
@@ -113,7 +118,7 @@ class Journal:
         """Go on with a chapter of that length, whose records so far amount to that much work."""
         self.snapshot_bytes = snapshot_bytes
         self.most_bytes = self._keeper.chapter_bytes(self)
-        self._work_left = max(_MOST_WORK, 2000 * snapshot_bytes) - work
+        self._work_left = int(self.stagger * max(_MOST_WORK, 2000 * snapshot_bytes)) - work
         self.due = length > self.most_bytes or self._work_left < 0
 
     def cut(self, length: int) -> None:

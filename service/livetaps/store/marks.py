@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from livetaps.store import records
-from livetaps.store.chapter import Chapter
+from livetaps.store.chapter import Chapter, End
 from livetaps.store.disk import Disk
 from livetaps.store.journal import Journal
 
@@ -30,23 +30,18 @@ class Marks:
         for journal in journals:
             self._owed.setdefault(journal, due)
 
-    def write_unless_recent(self, journal: Journal) -> None:
-        if time.monotonic() > journal.marked_at + _INTERVAL:
-            self._write(journal)
-
     def write_owed(self, due_by: float, until: float) -> None:
         while self._owed and self.due <= due_by and time.monotonic() < until:
-            self._write(self._owed.popitem(last=False)[0])
+            self.write(self._owed.popitem(last=False)[0])
 
-    def _write(self, journal: Journal) -> None:
-        journal.marked_at = time.monotonic()
+    def write(self, journal: Journal) -> None:
         for chapter in tuple(journal.chapters):
-            if chapter.marked < chapter.durable[0] and not chapter.failed:
+            if chapter.marked < chapter.filed[0] and not chapter.failed:
                 with suppress(OSError):
-                    write_mark(self._disk, chapter, chapter.durable)
+                    write_mark(self._disk, chapter, chapter.filed)
 
 
-def write_mark(disk: Disk, chapter: Chapter, end: tuple[int, int]) -> None:
+def write_mark(disk: Disk, chapter: Chapter, end: End) -> None:
     with disk.opened(chapter) as descriptor:
         disk.write_all(descriptor, records.mark(*end), 0)
     chapter.marked = end[0]

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest as checksum
 LABEL, FILTER, SAMPLES, INPUTS, CHANGE = range(1, 6)  # INPUTS are samples that came without d
 STAMPED, NUMBERING = 16, 17  # samples of either kind with their times; a sender's new boot or leap
 ARRIVALS = 24  # sources' samples that are yet to be joined
+TAILS = 32  # in the shared log alone
 SERIAL = 128  # added to a kind: the payload ends with the `serial` of the last push that had one
 
 _MARK = struct.Struct("<8sQQ")  # a signature; then a length that is known to be on disk, and the count there
@@ -90,7 +91,7 @@ def read_records(data: bytes, base: int, durable: int) -> Iterator[Record]:
     """The records in `data`, which is the file from offset `base` on. A torn tail ends them."""
     view, place = memoryview(data), 0
     while place < len(data):
-        size = _size_at(data, place)
+        size = size_at(data, place)
         if size is None or not _whole(view, place, size):
             if base + place < durable or not _torn(data, base, place, size):
                 cut = size is not None and place + size > len(data)
@@ -108,7 +109,7 @@ def read_records(data: bytes, base: int, durable: int) -> Iterator[Record]:
         raise Damage(base + place, f"the file had {durable:,} bytes on disk, but ends")
 
 
-def _size_at(data: bytes, place: int) -> int | None:
+def size_at(data: bytes, place: int) -> int | None:
     """Of the whole record, if its head makes sense."""
     if place + _HEAD.size > len(data):
         return None

@@ -36,7 +36,8 @@ def chapter_bytes(journal: Journal, keep: int, streams: int) -> int:
     share = max(keep // (streams + 1), journal.counted_bytes) if journal.record else min(keep, _UNRECORDED)
     if journal.keep is not None:
         share = min(share, journal.keep)
-    return max(min(share // 8, _MOST_CHAPTER), _LEAST_CHAPTER, 4 * journal.snapshot_bytes)
+    size = max(min(share // 8, _MOST_CHAPTER), _LEAST_CHAPTER, 4 * journal.snapshot_bytes)
+    return int(journal.stagger * size)
 
 
 def over_their_own(journals: Collection[Journal], stopping: bool) -> Iterator[Step]:

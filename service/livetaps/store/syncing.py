@@ -1,24 +1,55 @@
 """One round of making journals durable, all of them together."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 
-from livetaps.store.chapter import Chapter
+from livetaps.store.chapter import Chapter, End
 from livetaps.store.disk import Disk
 from livetaps.store.journal import Journal
+from livetaps.store.shared_log import Entry, SharedLog
+
+FEW = 4  # with fewer journals than this for the log, their own files are synced
 
 
-def sync(disk: Disk, journals: Collection[Journal], check_owner: Callable[[], None]) -> None:
+def through_log(
+    log: SharedLog, journals: Collection[Journal], exempt: Container[Journal], check_owner: Callable[[], None]
+) -> Collection[Journal]:
+    """Sync those that have only added a little to their last chapters. Gives the others."""
+    entries: list[Entry] = []
+    logged, others = [], []
+    for journal in journals:
+        journal.dirty = False  # first, so that no write goes unnoticed
+        if journal.chapters and journal not in exempt:
+            chapter = journal.chapters[-1]
+            end, tail = chapter.tail
+            size = end[0] - chapter.durable[0]
+            if end is chapter.end and 0 < size <= len(tail) and not (chapter.draft or chapter.failed):
+                entries.append((chapter.stem, end, tail[-size:]))
+                logged.append((journal, chapter, end))
+                continue
+        others.append(journal)
+    if len(entries) < FEW or not log.append(entries):
+        return journals
+    log.chapters.update([chapter for _, chapter, _ in logged])
+    try:
+        check_owner()
+    except OSError:
+        return journals
+    for journal, chapter, end in logged:
+        chapter.durable, journal.synced = end, end[1]
+    return others
+
+
+def in_place(disk: Disk, journals: Collection[Journal], check_owner: Callable[[], None]) -> None:
     """Raises OSError if the disk failed, after which these journals each need a new snapshot.
 
     Nothing counts as synced unless `check_owner` passes once it is on disk.
     """
-    ends: dict[Chapter, tuple[int, int]] = {}
+    ends: dict[Chapter, End] = {}
     latest: dict[Journal, Chapter] = {}
     for journal in journals:
-        journal.dirty = False  # first, so that no write goes unnoticed
         for chapter in tuple(journal.chapters):
             latest[journal] = chapter
-            if not chapter.failed and (chapter.durable != chapter.end or chapter.draft):
+            if not chapter.failed and (chapter.filed != chapter.end or chapter.draft):
                 ends[chapter] = chapter.end
     try:
         disk.sync(ends)
@@ -40,4 +71,4 @@ def sync(disk: Disk, journals: Collection[Journal], check_owner: Callable[[], No
         if chapter in ends:
             journal.synced = ends[chapter][1]
     for chapter, end in ends.items():
-        chapter.durable = end
+        chapter.note_filed(end)
