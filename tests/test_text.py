@@ -197,6 +197,9 @@ def test_a_time_column_is_no_signal_and_sets_the_rate(table, header, times, rate
 
 def test_times_that_set_no_sure_rate_get_a_note(table):
     assert "uneven" in table("time,v\n0,1\n1,1\n5,1\n6,1\n").notes[0]
+    serials = ",v\n45365.25,1\n45365.5,3\n45365.75,2\n"
+    assert '"time (days)"' in table("time" + serials).notes[0]
+    assert table("time (days)" + serials).rate == pytest.approx(4 / 86400)
     dates = "date,v\n01/01/2024,1\n02/01/2024,3\n03/01/2024,2\n"
     assert "--day-first" in table(dates).notes[0]
     assert table(dates, day_first=True).rate == pytest.approx(1 / 86400)

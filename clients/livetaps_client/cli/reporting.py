@@ -35,33 +35,33 @@ def note_detections(events: Collection[tuple[str, int, str]]) -> None:
             note(messages[-1] if len(messages) == 1 else f"{messages[-1]} (the last of several such events)")
 
 
-class _Notes(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self._said: set[str] = set()
+class _FirstNote(logging.Handler):
+    """A service in this process and its client would each tell of the same compiling."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.say_once(record.getMessage())
-
-    def say_once(self, text: object, *origin: object) -> None:
-        if str(text) not in self._said and len(self._said) <= _MOST_NOTES:
-            self._said.add(str(text))
-            note(str(text) if len(self._said) <= _MOST_NOTES else "further warnings are not shown")
+        note(record.getMessage())
+        self.setLevel(logging.CRITICAL)
 
 
 @contextmanager
 def filter_notes() -> Iterator[None]:
     """Show a filter's warnings, and why its first run waits, as plain notes."""
-    notes = _Notes()
+    said: set[str] = set()
+
+    def say_once(text: object, *origin: object) -> None:
+        if str(text) not in said and len(said) <= _MOST_NOTES:
+            said.add(str(text))
+            note(str(text) if len(said) <= _MOST_NOTES else "further warnings are not shown")
+
     compiler = logging.getLogger("livetaps.compiler")
     compiler.setLevel(logging.INFO)
-    compiler.addHandler(notes)
+    compiler.addHandler(handler := _FirstNote())
     try:
         with warnings.catch_warnings(action="always", category=FilterWarning):
-            warnings.showwarning = notes.say_once  # type: ignore[assignment]
+            warnings.showwarning = say_once  # type: ignore[assignment]
             yield
     finally:
-        compiler.removeHandler(notes)
+        compiler.removeHandler(handler)
 
 
 @contextmanager

@@ -113,6 +113,11 @@ def is_ramp(values: Seconds) -> bool:
     return len(values) >= _LEAST_RAMP and even_rate(values) is not None
 
 
+def may_be_days(times: Seconds) -> bool:
+    """A spreadsheet counts days from 1900, so its dates from 1982 to 2064 lie in this range."""
+    return bool(((times > 30_000) & (times < 60_000)).all())
+
+
 def is_in_seconds(ramp: Seconds) -> bool:
     """Whole numbers may count anything."""
     return bool((ramp[np.isfinite(ramp)] % 1).any())

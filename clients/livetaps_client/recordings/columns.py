@@ -59,6 +59,11 @@ def sort_columns(
             found.times.append(column)
             if scale := _seconds_in(name, unit, numbers):
                 timers.append(_number_timer(column, scale, mark))
+                if not unit and name.lower() in ("time", "timestamp") and clock.may_be_days(numbers):
+                    found.notes.append(
+                        f"the times in {path} were taken as seconds; if they are a spreadsheet's dates, "
+                        'name that column "time (days)", or give --rate'
+                    )
             elif not any(names) and clock.is_in_seconds(numbers):
                 timers.append(_number_timer(column, 1.0, mark))
                 found.notes.append(f"column 1 of {path} rises evenly, so it was taken as the time in seconds")

@@ -20,6 +20,7 @@ export const STATES = {
   diverged: "The filter blew up.",
   damaged: "Its files cannot be read.",
   silent: "Its samples have stopped arriving.",
+  skipping: "Its samples arrive, but their values are missing.",
   changed: "The system that it models has changed.",
   converging: "It is still learning.",
   frozen: "It filters, but does not learn.",
