@@ -254,3 +254,12 @@ def test_replay_notes_a_change(tmp_path):
     result = run("replay --algorithm nlms --taps 16", path)
     assert result.exit_code == 0
     assert "Note: the plant changed at about sample 3,0" in result.stderr
+
+
+def test_a_filter_that_only_skips_says_so():
+    x, f = np.random.default_rng(0).standard_normal(5000), Filter("nlms", taps=4)
+    f.on_event, states = lambda *_: None, [f.stats["state"]]
+    for d in (np.full(3, np.nan), x, np.full(5000, np.nan), x):
+        f.process(x[: len(d)], d)
+        states.append(f.stats["state"] == "skipping")
+    assert states == ["converging", True, False, True, False]

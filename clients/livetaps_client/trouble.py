@@ -47,6 +47,10 @@ def _silent(row: Row) -> str:
     return f"No samples have come{lately}: check the program that feeds it."
 
 
+def _skipping(row: Row) -> str:
+    return "Its samples are all skipped, since x or d is NaN or infinite: check the sensor."
+
+
 def _changed(row: Row) -> str:
     if row["frozen"]:
         return f"The plant changed while it is frozen: run {_command('set', row, frozen=False)}."
@@ -59,6 +63,7 @@ _TROUBLES: dict[str, Callable[[Row], str]] = {
     "damaged": _damaged,
     "diverged": _diverged,
     "silent": _silent,
+    "skipping": _skipping,
     "stalled": _stalled,
     "alerts": _alerted,
     "changed": _changed,

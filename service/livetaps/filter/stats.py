@@ -11,7 +11,7 @@ from livetaps.kernels.jit import Array
 from livetaps.kernels.state import D_SUM, E_SUM, PROGRESS, State
 
 _COPIED = ("skipped", "frozen", "stopped", "divergences", "novelty", "stalled")
-_STATES = ("diverged", "changed", "frozen", "converging", "steady")  # the first that applies
+_STATES = ("diverged", "changed", "frozen", "skipping", "converging", "steady")  # the first that applies
 _LEAST_LEFT, _MOST_LEFT = 1e-32, 1e300  # rounding leaves nothing to measure beyond 320 dB
 
 
@@ -42,7 +42,9 @@ def _signs(now: Any, finite: Any) -> tuple[Any, ...]:
     """Whether each of `_STATES` applies. The guard does not restrain a frozen filter."""
     phase, frozen = now["phase"], now["frozen"]
     failed = now["stopped"] | ((now["caution"] > 0) > frozen) | (finite == 0)
-    return failed, phase == CHANGED, frozen, phase == CONVERGING, phase == STEADY
+    starved = now["told_of_skips"] | (now["skipped"] == now["count"])
+    skipping = starved & (now["skipped"] > 0) & (now["measured"] == 0)
+    return failed, phase == CHANGED, frozen, skipping, phase == CONVERGING, phase == STEADY
 
 
 def read_stats(state: State) -> dict[str, Any]:
