@@ -75,6 +75,8 @@ def recorded(job: Job, stack: ExitStack) -> list[str]:
     columns = [f"--x=1-{x.shape[1]}"]
     if d is not None:
         columns.append(f"--d={x.shape[1] + 1}-{x.shape[1] + d.shape[1]}")
+    elif "constellation" in job.spec:
+        columns.append("--no-d")
     return [str(path), *columns, *(flag(*item) for item in job.given.items())]
 
 
