@@ -253,6 +253,8 @@ def _explain(frame: bytes, error: Exception) -> Unreadable:
             if outline.op
             else Refused(f"a request needs an op: one of {', '.join(OPS)}")
         )
+    elif isinstance(error, RecursionError):  # from Python 3.14, skipping a value goes deeper than reading it
+        refusal = Refused("a request must be one MessagePack map whose values are only a few levels deep")
     elif stray := re.fullmatch(r"Object contains unknown field `(.*)`", str(error), re.DOTALL):
         refusal = unknown(f"key for {op}:", stray[1], OPS[op].__struct_fields__)
     else:
