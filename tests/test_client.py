@@ -329,6 +329,20 @@ def test_what_a_power_cut_lost_goes_again_once_there_is_room(scripted, verb):
     assert scripted.x["room"] == x.tolist()
 
 
+def test_a_client_flushes_all_its_streams_at_once(scripted):
+    with Client(scripted.endpoint) as client:
+        room, hall = (client.open(name, **SPECS["plain"]) for name in ("room", "hall"))
+        room.process([1.0, 2.0], [1.0, 2.0])
+        hall.send(1.0, 1.0)
+        client.flush()
+        assert scripted.synced == {"room": 2, "hall": 1}
+        scripted.full = True
+        hall.send(1.0, 1.0)
+        with pytest.raises(Storage):
+            client.flush()
+        scripted.full = False
+
+
 def test_a_set_by_the_streams_feeder_is_one_request(scripted):
     with Client(scripted.endpoint) as client:
         room = client.open("room", **SPECS["plain"])

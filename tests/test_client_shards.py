@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 from conftest import running
 from livetaps import Filter, Refused, certificates
 from livetaps.sharding import hop
-from livetaps.sharding.placement import SLOTS, Address
+from livetaps.sharding.placement import SLOTS, Address, slot_for
 from livetaps_client import AsyncClient, Client, Monitor, NoAnswer, link, overview, routes, session
 from sharded import name_on, sharded
 from test_client import SPECS, signals
@@ -152,7 +152,7 @@ def opened(request, service, monkeypatch):
 
 
 def go_direct(client, stream):
-    slot = session.slot_for(stream._writer.name)
+    slot = slot_for(stream._writer.name)
     eventually(lambda: stream.get() and client._link.routes.by_slot[slot].direct)
     assert slot in client._session.direct
     return stream

@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from livetaps_client.session import Call, Reply, Session, slot_for
+from livetaps.sharding.placement import slot_for
+from livetaps_client.session import Call, Reply, Session
 
 
 class Kept:

@@ -128,6 +128,15 @@ class ServiceVerbs(ABC, Generic[Handle]):
         """Take a damaged stream back to its last good sample. Gives `repaired` and `count`."""
         return self._in_turn(wire.check_name(name), self._repair(name))
 
+    @verb
+    def flush(self) -> Steps[None]:
+        """`Stream.flush` for all its streams together, which waits for the disk once."""
+        yield from self._drain_all()
+        yield from self._session.sync(self._session.keepers.values())
+        for writer in tuple(self._writers.values()):
+            if writer.owes:
+                yield from writer.settle()
+
     def _delete(self, name: str) -> Steps[None]:
         if writer := self._writers.get(name):
             yield from writer.drain()

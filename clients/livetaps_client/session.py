@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Container, Generator, Iterable
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -11,7 +11,7 @@ import numpy as np
 
 from livetaps import wire
 from livetaps.errors import Refused, TooLarge
-from livetaps.sharding.placement import SLOTS, key_of, slot_of
+from livetaps.sharding.placement import SLOTS, slot_for
 
 if TYPE_CHECKING:
     from livetaps_client.kept import Kept
@@ -60,11 +60,6 @@ class Call(msgspec.Struct, eq=False):
 Watcher = Callable[[Call], None]
 Steps = Generator[Call | None, None, Result]
 """A verb under way. It yields the call whose answer it needs, or None for room; its client waits."""
-
-
-@lru_cache(maxsize=4096)
-def slot_for(name: str) -> int:
-    return slot_of(key_of(name))
 
 
 class Session:

@@ -16,7 +16,7 @@ from livetaps.receiver import Receiver
 from livetaps.server import sockets
 from livetaps.server.doors import Doors
 from livetaps.server.intake import unwrap
-from livetaps.server.replies import NOW, Replies, Sender
+from livetaps.server.replies import NOW, Replies
 from livetaps.server.tasks import Tasks
 from livetaps.server.webhook import Webhook
 from livetaps.sharding.census import Census
@@ -78,8 +78,10 @@ class Front:
             about = {"publish": self.publish, "feed": self.feed}
             self._forwarding = Forwarding(self._hops, tasks, self._merging.prefixes, about)
             self._replies = Replies(self._sockets.requests)
-            self._lanes = Lanes(self._forwarding.serve, self._reply)
             self._requests = reactor.watch(self._sockets.requests, self._read_request, self._takes_requests)
+            self._lanes = Lanes(
+                self._forwarding.serve, reactor.outbox(self._requests, self._replies.send).put
+            )
             reactor.watch(self._sockets.feed, self._read_feed, self._takes_feed)
 
             self._webhook = Webhook(webhook) if webhook else None
@@ -153,10 +155,6 @@ class Front:
         self._lanes.add(sender, request, data, monotonic())
         return len(data)
 
-    def _reply(self, sender: Sender, reply: bytes) -> None:
-        self._replies.send(sender, reply)
-        self._reactor.unread.add(self._requests)
-
     def _read_feed(self) -> int:
         receive: Any = self._sockets.feed.recv
         frame, feedings = receive(NOW, False), self._feedings
@@ -214,6 +212,7 @@ class Front:
             for hop in self._hops:
                 hop.abandon()
             self._tasks.resume()
+        self._reactor.send_all()
         for index, feeding in enumerate(self._feedings):
             if feeding:
                 log.error("%d messages of the feed may be lost: shard %d is away.", len(feeding), index)

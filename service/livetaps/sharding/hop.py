@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 from time import monotonic
 from typing import Any
 
+import msgspec
 import zmq
 
 from livetaps import wire
@@ -36,8 +36,7 @@ Reply = dict[str, Any]
 Connect = Callable[[int], Socket]  # makes a socket of that type, with the keys for a shard
 
 
-@dataclass(slots=True)
-class Call:
+class Call(msgspec.Struct, eq=False):
     request: wire.Request  # of a push, only what `glance` gives
     frame: bytes
     on_reply: Callable[[bytes], None]
@@ -105,12 +104,7 @@ class Hop:
         return asked
 
     def post(self, tag: bytes, frame: bytes) -> None:
-        try:
-            send_frame(self._socket, tag, MORE)
-            send_frame(self._socket, frame, NOW)
-        except zmq.Again:  # the connection has ended, and the monitor's word of that is yet to be read
-            return
-        self._reactor.unread.add(self._descriptor)
+        self._outbox.put(tag, frame)
 
     def tick(self, now: float) -> None:
         if self.endpoint and not self._socket:
@@ -133,7 +127,7 @@ class Hop:
         self._socket = socket = self._connect(zmq.DEALER)
         socket.reconnect_ivl = -1  # or else what it has queued would go to whoever next has that port
         self._monitor = socket.get_monitor_socket(_ENDINGS, f"inproc://hop-{id(self)}-{self.losses}")
-        self._descriptor = self._reactor.watch(socket, self._read)
+        self._outbox = self._reactor.outbox(self._reactor.watch(socket, self._read), self._transmit)
         self._reactor.watch(self._monitor, self._read_ending)
         socket.connect(endpoint)
 
@@ -141,6 +135,7 @@ class Hop:
         """Nothing more is heard from it. What it had not answered is sent again, where that is safe."""
         if not self._socket:
             return
+        self._outbox.messages.clear()
         self._socket.disable_monitor()
         self._reactor.close(self._monitor)
         self._reactor.close(self._socket)
@@ -161,20 +156,27 @@ class Hop:
 
     def _send(self, call: Call) -> None:
         self._sent[tag := self._new_tag()] = call
-        self.post(tag, call.frame)
+        self._outbox.put(tag, call.frame)
+
+    def _transmit(self, tag: bytes, frame: bytes) -> None:
+        try:
+            send_frame(self._socket, tag, MORE)
+            send_frame(self._socket, frame, NOW)
+        except zmq.Again:  # the connection has ended, and the monitor's word of that is yet to be read
+            return
 
     def _read(self) -> int:
-        tag, reply = self._socket.recv(NOW, False), b""
-        frame = tag
+        frame = self._socket.recv(NOW, False)
+        tag, reply = frame.bytes, b""
         while frame.more:
             frame = self._socket.recv(0, False)
             reply = frame.bytes
         if reply.startswith(_REFUSAL, 1) and _ends_it(wire.decode(reply)):
             self._hang_up()
             return 0
-        if tag.bytes == self._ping_tag:
+        if tag == self._ping_tag:
             self._greet(reply)
-        elif call := self._sent.pop(tag.bytes, None):
+        elif call := self._sent.pop(tag, None):
             self._heard = monotonic()
             self.owed -= len(call.frame) + OVERHEAD
             call.on_reply(reply)

@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec import Struct
 
 from livetaps import wire
 from livetaps.server.replies import Sender
@@ -17,18 +18,16 @@ Done = Callable[[bytes], None]
 Serve = Callable[[wire.Request, bytes, float, Done], None]  # with the request's frame, and when it arrived
 
 
-@dataclass(slots=True)
-class _Turn:
+class _Turn(Struct):
     sender: Sender
     bulky: bool
     reply: bytes | None = None
 
 
-@dataclass(slots=True)
-class _Lane:
+class _Lane(Struct):
     key: tuple[bytes, str | None]
-    waiting: deque[tuple[Sender, wire.Request, bytes, float]] = field(default_factory=deque)
-    begun: deque[_Turn] = field(default_factory=deque)
+    begun: deque[_Turn]
+    waiting: deque[tuple[Sender, wire.Request, bytes, float]] | None = None  # behind bulky ones
     bulky: int = 0
     moving: bool = False
 
@@ -42,10 +41,18 @@ class Lanes:
     def add(self, sender: Sender, request: wire.Request, frame: bytes, now: float) -> None:
         key = sender[0], "/" if type(request) is wire.List else getattr(request, "stream", None)
         if (lane := self.busy.get(key)) is None:
-            lane = self.busy[key] = _Lane(key)
-        lane.waiting.append((sender, request, frame, now))
-        self.size += len(frame) + OVERHEAD
-        self._move(lane)
+            lane = self.busy[key] = _Lane(key, deque())
+        if lane.bulky < _MOST_BULKY:
+            self._begin(lane, sender, request, frame, now)
+        else:
+            lane.waiting = lane.waiting or deque()
+            lane.waiting.append((sender, request, frame, now))
+            self.size += len(frame) + OVERHEAD
+
+    def _begin(self, lane: _Lane, sender: Sender, request: wire.Request, frame: bytes, since: float) -> None:
+        lane.begun.append(turn := _Turn(sender, type(request) in _BULKY))
+        lane.bulky += turn.bulky
+        self._serve(request, frame, since, partial(self._done, lane, turn))
 
     def _done(self, lane: _Lane, turn: _Turn, reply: bytes) -> None:
         turn.reply, begun = reply, lane.begun
@@ -55,17 +62,13 @@ class Lanes:
             self._send(turn.sender, ready)
             self.size -= len(ready) + OVERHEAD
             lane.bulky -= turn.bulky
-        if not lane.moving:
-            self._move(lane)
-
-    def _move(self, lane: _Lane) -> None:
+        if lane.moving:
+            return
         lane.moving = True  # a request may be answered before `serve` returns
         while lane.waiting and lane.bulky < _MOST_BULKY:
             sender, request, frame, since = lane.waiting.popleft()
             self.size -= len(frame) + OVERHEAD
-            lane.begun.append(turn := _Turn(sender, type(request) in _BULKY))
-            lane.bulky += turn.bulky
-            self._serve(request, frame, since, partial(self._done, lane, turn))
+            self._begin(lane, sender, request, frame, since)
         lane.moving = False
-        if not lane.begun:
+        if not begun:
             del self.busy[lane.key]

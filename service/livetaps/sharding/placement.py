@@ -24,8 +24,12 @@ def slot_of(key: str) -> int:
     return int(key[:2], 16) % SLOTS
 
 
+def slot_for(name: str) -> int:
+    return slot_of(key_of(name))
+
+
 def shard_of(name: str, shards: int) -> int:
-    return slot_of(key_of(name)) % shards
+    return slot_for(name) % shards
 
 
 def slots_of(index: int, shards: int) -> range:

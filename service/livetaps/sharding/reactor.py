@@ -2,6 +2,7 @@
 
 import select
 from collections.abc import Callable
+from typing import Any
 
 import zmq
 
@@ -22,6 +23,7 @@ class Reactor:
         # A ZeroMQ socket's descriptor only says that it may have changed, and a send can swallow even that.
         # So whoever sends on a socket adds its descriptor here.
         self.unread: set[int] = set()
+        self._outboxes: list[Outbox] = []  # those that hold something
 
     def watch(self, socket: Socket, read: Reader, has_room: Callable[[], bool] = lambda: True) -> int:
         """Gives its descriptor. Without room it is not read until `look_again`, which slows senders."""
@@ -42,6 +44,7 @@ class Reactor:
 
     def turn(self, longest_wait: float) -> None:
         unread = self.unread
+        self.send_all()
         for descriptor, _ in self._poll.poll(0 if unread else longest_wait * 1000):
             unread.add(descriptor)
         for descriptor in list(unread):
@@ -52,6 +55,39 @@ class Reactor:
                 socket, read, has_room = watched
                 if _ready([(socket, _IN)], 0) and has_room() and _read_some(socket, read):
                     unread.add(descriptor)
+            self.send_all()
+
+    def send_all(self) -> None:
+        while self._outboxes:
+            outbox = self._outboxes.pop()
+            self.unread.add(outbox.descriptor)
+            outbox.empty()
+
+    def outbox(self, descriptor: int, send: Callable[[Any, bytes], None]) -> "Outbox":
+        """For the socket that has this descriptor."""
+        return Outbox(descriptor, send, self._outboxes)
+
+
+class Outbox:
+    """Messages that wait until a turn's reading is done.
+
+    ZeroMQ's thread makes one write of all that it finds. Sent as they came, each would wake it for a write
+    of its own, which takes longer than forwarding does.
+    """
+
+    def __init__(self, descriptor: int, send: Callable[[Any, bytes], None], filled: "list[Outbox]") -> None:
+        self.descriptor, self._send, self._filled = descriptor, send, filled
+        self.messages: list[tuple[Any, bytes]] = []
+
+    def put(self, lead: Any, frame: bytes) -> None:
+        if not self.messages:
+            self._filled.append(self)
+        self.messages.append((lead, frame))
+
+    def empty(self) -> None:
+        messages, self.messages, send = self.messages, [], self._send
+        for lead, frame in messages:
+            send(lead, frame)
 
 
 def _read_some(socket: Socket, read: Reader) -> bool:
