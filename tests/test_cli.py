@@ -171,8 +171,8 @@ def test_every_key_of_the_spec_is_a_flag():
     [
         ("--help", set()),
         ("list --to {}", {"numpy", "zmq"}),
-        ("replay pair.csv", {"numpy", "polars", "numba"}),
-        ("replay pair.csv --to {}", {"numpy", "polars", "zmq"}),
+        pytest.param("replay pair.csv", {"numpy", "polars", "numba"}, marks=pytest.mark.slow),
+        pytest.param("replay pair.csv --to {}", {"numpy", "polars", "zmq"}, marks=pytest.mark.slow),
     ],
 )
 def test_a_command_loads_only_the_libraries_that_it_needs(pair, endpoint, words, needed):

@@ -113,7 +113,7 @@ class Resumption:
         except NoAnswer:
             note("once the service is back, the same command carries on from where the stream stands")
             raise
-        return np.concatenate([y, new_y]), np.concatenate([e, new_e])
+        return (np.concatenate([y, new_y]), np.concatenate([e, new_e])) if old else (new_y, new_e)
 
     def end(self, finished: bool) -> None:
         self.bookmark.finished = finished

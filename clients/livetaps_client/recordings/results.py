@@ -45,7 +45,7 @@ class Results:
     def append(self, *signals: Array) -> None:
         """The next rows of each, in the order of `widths`."""
         for file, rows in zip(self._files.values(), signals, strict=True):
-            file.write(rows.astype(self.dtype, copy=False).tobytes())
+            file.write(np.ascontiguousarray(rows, self.dtype).data)
         self.count += len(signals[0])
 
     def blocks(self, signal: str) -> Iterator[Array]:

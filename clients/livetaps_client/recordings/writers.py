@@ -70,13 +70,14 @@ class AudioWriter(Writer):
             missing += e.size - int(known.sum())
         fits = peak <= (float(np.finfo(np.float32).max) if self._subtype == "FLOAT" else 1.0)
         gain = 1.0 if fits else 1 / peak
+        stored = np.float32 if self._subtype == "FLOAT" else np.float64  # libsndfile narrows slowly
         too_long = self._format == "WAV" and 4 * results.count * self._channels > _MOST_WAV_BYTES
         with (
             explained(f"cannot write {self.path}"),
             self._open(draft, "RF64" if too_long else self._format) as sound,
         ):
             for e in results.blocks(heard):
-                sound.write(np.where(np.isfinite(e), e, 0.0) * gain)
+                sound.write((np.where(np.isfinite(e), e, 0.0) * gain).astype(stored, copy=False))
 
         notes = [f"{missing:,} missing samples are silence in {self.path}"] if missing else []
         if not fits:

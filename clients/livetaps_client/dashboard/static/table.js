@@ -41,7 +41,7 @@ export class TableView {
     byId("empty").hidden = total > 0 || !service.connected;
     byId("streams").hidden = total === 0;
     byId("no-match").hidden = matching > 0;
-    write(byId("first-command"), `livetaps replay FILE --stream first --to ${service.endpoint}`);
+    write(byId("first-command"), `livetaps replay FILE --stream first --to ${shellWord(service.endpoint)}`);
     for (const [state, chip] of this.#chips) {
       const count = state ? (states[state] ?? 0) : total;
       write(chip, state ? `${whole(count)} ${state}` : `All ${whole(count)}`);
@@ -70,6 +70,7 @@ export class TableView {
   }
 }
 
+const shellWord = (text) => (/^[\w:/.@-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 const rowHeight = () => parseFloat(getComputedStyle(document.documentElement).getPropertyValue("--row"));
 
 function fill(node, row) {
