@@ -1,5 +1,7 @@
 """Nobody can make the service hold more than its budgets, or keep other streams waiting."""
 
+import subprocess
+import sys
 import threading
 import time
 import tracemalloc
@@ -129,3 +131,23 @@ def test_a_client_that_never_reads_is_held_to_a_budget_and_told(wires, peer, mon
     assert [reply["at"] for reply in kept] == list(range(0, len(kept) * size, size))
     assert (notice["code"], notice["dropped"]) == ("too_large", count - len(kept))
     assert deaf.do("get")["count"] == count * size
+
+
+CHURN = """
+import gc
+from livetaps.server import process
+process.settle_in()
+for _ in range(20):
+    rows = [[n] for n in range(100_000)]
+print(gc.get_stats()[2]["collections"])
+"""
+
+
+@pytest.mark.slow
+def test_objects_that_come_and_go_do_not_keep_causing_full_collections():
+    """Each would stop the loop for as long as it takes to walk all the streams."""
+    ours, usual = (
+        int(subprocess.check_output([sys.executable, "-c", script]))
+        for script in (CHURN, CHURN.replace("process.settle_in()", ""))
+    )
+    assert ours <= usual // 2

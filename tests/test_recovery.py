@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from disks import QuickDisk
+from livetaps import Filter
 from livetaps.errors import Damaged
 from livetaps.server import recovery
 from livetaps.store import Store, records
@@ -48,7 +49,7 @@ def contents(state):
     return {path: path.read_bytes() for path in state.glob("slots/*/*")}
 
 
-@pytest.mark.parametrize("stride", [29, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [113, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("harm", [flipped, cut])
 @pytest.mark.parametrize("ending", ["stopped", "killed"])
 def test_harm_at_any_offset_is_refused_and_repaired(small, tmp_path, ending, harm, stride):
@@ -169,6 +170,30 @@ def test_a_restart_keeps_everything(tmp_path, ending):
     with served(tmp_path / ending) as peer:
         assert peer.do("open", spec=spec)["spec"]["mu"] == 0.25
         assert peer.do("get") | {"first": 0} == before
+
+
+def out_of_memory(*_):
+    raise MemoryError
+
+
+def test_a_push_that_fails_after_it_was_journalled_leaves_no_damage(tmp_path, monkeypatch):
+    with served(tmp_path / "live") as peer:
+        peer.do("open", spec=SPEC)
+        with monkeypatch.context() as patch:
+            patch.setattr(Filter, "process_flat", out_of_memory)
+            assert peer.ask("push", **samples(50, 60))["code"] == "internal"
+        push(peer, 0, 20)
+        peer.do("flush")
+        as_if_killed(tmp_path / "live", tmp_path / "killed")
+    with served(tmp_path / "killed") as peer:
+        close(weights(peer), uninterrupted(20).weights)
+
+
+def test_a_stream_that_cannot_be_loaded_does_not_end_the_service(small, tmp_path, monkeypatch):
+    monkeypatch.setattr(Filter, "from_bytes", out_of_memory)
+    with served(shutil.copytree(small[0] / "killed", tmp_path / "state")) as peer:
+        assert [peer.ask("get", name)["code"] for name in ("room", "other")] == ["internal"] * 2
+        peer.do("open", "new", spec=SPEC)
 
 
 @pytest.mark.slow

@@ -84,9 +84,7 @@ class Access:
         may_write = self._may_write.get(str(frame.get("User-Id")))
         if may_write or (may_write is not None and isinstance(request, _READING)):
             return request
-        if (
-            may_write is None
-        ):  # with no stream, so that it can neither wait in a lane nor appear in its events
+        if may_write is None:  # with no stream, so that it neither waits in a lane nor shows in its events
             return wire.Unreadable(id=request.id, error=Forbidden("this key is no longer allowed"))
         error = Forbidden("this key may only read")
         return wire.Unreadable(id=request.id, stream=getattr(request, "stream", None), error=error)

@@ -144,5 +144,7 @@ class Server:
             await finished(
                 self._service.in_lane(request.stream, partial(self._operations.opening.open, request))
             )
-        except Refused as error:
-            log.error("%s: cannot be opened as configured: %s", request.stream, error)
+        except Exception as error:
+            log.error(
+                "%s: cannot be opened as configured: %s", request.stream, self._service.as_refusal(error)
+            )

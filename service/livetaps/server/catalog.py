@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -130,8 +130,12 @@ class Catalog:
         for name in list(self.dormant):
             if self.stopping:
                 return
-            with suppress(Refused):
+            try:
                 await finished(self._service.in_lane(name, partial(self.lookup, name)))
+            except Refused:
+                continue  # its own requests will be told
+            except Exception:
+                log.exception("%s: cannot be loaded; the other streams carry on.", name)
 
     def snapshot_all(self) -> None:
         """After the loop has ended. A later version then has nothing to replay through its own kernels."""
@@ -144,7 +148,7 @@ class Catalog:
                     stream = recovery.load(self.store, journal)
                 if stream and not journal.only_snapshot:
                     stream.snapshot()
-            except Refused as error:
+            except Exception as error:  # the others still need theirs
                 log.error("%s: no snapshot was made, so its journal will be replayed: %s", name, error)
 
     def _snapshot_soon(self, journal: Journal) -> None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 TURN_MESSAGES, TURN_BYTES = 128, 1 << 16
 _STREAK = 8  # turns in a row that leave a message waiting, which show that senders are ahead
+has_message = zmq.backend.zmq_poll  # at a fraction of what a `recv` costs that finds none and raises
 
 Screen = Callable[[zmq.Frame, wire.Request], wire.Request]  # gives the request, or its refusal
 
@@ -59,7 +60,7 @@ class Intake:
                 break
         service.end_turn()
         self.taken = messages
-        if _poll(self._watch, 0):
+        if has_message(self._watch, 0):
             self._streak += 1
             return True
         self._streak = 0
@@ -76,6 +77,3 @@ def unwrap(receive: Any, sender: Any, frame: zmq.Frame, relayed: bool = False) -
     while frame.more:
         frame = receive(0, False)
     return sender, b""
-
-
-_poll = zmq.backend.zmq_poll

@@ -9,7 +9,7 @@ import zmq
 from livetaps import wire
 from livetaps.errors import Refused
 from livetaps.server.access import Access
-from livetaps.server.intake import TURN_MESSAGES, Intake
+from livetaps.server.intake import TURN_MESSAGES, Intake, has_message
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import NOW, Replies
 from livetaps.server.rounds import Rounds
@@ -39,6 +39,7 @@ class Loop:
     ) -> None:
         self._tasks, self._service, self._publisher, self._replies = tasks, service, publisher, replies
         self._subscriptions, self._rounds = sockets.publish, rounds
+        self._watch = [(sockets.publish, int(zmq.POLLIN))]
         self._requests = Intake(sockets.requests, service, access, relayed)
         self._feed = Intake(sockets.feed, service, access)
         self._descriptors = (*(socket.fileno() for socket in sockets), tasks.alarm.fileno())
@@ -141,8 +142,7 @@ class Loop:
 
     def _read_subscriptions(self) -> bool:
         for _ in range(TURN_MESSAGES):
-            try:
-                self._publisher.subscription(self._subscriptions.recv(NOW))
-            except zmq.Again:
+            if not has_message(self._watch, 0):
                 return False
+            self._publisher.subscription(self._subscriptions.recv(NOW))
         return True

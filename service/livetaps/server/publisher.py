@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import zmq
@@ -87,7 +87,7 @@ class Publisher:
         news, self.news = self.news, {}
         return news
 
-    def results(self, stream: Stream, at: int, pushes: list[Gathered], y: Array, e: Array) -> None:
+    def results(self, stream: Stream, at: int, pushes: Sequence[Gathered], y: Array, e: Array) -> None:
         """Samples were taken, and these are their outputs and errors."""
         wanted = self._wants(stream.name)
         if "errors" in wanted:

@@ -239,11 +239,11 @@ class Service:
     def _conclude(
         self, stream: Stream, outcome: Outcome | Exception, unsynced: Exception | None = None
     ) -> None:
-        gathered, stream.gathered, start = stream.gathered, [], stream.count
+        gathered, stream.gathered, start = stream.gathered, (), stream.count
         stream.known_stats = None
         if isinstance(outcome, Exception):
             stream.next = start
-            for sender, push, _, _ in gathered:
+            for sender, push, *_ in gathered:
                 self.refuse(sender, push, outcome)
             return
         y, e, diverged = outcome
@@ -252,7 +252,7 @@ class Service:
             self.tally.samples += stream.count - start
         forms, synced, at = stream.forms, stream.journal.synced, start
         y_bytes, e_bytes = y.tobytes(), e.tobytes()
-        for sender, push, count, form in gathered:
+        for sender, push, _, _, count, form in gathered:
             if diverged is not None:
                 diverged.details |= {"at": at, "y": y_bytes, "e": e_bytes}
                 self.refuse(sender, push, diverged)

@@ -5,6 +5,7 @@ Everything is journalled before it is applied, so a failed write leaves nothing 
 
 import math
 import secrets
+from operator import itemgetter
 from time import monotonic, thread_time
 from typing import Any
 
@@ -35,9 +36,9 @@ _LIGHT_SECONDS = 0.002  # a filter that is seen to take longer over LIGHT_WORK i
 _WORTH_TIMING = LIGHT_WORK // 16
 _LIGHT_MEMORY = 4 << 20  # bytes of a filter whose weights it may copy likewise
 _SHOWN = ("algorithm", "taps", "bank")
-_frombuffer = np.frombuffer
+_frombuffer, _x_of, _d_of = np.frombuffer, itemgetter(2), itemgetter(3)
 
-Gathered = tuple[Sender | None, wire.Push, int, Shape | None]  # with its number of samples and its form
+Gathered = tuple[Sender | None, wire.Push, bytes, bytes, int, Shape | None]  # with what `Forms.read` gives
 Outcome = tuple[Array, Array, Diverged | None]
 
 
@@ -46,6 +47,13 @@ def new_epoch() -> str:
 
 
 class Stream:
+    # With thousands of streams a push mostly waits for memory, and a dict for each would spread it out.
+    __slots__ = (
+        *("next", "count", "light", "join", "forms", "gathered", "writer", "journal", "filter", "events"),
+        *("unheard", "known_stats", "_dtype", "_cost", "_work", "_alone", "_marks", "_gathered_serial"),
+        *("name", "epoch", "serial", "settings", "opened_with", "spec_in_pushes", "_spec", "ready", "bulky"),
+        *("timeline", "numbering", "doubt", "pulse", "recent", "memory", "counted_bytes", "d_is_held_back"),
+    )
     journal: Journal
     filter: Filter
     count: int
@@ -63,9 +71,7 @@ class Stream:
         self.serial = self._gathered_serial = 0  # of the last push that had one
         self.counted_bytes = 0  # by the catalog
         self.events: list[tuple[str, int, str]] = []
-        self.gathered: list[Gathered] = []
-        self._x: list[bytes] = []
-        self._d: list[bytes] = []
+        self.gathered: list[Gathered] | tuple[()] = ()
         self._marks: list[Mark] = []  # the times of the gathered pushes
         self.timeline, self.numbering = Timeline(taps.spec["rate"]), Numbering()
         self.doubt = (-1, 0, 0)  # of refused feed pushes in a row: the count, where they end, and how many
@@ -147,8 +153,8 @@ class Stream:
                     "another program has pushed to the stream since this one's last push", count=self.next
                 )
             x, d, count, form = self.forms.read(push)
-            if self.gathered and (
-                self._alone or self.next + count - self.count > self.light or (not d) != (not self._d[0])
+            if (gathered := self.gathered) and (
+                self._alone or self.next + count - self.count > self.light or (not d) != (not gathered[0][3])
             ):
                 return 0
             if push.t is not None:
@@ -157,9 +163,10 @@ class Stream:
             if refusing:
                 raise
             return 0  # it will be refused in its turn
-        self.gathered.append((sender, push, count, form))
-        self._x.append(x)
-        self._d.append(d)
+        if gathered:
+            gathered.append((sender, push, x, d, count, form))
+        else:
+            self.gathered = [(sender, push, x, d, count, form)]
         self.next += count
         self.writer = push.writer
         if push.serial:
@@ -168,8 +175,13 @@ class Stream:
 
     def run(self) -> Outcome | Exception:
         """Put the gathered samples through the filter. This may be in any thread."""
-        x, d, dtype = b"".join(self._x), b"".join(self._d), self.forms.shapes.dtype
-        marks, self._x, self._d, self._marks = self._marks, [], [], []
+        gathered, marks, dtype = self.gathered, None, self._dtype
+        if len(gathered) == 1:
+            _, _, x, d, _, _ = gathered[0]
+        else:
+            x, d = b"".join(map(_x_of, gathered)), b"".join(map(_d_of, gathered))
+        if self._marks:
+            marks, self._marks = self._marks, []
         serial, self._gathered_serial = self._gathered_serial, 0
         stopped, samples = self._alone and self.filter_stats()["stopped"], self.next - self.count
         try:
@@ -191,6 +203,8 @@ class Stream:
                 self.events.append(("diverged", self.filter.count, str(error)))
             return error.y, error.e, error
         except Exception as error:  # for each of the pushes
+            if self.journal.chapters[-1].end[1] > self.count:  # no record could follow on from this one
+                self.journal.due = True
             return error
         return y, e, None
 
@@ -257,6 +271,7 @@ class Stream:
         spec = taps.spec
         self._spec = {key: spec[key] for key in _SHOWN}
         self.forms, self.d_is_held_back = Forms(Shapes(spec)), spec["delay"] < 0
+        self._dtype = self.forms.shapes.dtype
         self.count = self.next = taps.count  # `next` counts the gathered samples too
         self.spec_in_pushes: dict[str, Any] | None = None  # as last seen and found to fit
         self.memory, self._work = memory_of(spec), taps.work

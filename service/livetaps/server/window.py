@@ -1,6 +1,7 @@
 """The `window` publication: a stream's latest samples of d, y and e, without a break."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,7 @@ from livetaps.server.stream import Gathered
 MOST_SAMPLES = 2048
 _MOST_VALUES = 1 << 14  # in each array, unless one sample has more
 
-# d, y and e, flat. Most runs are never published, so d stays in its pushes until it is needed.
-_Run = tuple[Array | list[Gathered], Array, Array]
+_Run = tuple[bytes, Array, Array]  # d as it was pushed, or empty; y and e, flat
 
 
 class Window:
@@ -24,9 +24,9 @@ class Window:
         self._runs: deque[_Run] = deque()
         self._values = 0
 
-    def add(self, pushes: list[Gathered], y: Array, e: Array) -> None:
+    def add(self, pushes: Sequence[Gathered], y: Array, e: Array) -> None:
         runs = self._runs
-        runs.append((pushes, y, e))
+        runs.append((b"".join([push[3] for push in pushes]) if self._d_lines_up else b"", y, e))
         self._stop += e.size // self.forms.shapes.outputs
         self._values += e.size
         while self._values - runs[0][2].size >= self._most:
@@ -39,15 +39,12 @@ class Window:
             np.concatenate([piece.ravel()[-self._most :] for piece in pieces])[-self._most :]
             for pieces in signals
         )
-        self._runs, self._values = deque([(d, y, e)]), e.size
+        self._runs, self._values = deque([(d.tobytes(), y, e)]), e.size
         samples = e.size // shapes.outputs
         arrays = {"d": d.tobytes(), "y": y.tobytes(), "e": e.tobytes()}
         return {"at": self._stop - samples, "dtype": e.dtype.name, "shape": (samples, *shapes.y_row)} | arrays
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _d_of(self, d: Array | list[Gathered], y: Array, e: Array) -> Array:
+    def _d_of(self, d: bytes, y: Array, e: Array) -> Array:
         """Where the pushes have no d that matches y value for value, y + e is what y aimed at."""
-        if not isinstance(d, list):
-            return d
-        given = b"".join(self.forms.read(push)[1] for _, push, _, _ in d) if self._d_lines_up else b""
-        return np.frombuffer(given, e.dtype, e.size) if given else np.add(y, e)
+        return np.frombuffer(d, e.dtype, e.size) if d else np.add(y, e)

@@ -36,6 +36,11 @@ class Keeper(Protocol):
 
 
 class Journal:
+    __slots__ = (
+        *("_descriptor", "_keeper", "_work_left", "chapters", "counted_bytes", "dirty", "due", "folder"),
+        *("keep", "key", "most_bytes", "record", "snapshot_bytes", "stagger", "synced"),
+    )
+
     def __init__(self, keeper: Keeper, folder: Path, key: str, chapters: list[Chapter]) -> None:
         self._keeper, self.folder, self.key = keeper, folder, key
         self.chapters = chapters  # oldest first. Only the store's thread removes any
