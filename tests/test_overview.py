@@ -88,6 +88,7 @@ TROUBLED = [
     (row_of("f", state="damaged", damaged="a bad checksum"), "livetaps repair f"),
     (row_of("e", state="diverged", stopped=True), "livetaps set e --reset"),
     (row_of("d", state="silent", idle=300), "for 5 min"),
+    (row_of("s", state="skipping"), "check the sensor"),
     (row_of("c", state="frozen", frozen=True, stalled=True), "livetaps set c --no-frozen"),
     (row_of("b", alerts=["mse"]), "mse (0.1)"),
     (row_of("a", state="changed"), "learning again"),
