@@ -33,6 +33,10 @@ class Intake:
         self._streak, self._proof = 0, _STREAK if self._routed else 0  # the feed awaits no answers
         self.taken = 0  # messages in the last turn
 
+    def catch_up(self) -> None:
+        """The loop was busy with something else, so the next turn is to take all that came meanwhile."""
+        self._streak = self._proof
+
     def turn(self) -> bool:
         """Whether more is waiting.
 

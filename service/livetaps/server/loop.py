@@ -89,6 +89,7 @@ class Loop:
             if alarm in unread:
                 unread.discard(alarm)
                 self._tasks.resume()
+                self._requests.catch_up()
                 unread.add(requests)
             if backlogs:
                 self._replies.retry()
@@ -101,8 +102,8 @@ class Loop:
                 unread.add(requests)
             if requests in unread and requests not in held and not read_requests():
                 unread.discard(requests)
-            if publisher.due is not None:
-                publisher.publish_due()
+            if publisher.due is not None and publisher.publish_due():
+                self._requests.catch_up()
             if publisher.used:
                 publisher.used = False
                 unread.add(publish)

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import Protocol
 
-_GROWTH = 1.25  # of the process's peak memory, from one full collection to the next
+_GROWTH = 1.5  # of the process's peak memory, from one full collection to the next
 _NEVER = 2**31 - 1
 
 
@@ -30,7 +30,7 @@ def allow_many_files() -> None:
 def settle_in() -> None:
     """Once everything is imported."""
     # Once glibc has freed a block this large, it keeps smaller ones and need not fault them in again.
-    bytes(16 << 20)
+    bytes(31 << 20)
     sys.setswitchinterval(0.0005)  # how long a thread can keep the loop from the interpreter
     gc.freeze()  # or each full collection would walk all of numba
     gc.callbacks.append(_FullCollections())

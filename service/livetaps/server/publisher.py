@@ -22,7 +22,7 @@ _PIECE = 1 << 16  # bytes of errors in a message, so that the socket's high-wate
 _WEIGHTS_RATE = 40e6  # bytes a second, for filters so large that this is the slower
 _MOST_UNREAD_WEIGHTS = 128 << 20
 _AT_ONCE, _SLICE = 16, 0.00025  # the most streams and seconds in one turn of the loop
-_MOST_SHARE = 0.2  # of the loop's time for weights and stats. With hundreds of streams they come less often
+_MOST_SHARE = 0.125  # of the loop's time for weights and stats. With hundreds of streams they come less often
 
 
 class Publisher:
@@ -137,10 +137,11 @@ class Publisher:
         for table in (self._wanted, self._changed, self._not_before):
             table.pop(name, None)
 
-    def publish_due(self) -> None:
+    def publish_due(self) -> bool:
+        """Whether it published anything."""
         now = time.monotonic()
         if self.due is None or now < self.due:
-            return
+            return False
         ready, soonest = [], now + INTERVAL
         for name in self._changed:
             due = self._not_before.get(name, 0.0)
@@ -158,6 +159,7 @@ class Publisher:
         self._rested_at = now + (time.thread_time() - began) / _MOST_SHARE
         # Waiting a little gathers the streams that are due, so that a thousand are not scanned for each.
         self.due = (self._rested_at if ready else max(soonest, now + 0.002)) if self._changed else None
+        return bool(ready)
 
     def publish_state(self, stream: Stream) -> None:
         """Its weights and stats, if they are owed and it is not too soon."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from livetaps import wire
 from livetaps.errors import Failed, Refused
+from livetaps.samples import Array
 from livetaps.server.joining import Joining
 from livetaps.server.publisher import Publisher
 from livetaps.server.replies import Sender
@@ -22,11 +23,16 @@ log = logging.getLogger("livetaps.server")
 
 _OVERHEAD = 400  # bytes that a waiting request takes beyond its frame
 _SMALL = 1 << 18  # a larger push goes through its lane, so that its bytes are counted until it has run
+_COPIED = 1 << 14  # bytes of results, below which a copy is cheaper than a view
 _LISTING = "/"  # the lane for `list`, which is no stream's name
 
 Reply = dict[str, Any]
 Waiting = tuple[Sender | None, wire.Request, int, float]  # with its size and arrival. No sender: the feed
 Result = TypeVar("Result")
+
+
+def _as_bytes(array: Array) -> Any:
+    return array.ravel().view("u1").data
 
 
 class _Job(wire.ForStream, kw_only=True):
@@ -251,7 +257,7 @@ class Service:
         if self.tally:
             self.tally.samples += stream.count - start
         forms, synced, at = stream.forms, stream.journal.synced, start
-        y_bytes, e_bytes = y.tobytes(), e.tobytes()
+        y_bytes, e_bytes = (y.tobytes(), e.tobytes()) if e.nbytes < _COPIED else map(_as_bytes, (y, e))
         for sender, push, _, _, count, form in gathered:
             if diverged is not None:
                 diverged.details |= {"at": at, "y": y_bytes, "e": e_bytes}

@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 Task = Coroutine[Future[Any], None, None]
 
 _THREADS = 64  # more than there are cores, so that a short job need not queue behind long ones
-_LEAST_SLICE, _MOST_SLICE = 0.00025, 0.005  # seconds of a long job, before the loop has its turn
+_LEAST_SLICE, _MOST_SLICE = 0.00025, 0.002  # seconds of a long job, before the loop has its turn
 
 
 @types.coroutine
@@ -100,7 +100,7 @@ def politely(items: Iterable[Result]) -> Iterator[Result]:
 class Slices:
     """Cuts a task's long job into pieces, between which the loop takes a turn.
 
-    A piece is half as long as the turn before it, so that the job also ends when the service is busy.
+    A piece is a third as long as the turn before it, so that the job also ends when the service is busy.
     """
 
     def __init__(self, tasks: Tasks) -> None:
@@ -122,4 +122,4 @@ class Slices:
 
     def _begin(self, turn: float) -> None:
         self._began = time.thread_time()
-        self._ends = time.monotonic() + min(max(turn / 2, _LEAST_SLICE), _MOST_SLICE)
+        self._ends = time.monotonic() + min(max(turn / 3, _LEAST_SLICE), _MOST_SLICE)

@@ -4,7 +4,7 @@ import os
 import struct
 from collections.abc import Iterator
 from io import FileIO
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from xxhash import xxh3_64_intdigest as checksum
 
@@ -22,6 +22,7 @@ _SERIAL = struct.Struct("<Q")
 _SIGNATURE = b"livetaps"
 _ONES = 0xFFFFFFFF
 _SECTOR = 512
+_LONG = 1 << 15  # bytes of a payload that are worth some trouble to copy only once
 START = _MARK.size + _SUM.size  # of the first record
 OVERHEAD = _HEAD.size + _SUM.size
 
@@ -67,8 +68,13 @@ def read_mark(data: bytes) -> tuple[int, int]:
 
 def record(kind: int, at: int, samples: int, first: bytes, second: bytes = b"") -> bytes:
     size = len(first) + len(second)
-    body = b"".join((_HEAD.pack(size, size ^ _ONES, kind, at, samples), first, second))
-    return body + _SUM.pack(checksum(body))
+    head = _HEAD.pack(size, size ^ _ONES, kind, at, samples)
+    if size < _LONG:
+        body = b"".join((head, first, second))
+        return body + _SUM.pack(checksum(body))
+    whole = bytearray().join((head, first, second, bytes(_SUM.size)))
+    _SUM.pack_into(whole, _HEAD.size + size, checksum(memoryview(whole)[: -_SUM.size]))
+    return cast(bytes, whole)
 
 
 def stamped(stamp: bytes, x: bytes) -> bytes:

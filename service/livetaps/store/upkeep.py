@@ -11,9 +11,9 @@ from livetaps.store.disk import Disk
 from livetaps.store.journal import Journal
 from livetaps.store.marks import Marks
 
-_MARKING = 0.005  # seconds of a round that may go to marks
+_MARKING = 0.001  # seconds of a round that may go to marks
 _PRUNING_REST = 20  # times as long as it took to look through all the streams
-_AT_ONCE = 32  # of those put off, in a round. The loop cannot have the interpreter meanwhile
+_AT_ONCE = 16  # of those put off, in a round. The loop cannot have the interpreter meanwhile
 
 
 class Upkeep:
