@@ -121,7 +121,7 @@ class Still:
 
 @pytest.mark.parametrize("width", [1, 20, 34, 44, 60, 80, 120, 250])
 def test_a_thousand_streams_fit_any_terminal(width):
-    rows = [row for row, _ in TROUBLED] + [row_of(f"{'部屋' * 30}{index}") for index in range(994)]
+    rows = [row for row, _ in TROUBLED] + [row_of(f"{'部屋' * 30}{index}") for index in range(993)]
     for height in (1, 2, 3, 5, 9, 10, 24, 60):
         lines = Board(Still(rows)).frame(width, height)
         assert 0 < len(lines) <= height

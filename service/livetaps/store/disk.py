@@ -69,7 +69,7 @@ class Disk:
         with self.opened(path, create=True) as descriptor:
             self.write_all(descriptor, data, 0)
 
-    def write_all(self, descriptor: int, data: bytes, offset: int) -> None:
+    def write_all(self, descriptor: int, data: bytes | bytearray, offset: int) -> None:
         done = 0
         while done < len(data):
             done += self.write(descriptor, memoryview(data)[done:], offset + done)
