@@ -13,8 +13,9 @@ from livetaps_client.keys import Handshake, Keys
 from livetaps_client.session import Call
 
 TICK = 0.02  # seconds that a client waits for a reply before it looks after its connections
-NOW = int(zmq.DONTWAIT)
+NOW, IN, OUT = int(zmq.DONTWAIT), int(zmq.POLLIN), int(zmq.POLLOUT)
 send, receive = zmq.backend.Socket.send, zmq.backend.Socket.recv  # quicker than through `zmq.Socket`
+poll = zmq.backend.zmq_poll
 _PING = wire.encode({"op": "info"})
 
 
@@ -77,7 +78,12 @@ class Connection:
 
     @property
     def connected(self) -> bool:
-        return bool(self.socket.poll(0, zmq.POLLOUT))
+        return bool(poll([(self.socket, OUT)], 0))
+
+    @property
+    def readable(self) -> bool:
+        """Asking costs less than the exception from a read that finds nothing."""
+        return bool(poll([(self.socket, IN)], 0))
 
     @property
     def shaking_hands(self) -> bool:

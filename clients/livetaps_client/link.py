@@ -11,7 +11,7 @@ import zmq
 from livetaps import wire
 from livetaps.errors import Refused
 from livetaps.spec.kinds import Number
-from livetaps_client.connection import NOW, TICK, Connection, longer, receive, send
+from livetaps_client.connection import IN, NOW, OUT, TICK, Connection, longer, poll, receive, send
 from livetaps_client.keys import Keys, is_refusal
 from livetaps_client.routes import Routes
 from livetaps_client.session import Astray, Call, Reply, Session, read_answer
@@ -19,7 +19,6 @@ from livetaps_client.session import Astray, Call, Reply, Session, read_answer
 _LAST_TRY = 0.25  # seconds
 _PING_SECONDS = 0.5
 _MOST_PATIENCE = 1.0  # seconds between tries at a port
-_IN, _OUT = int(zmq.POLLIN), int(zmq.POLLOUT)
 
 
 class NoAnswer(TimeoutError):
@@ -77,12 +76,8 @@ class Link:
         """Take all that have come. Gives each one's call, if that is still wanted."""
         for connection in self.routes.connections:
             if connection.calls or connection.pinging or connection is signalled:
-                while not connection.closed:
-                    try:
-                        frame = receive(connection.socket, NOW)
-                    except zmq.Again:
-                        break
-                    yield self._note(connection, frame)
+                while not connection.closed and connection.readable:
+                    yield self._note(connection, receive(connection.socket, NOW))
 
     def exchange(self, push: Call) -> None:
         """Block until it has its answer. If it is alone and is taken at once, the session need not know."""
@@ -116,11 +111,11 @@ class Link:
         if len(busy) == 1 and not busy[0].has_more:
             stirred = self._receive(busy[0], 0)
         else:
-            wanted = [(each.socket, _IN | _OUT if each.has_more else _IN) for each in busy]
-            events = dict(zmq.zmq_poll(wanted, int(TICK * 1000)))
+            wanted = [(each.socket, IN | OUT if each.has_more else IN) for each in busy]
+            events = dict(poll(wanted, int(TICK * 1000)))
             stirred = bool(events)
             for each in busy:
-                if events.get(each.socket, 0) & _IN and not each.closed:
+                if events.get(each.socket, 0) & IN and not each.closed:
                     self._receive(each, NOW)
         # One shard's replies must not hide another's silence.
         if not stirred or (self.session.shards and time.monotonic() > self._ticked + TICK):
