@@ -126,6 +126,28 @@ def test_decisions_follow_a_turning_channel_after_a_preamble(constellation):
     assert f.stats["skipped"] == 0
 
 
+@pytest.mark.parametrize(
+    ("constellation", "dtype"),
+    [
+        *(
+            (each, "float64")
+            for each in ("bpsk", "8pam", [-2, 0, 2], [3, 1, -1, -3], [-3, -1, 1, 4], [1, 2], [5])
+        ),
+        *(
+            pytest.param(each, "complex128", marks=pytest.mark.slow)
+            for each in ("4pam", "8psk", "64qam", [-1j, 1j], [-1 - 2j, -1 + 2j, 1 - 2j, 1 + 2j])
+        ),
+    ],
+    ids=str,
+)
+def test_a_decision_is_the_nearest_symbol_on_a_lattice_or_off_it(constellation, dtype):
+    f = Filter("dd", taps=1, constellation=constellation, dtype=dtype)
+    f.set(weights=[1.0], frozen=True)
+    x, points = 2 * noise(500) + (2j * noise(500, 1) if dtype == "complex128" else 0), points_of(f.spec)
+    y, e = f.process(x)
+    assert_allclose(y + e, points[abs(np.subtract.outer(x, points)).argmin(1)], atol=1e-12)
+
+
 @pytest.mark.parametrize(("algorithm", "constellation"), [("cma", "bpsk"), ("mma", "4pam"), ("dd", "bpsk")])
 def test_real_symbols_after_a_silence(algorithm, constellation):
     f = Filter(algorithm, taps=15, constellation=constellation)

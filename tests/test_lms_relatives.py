@@ -36,6 +36,13 @@ RELATIVES = [
     {"algorithm": "lms", "sign_data": True},
     {"algorithm": "lms", "batch": 8, "mu": 0.05},
 ]
+COMBINED = [
+    {"proportionate": 0.5, "tune": "gradient"},
+    {"sign_data": True, "tune": "gngd"},
+    {"whiten": True, "batch": 6},
+    {"sign_data": True, "batch": 40},
+    {"algorithm": "apa", "order": 19},
+]
 
 
 def new(keys, **defaults):
@@ -72,7 +79,7 @@ def assert_equals_its_twin(keys, dtype="float64", **shape):
     assert_array_equal(Filter.from_bytes(f.to_bytes()).process(*again), f.process(*again))
 
 
-@pytest.mark.parametrize("keys", RELATIVES, ids=str)
+@pytest.mark.parametrize("keys", RELATIVES + COMBINED, ids=str)
 @pytest.mark.slow
 def test_equals_its_twin(keys):
     assert_equals_its_twin(keys, taps=2, inputs=2, outputs=2, bias=True, leak=0.01)
@@ -87,7 +94,7 @@ def test_equals_its_twin_in_the_kernels_for_more_taps(keys, taps):
 
 @slow
 @pytest.mark.parametrize("dtype", ["complex128", "float32", "complex64"])
-@pytest.mark.parametrize("keys", RELATIVES, ids=str)
+@pytest.mark.parametrize("keys", RELATIVES + COMBINED, ids=str)
 def test_equals_its_twin_in_other_types(keys, dtype):
     if dtype != "complex128" and ("tune" in keys or keys.get("loss") == "absolute"):
         keys = keys | {"mu": 0.001}  # rounding may flip a sign, which then shows at the size of the step
@@ -222,6 +229,16 @@ def test_the_cosines_keep_their_digits_after_input_180_db_louder(loud):
     x[loud] *= 1e9
     f.set(weights=plant, frozen=True)
     assert_allclose(f.process(x)[0][loud.stop + 33 :], through(plant, x)[loud.stop + 33 :], atol=1e-9)
+
+
+@pytest.mark.parametrize("keys", [{"sign_data": True}, {"batch": 8}, {"algorithm": "apa"}], ids=str)
+def test_sliding_powers_keep_their_digits_after_a_click_180_db_louder(keys):
+    x = noise(400)
+    d = through(PLANT, x) + 0.01 * noise(400, 1)
+    x[100], d[100:150] = 1e9, np.nan
+    whole, single = (new(keys, taps=33, eps=0.01, on_divergence="ignore") for _ in range(2))
+    ys = [single.process(*sample)[0] for sample in zip(x, d, strict=True)]
+    assert_allclose(whole.process(x, d)[0][150:], ys[150:], atol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=slow)])

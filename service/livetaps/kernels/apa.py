@@ -4,130 +4,201 @@
 
 Only the newest row of U Uᴴ is new, and the older errors follow from the update before. A regressor's share
 of the updates is gathered in one number, and added to the weights once, as it leaves U. So the true weights
-are those kept plus Uᴴ·shares, and a sample costs (order + 2) taps + order³/6.
+are those kept plus Uᴴ·shares.
 
-The regressors lie in a ring. All else is in order of age, newest first.
+Samples go in runs that are all learned from. Within one, U is read from the line, its products slide, and
+U Uᴴ is factored for a register of samples at once. So a sample costs 2 taps + order² + order³ / (6 lanes).
+
+Between runs the regressors lie in a ring, where the slot of the oldest is free. All else is in order of age,
+newest first.
 """
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from livetaps.kernels.block import Block
+from livetaps.kernels.elementary import Lanes, formula, where
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.lms import divisor_of, flush_leaked
-from livetaps.kernels.losses import slope, threshold_for
-from livetaps.kernels.rows import clear_end, copy_regressor, dot, inner, step_along
+from livetaps.kernels.lms import flush_leaked
+from livetaps.kernels.losses import SQUARED, slope, threshold_for
+from livetaps.kernels.pairs import doubled, scaled, times
+from livetaps.kernels.rows import as_regressor, copy_regressor, dot, inner, regressor, step_along, sweep
+from livetaps.kernels.simd import conjugate, fma, lanes, load, store, zeros
 from livetaps.kernels.state import ZERO, at, copy
+from livetaps.kernels.windows import Line, inner_products, onward
+
+LONGEST = 256  # samples in a run
+
+
+class Run(NamedTuple):
+    start: int  # in the block
+    samples: int
+    free: int  # the ring's slot for its first regressor
 
 
 @inlined
-def _regressor(plan: Any, newest: int, age: int) -> int:
-    slot = newest + age
+def _in_ring(plan: Any, run: Run, n: int) -> int:
+    """Where the ring has the regressor of the run's sample n, which is at least −order and at most 0."""
+    slot = run.free - n
     place: int = plan.regressors + (slot if slot < plan.order else slot - plan.order) * plan.row
     return place
 
 
 @inlined
-def _admit(plan: Any, learned: Array, work: Array) -> None:
-    """Move U Uᴴ on by a sample. Entry (i, j) is u[i]·conj(u[j]), and is kept for j ≥ i."""
-    order, gram = plan.order, plan.gram
-    for i in range(order - 1, 0, -1):
-        for j in range(i, order):
-            learned[at(gram + i * order + j)] = learned[at(gram + (i - 1) * order + j - 1)]
-    for j in range(order):
-        learned[at(gram + j)] = work[at(plan.products + j)]
-
-
-@inlined
-def _factor(plan: Any, learned: Array, work: Array, eps: float) -> None:
-    """U Uᴴ + eps I = Rᴴ D R, with R's diagonal of ones replaced by 1/D, and D R below it.
-
-    A regressor that the newer ones all but span gets 1/D = 0, which leaves it out.
-    """
-    order, factors = plan.order, plan.factors
-    for i in range(order):
-        inverse = 0.0
-        for j in range(i, order):
-            value = learned[at(plan.gram + i * order + j)]
-            whole = value.real + eps
-            for k in range(i):
-                value -= work[at(factors + i * order + k)] * work[at(factors + k * order + j)]
-            if j == i:
-                pivot = value.real + eps
-                inverse = 1 / pivot if pivot > max(plan.dependent * whole, plan.tiny) else 0.0
-                work[at(factors + i * order + i)] = inverse
-            else:
-                work[at(factors + j * order + i)] = value.conjugate()
-                work[at(factors + i * order + j)] = value * inverse
-
-
-@inlined
-def _solve(plan: Any, work: Array) -> None:
-    """In place."""
-    order, factors, a = plan.order, plan.factors, plan.solution
-    for i in range(order):
-        value = work[at(a + i)]
-        for k in range(i):
-            value -= work[at(factors + i * order + k)] * work[at(a + k)]
-        work[at(a + i)] = value * work[at(factors + i * order + i)].real
-    for i in range(order - 2, -1, -1):
-        value = work[at(a + i)]
-        for k in range(i + 1, order):
-            value -= work[at(factors + i * order + k)] * work[at(a + k)]
-        work[at(a + i)] = value
+def _product(plan: Any, lag: int, n: int) -> int:
+    """Where `work` has u[n]·conj(u[n − lag]). So entry (i, j ≥ i) of U Uᴴ is at lag j − i of n − i."""
+    place: int = plan.products + lag * (plan.order + LONGEST) + plan.order + n
+    return place
 
 
 @kernel
-def _project(plan: Any, learned: Array, work: Array, output: int, mu: float, d: Any, y: Any) -> None:
-    """Update one output's shares, and its y for the regressors in U."""
-    order, a, keep = plan.order, plan.solution, 1 - mu * plan.leak
-    shares, ds, ys = plan.shares + output * order, plan.targets + output * order, plan.fits + output * order
-    for j in range(order - 1, 0, -1):
-        for each in (shares, ds, ys):
-            learned[at(each + j)] = learned[at(each + j - 1)]
-    learned[at(shares)], learned[at(ds)], learned[at(ys)] = 0, d, y
-    threshold = threshold_for(plan, learned, output, d, d - y)
-    for j in range(order):
-        work[at(a + j)] = mu * slope(plan, learned[at(ds + j)] - learned[at(ys + j)], threshold)
-    _solve(plan, work)
+def _multiply(plan: Any, learned: Array, work: Array, block: Block, run: Run) -> None:
+    """Make the products of the run's regressors with those before them."""
+    us = onward(Line(block.line, block.first, block.hop), run.start)
+    copy(work, plan.energies + run.start, work, _product(plan, ZERO, ZERO), run.samples)
+    for n in range(min(run.samples, plan.order - 1)):
+        u = regressor(plan, us.values, us.first + n * us.hop)
+        for lag in range(n + 1, plan.order):
+            work[at(_product(plan, lag, n))] = inner(learned, _in_ring(plan, run, n - lag), u)
+    for lag in range(1, min(run.samples, plan.order)):
+        to, later = _product(plan, lag, lag), onward(us, lag)
+        inner_products(work, to, run.samples - lag, us, later, block.width, plan.bias)
+
+
+@formula
+def _inverse(pivot: Lanes, least: Lanes, tiny: Lanes) -> Lanes:
+    return where(pivot > least.at_least(tiny), 1 / pivot, 0)
+
+
+@inlined
+def _factor(plan: Any, work: Array, n: int, eps: float) -> None:
+    """U Uᴴ + eps I = Rᴴ D R, with R's diagonal of ones replaced by 1/D, and the rest of Rᴴ D below it.
+
+    Each entry is a register, for the samples from n on. A regressor that the newer ones all but span gets
+    1/D = 0, which leaves it out.
+    """
+    order, factors, step = plan.order, plan.factors, lanes(work)
+    across = order * step
     for i in range(order):
-        change = work.dtype.type(0)
-        for j in range(i):
-            change += learned[at(plan.gram + j * order + i)].conjugate() * work[at(a + j)]
+        row, column = factors + i * across, factors + i * step
+        inverse = whole = load(work, _product(plan, ZERO, n - i), 1)
         for j in range(i, order):
-            change += learned[at(plan.gram + i * order + j)] * work[at(a + j)]
-        learned[at(ys + i)] = keep * learned[at(ys + i)] + change
-        learned[at(shares + i)] = keep * learned[at(shares + i)] + work[at(a + i)]
+            spanned = zeros(work, 1)
+            for k in range(i):
+                above = load(work, factors + k * across + j * step, 1)
+                spanned = fma(load(work, row + k * step, 1), above, spanned)
+            value = load(work, _product(plan, j - i, n - i), 1) - spanned
+            if j == i:
+                least = times(doubled(plan.dependent, value), doubled(whole + eps, value))
+                inverse = _inverse(doubled(value + eps, value), least, doubled(plan.tiny, value))
+                store(work, row + i * step, inverse)
+            else:
+                store(work, column + j * across, conjugate(value))
+                store(work, row + j * step, times(value, inverse))
+
+
+@inlined
+def _project(plan: Any, learned: Array, work: Array, n: int, output: int, step: Any, d: Any, y: Any) -> None:
+    """Take a sample into one output's U, and update its shares and its y for the regressors there.
+
+    `work` has a, and then what the forward substitution leaves of each μ ψ(e).
+    """
+    (mu, keep, eps), order, number, apart = step, plan.order, learned.dtype.type, lanes(work)
+    shares, ds, ys = plan.shares + output * order, plan.targets + output * order, plan.fits + output * order
+    factors, a, across = plan.factors + (n % apart), plan.solution, order * apart
+    threshold, share, plain = threshold_for(plan, learned, output, d, d - y), number(0), plan.loss == SQUARED
+    for i in range(order):  # the older samples move down a place as it goes
+        row = factors + i * across
+        wanted = rest = scaled(d - y if plain else number(slope(plan, d - y, threshold)), mu)
+        for k in range(i):
+            rest -= work[at(row + k * apart)] * work[at(a + k)]
+        work[at(a + i)], work[at(a + order + i)] = scaled(rest, work[at(row + i * apart)].real), rest
+        learned[at(shares + i)], share = scaled(share, keep), learned[at(shares + i)]
+        learned[at(ds + i)], d = d, learned[at(ds + i)]
+        learned[at(ys + i)], y = scaled(y, keep) + wanted, learned[at(ys + i)]
+    for i in range(order - 1, -1, -1):
+        column, rest = factors + i * apart, work[at(a + order + i)]
+        for k in range(order - 1, i, -1):
+            rest -= work[at(column + k * across)].conjugate() * work[at(a + k)]
+        inverse = work[at(column + i * across)].real
+        work[at(a + i)] = share = scaled(rest, inverse)
+        learned[at(shares + i)] += share
+        learned[at(ys + i)] -= scaled(share, eps) if inverse else rest  # U Uᴴ a is μ ψ(e) less this
+
+
+@inlined
+def _unsettled(plan: Any, learned: Array, work: Array, n: int, output: int) -> Any:
+    """What the shares add to y."""
+    y = learned.dtype.type(0)
+    for lag in range(plan.order - 1, 0, -1):
+        y += learned[at(plan.shares + output * plan.order + lag - 1)] * work[at(_product(plan, lag, n))]
+    return y
+
+
+@inlined
+def _leaving(plan: Any, learned: Array, block: Block, run: Run, n: int) -> Any:
+    """The regressor that leaves U as sample n comes in."""
+    if n < plan.order:
+        return as_regressor(plan, learned, _in_ring(plan, run, n - plan.order))
+    return regressor(plan, block.line, block.first + (run.start + n - plan.order) * block.hop)
+
+
+@kernel
+def _learn(plan: Any, learned: Array, work: Array, block: Block, run: Run) -> int:
+    """Gives the ring's free slot after the run."""
+    order, real, outputs = plan.order, block.mu.dtype.type, block.outputs
+    for i in range(1, order):
+        for j in range(i, order):
+            work[at(_product(plan, j - i, -i))] = learned[at(plan.gram + (i - 1) * order + j - 1)]
+    keep = real(1)
+    for n in range(run.samples):
+        if n % lanes(work) == 0:
+            _factor(plan, work, n, block.eps)
+        i, v = run.start + n, _leaving(plan, learned, block, run, n)
+        u, mu = regressor(plan, block.line, block.first + i * block.hop), block.mu[at(i)]
+        kept, keep = keep, real(1 - mu * plan.leak)
+        for output in range(outputs):
+            place, share = at(i * outputs + output), learned[at(plan.shares + (output + 1) * order - 1)]
+            y = sweep(learned, output * plan.row, kept, share, v, u)
+            block.y[place] = y = y + _unsettled(plan, learned, work, n, output)
+            _project(plan, learned, work, n, output, (mu, keep, real(block.eps)), block.d[place], y)
+
+    v = _leaving(plan, learned, block, run, run.samples)
+    for output in range(outputs):
+        last = at(plan.shares + (output + 1) * order - 1)
+        step_along(learned, output * plan.row, keep, learned[last], v)
+        learned[last] = 0
+    for i in range(order):
+        for j in range(i, order):
+            learned[at(plan.gram + i * order + j)] = work[at(_product(plan, j - i, run.samples - 1 - i))]
+    after = Run(run.start + run.samples, ZERO, (run.free - run.samples) % order)
+    for n in range(-min(run.samples, order - 1), 0):
+        copy_regressor(learned, _in_ring(plan, after, n), block, after.start + n, plan.bias)
+    return after.free
+
+
+@inlined
+def _is_learned(plan: Any, work: Array, block: Block, i: int) -> bool:
+    return bool(block.mu[at(i)] and block.eps + work[at(plan.energies + i)].real > plan.tiny)
 
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
-    """Between samples U's oldest regressor has already been added to the weights, and its slot is free."""
-    plan, outputs = setup[0], block.outputs
-    order, row, products = plan.order, plan.row, plan.products
-    free = int(learned[at(plan.free)].real) if 0 <= learned[at(plan.free)].real < order else 0
-    clear_end(work, 0, row)
-    for i in range(len(block.mu)):
-        copy_regressor(work, 0, block, i, plan.bias)
-        work[at(products)] = inner(work, 0, work, 0, row).real
-        for j in range(1, order):
-            work[at(products + j)] = inner(learned, _regressor(plan, free, j), work, 0, row)
-        for output in range(outputs):
-            y = dot(learned, output * row, work, 0, row)
-            for j in range(1, order):
-                y += learned[at(plan.shares + output * order + j - 1)] * work[at(products + j)]
-            block.y[at(i * outputs + output)] = y
-        mu = block.mu[i]
-        if not mu or divisor_of(block.eps + work[at(products)].real, plan.normalised, plan.tiny) == math.inf:
-            continue
-        copy(work, ZERO, learned, _regressor(plan, free, 0), row)
-        _admit(plan, learned, work)
-        _factor(plan, learned, work, block.eps)
-        oldest = _regressor(plan, free, order - 1)
-        for output in range(outputs):
-            place, last = at(i * outputs + output), at(plan.shares + (output + 1) * order - 1)
-            _project(plan, learned, work, output, mu, block.d[place], block.y[place])
-            step_along(learned, output * row, 1 - mu * plan.leak, learned[last], learned, oldest, row)
-            learned[last] = 0
-        free = (free or order) - 1
+    plan, samples, start = setup[0], len(block.mu), ZERO
+    free = int(learned[at(plan.free)].real) if 0 <= learned[at(plan.free)].real < plan.order else 0
+    us = Line(block.line, block.first, block.hop)
+    inner_products(work, plan.energies, samples, us, us, block.width, plan.bias)
+    while start < samples:
+        stop, limit = start, min(start + LONGEST, samples)
+        while stop < limit and _is_learned(plan, work, block, stop):
+            stop += 1
+        run = Run(start, max(stop - start, 1), free)
+        _multiply(plan, learned, work, block, run)
+        if stop > start:
+            free = _learn(plan, learned, work, block, run)
+        else:
+            u = regressor(plan, us.values, us.first + start * us.hop)
+            for output in range(block.outputs):
+                y = dot(learned, output * plan.row, u) + _unsettled(plan, learned, work, ZERO, output)
+                block.y[at(start * block.outputs + output)] = y
+        start += run.samples
     learned[at(plan.free)] = free
     flush_leaked(plan, learned, block)

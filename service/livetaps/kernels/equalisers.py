@@ -1,7 +1,7 @@
 """Normalised LMS towards d where it is given, and elsewhere towards a target that follows from y.
 
-`learned` holds each output's weights, laid out like a regressor. Then comes a count for each output, of how
-many more of its recent symbols were far too loud than not.
+`learned` holds a row of weights for each output. Then comes a count for each output, of how many more of its
+recent symbols were far too loud than not. `work` holds each regressor's power.
 """
 
 import math
@@ -11,70 +11,89 @@ import numpy as np
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.either import either
-from livetaps.kernels.jit import Array, inlined
-from livetaps.kernels.lms import flush_leaked, output_and_power
-from livetaps.kernels.state import ZERO, energy, fill, power
+from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.lms import flush_leaked
+from livetaps.kernels.pairs import scaled
+from livetaps.kernels.rows import regressor, step_along, sweep
+from livetaps.kernels.state import ZERO, at, energy, fill, power
 from livetaps.kernels.tables import table
-from livetaps.kernels.update import update
+from livetaps.kernels.windows import Line, inner_products
 
-MODULUS, AXES, NEAREST = range(3)  # the targets
-
-
-def dispersion(points: Array) -> float:
-    """Godard's R, for which the constellation itself is at rest."""
-    powers = np.abs(points) ** 2
-    return float(np.sum(powers**2) / np.sum(powers)) if powers.any() else np.finfo(float).tiny
+MODULUS, AXES, NEAREST, GRID = range(4)  # the targets. GRID is NEAREST, for points in even rows and columns
 
 
 @inlined
-def _pulled(y: Any, radius: float) -> Any:
+def _pulled(y: Any, curvature: Any, real: Any) -> Any:
     """So that e = y (1 − |y|² / R), but never more than takes y to zero, which keeps a loud start stable."""
-    return y * max(2 - power(y) / radius, 0.0)
+    return scaled(y, max(real(2) - power(y) * curvature, real(0)))
 
 
-_pulled_apart = either(
-    lambda y, real, imaginary: _pulled(y, real),
-    lambda y, real, imaginary: complex(_pulled(y.real, real), _pulled(y.imag, imaginary)),
+@inlined
+def _on_axis(plan: Any, y: Any, axis: int, real: Any) -> Any:
+    if plan.target == AXES:
+        return _pulled(y, plan.curvatures[axis], real)
+    edge = plan.edges[axis]  # the outermost level, in spacings
+    level = np.ceil(y * plan.density + (edge - real(0.5))) - edge
+    level = level if level > -edge else -edge
+    return plan.spacing * (level if level < edge else edge)
+
+
+_on_axes = either(
+    lambda y, plan, real: _on_axis(plan, y, ZERO, real),
+    lambda y, plan, real: complex(_on_axis(plan, y.real, ZERO, real), _on_axis(plan, y.imag, ZERO + 1, real)),
 )
 
 
 @inlined
-def _target(plan: Any, points: Array, y: Any) -> Any:
+def _target(plan: Any, points: Array, y: Any, real: Any) -> Any:
     if plan.target == MODULUS:
-        return _pulled(y, plan.radius)
-    if plan.target == AXES:
-        return _pulled_apart(y, plan.real_radius, plan.imaginary_radius)
-    nearest, least = 0, math.inf
+        return _pulled(y, plan.curvature, real)
+    if plan.target != NEAREST:
+        return _on_axes(y, plan, real)
+    nearest, least = 0, real(math.inf)
     for k in range(len(points)):
         distance = power(points[k] - y)
         nearest, least = k if distance < least else nearest, min(least, distance)
-    return points[nearest]
+    return points[at(nearest)]
+
+
+@kernel
+def _equalise(plan: Any, learned: Array, work: Array, block: Block, output: int) -> None:
+    width, hop, number, real = block.width, block.hop, learned.dtype.type, block.mu.dtype.type
+    points, waiting = table(plan.points, learned.dtype), (plan.phase - block.age) % plan.oversampling
+    w, count = output * plan.row, at(plan.overloads + output)
+    keep, gain, u = real(1), number(0), regressor(plan, block.line, block.first)
+    for i in range(len(block.mu)):
+        v, u = u, regressor(plan, block.line, block.first + i * hop)
+        place, mu, blind = at(i * block.outputs + output), block.mu[at(i)], not block.measured[at(i)]
+        block.y[place] = y = sweep(learned, w, keep, gain, v, u)
+        keep, gain = real(1), number(0)
+        if waiting:  # between symbols
+            block.d[place], waiting = y if power(y) < math.inf else 0, waiting - 1
+            continue
+        block.d[place] = d = _target(plan, points, y, real) if blind else block.d[place]
+        waiting, u_power = plan.oversampling - 1, work[at(i)].real
+        if not mu:
+            continue
+        overloads = learned[count].real
+        if blind and power(y) > plan.loudest:
+            overloads += real(1)
+            learned[count] = overloads if overloads < plan.patience else 0
+        elif overloads:
+            learned[count] = overloads = max(overloads - real(1), real(0))
+        if overloads < plan.patience and not (blind and y == 0 and energy(learned, w, width) == 0):
+            if block.eps + u_power > plan.tiny:
+                keep, gain = real(1 - mu * plan.leak), scaled(d - y, real(mu / (block.eps + u_power)))
+        elif block.age + i >= plan.filling and u_power > plan.tiny:
+            # A blind start: a plain delay, with the gain that x calls for.
+            fill(learned, w, width, 0.0)
+            learned[w + plan.centre * hop + output % hop] = math.sqrt(plan.power * width / u_power)
+    step_along(learned, w, keep, gain, u)
 
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
-    plan, width, hop, outputs = setup[0], block.width, block.hop, block.outputs
-    points, waiting = table(plan.points, learned.dtype), (plan.phase - block.age) % plan.oversampling
-    for i in range(len(block.mu)):
-        u, mu, blind = block.line[block.first + i * hop :], block.mu[i], not block.measured[i]
-        for output in range(outputs):
-            w, j = learned[output * width : (output + 1) * width], i * outputs + output
-            y, u_power = output_and_power(w, u)
-            block.y[j] = y
-            if waiting:  # between symbols
-                block.d[j] = y if power(y) < math.inf else 0
-                continue
-            if blind:
-                block.d[j] = _target(plan, points, y)
-            if not mu:
-                continue
-            count = outputs * width + output
-            overloads = max(learned[count].real + (1 if blind and power(y) > plan.loudest else -1), 0)
-            learned[count] = overloads if overloads < plan.patience else 0
-            if overloads < plan.patience and not (blind and y == 0 and energy(w, ZERO, width) == 0):
-                update(plan, w, u, block.d[j] - y, mu, block.eps + u_power)
-            elif block.age + i >= plan.filling and u_power > plan.tiny:
-                # A blind start: a plain delay, with the gain that x calls for.
-                fill(w, ZERO, width, 0.0)
-                w[plan.centre * hop + output % hop] = math.sqrt(plan.power * width / u_power)
-        waiting = (waiting or plan.oversampling) - 1
-    flush_leaked(plan, learned, block)
+    line = Line(block.line, block.first, block.hop)
+    inner_products(work, ZERO, len(block.mu), line, line, block.width, 0.0)
+    for output in range(block.outputs):
+        _equalise(setup[0], learned, work, block, output)
+    flush_leaked(setup[0], learned, block)

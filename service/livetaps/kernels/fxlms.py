@@ -1,26 +1,23 @@
 """Filtered-x LMS: the drive w·u reaches the microphone through a path, so w learns from u through its model.
 
-`learned` holds the weights, laid out like a regressor, then the memories of the filtered x and of the drive.
+`learned` holds a row of weights, then the memories of the filtered x and of the drive. `work` holds those two
+signals, each after its memory, and the power of each filtered regressor.
 """
 
+import math
 from typing import Any
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.guard import OVERFLOW
-from livetaps.kernels.jit import Array, inlined, summing
-from livetaps.kernels.lms import flush_leaked
+from livetaps.kernels.jit import Array, inlined
+from livetaps.kernels.lms import divisor_of, flush_leaked
 from livetaps.kernels.memory import recall, remember
-from livetaps.kernels.state import ZERO, at, energy, power
+from livetaps.kernels.pairs import scaled
+from livetaps.kernels.rows import TILE, Regressor, dot, regressor, step_along, sweep
+from livetaps.kernels.simd import lanes, load
+from livetaps.kernels.state import ZERO, at, fill, power
 from livetaps.kernels.tables import table
-from livetaps.kernels.update import update
-
-
-@summing
-def _dot(w: Array, signal: Array, start: int, stride: int) -> Any:
-    total = w.dtype.type(0)
-    for j in range(len(w)):
-        total += w[j] * signal[at(start + (j if stride == 1 else j * stride))]  # the first form is vectorised
-    return total
+from livetaps.kernels.windows import Line, combine, inner_products
 
 
 @inlined
@@ -37,25 +34,42 @@ def _hear(block: Block, i: int, y: Any) -> Any:
     return e
 
 
+@inlined
+def _echo(path: Array, work: Array, now: int) -> Any:
+    """What the path makes of the drives before work[now]. It is a row, and then the tap for that drive."""
+    tile = TILE * lanes(work)
+    row = len(path) - 1
+    return dot(path, ZERO, Regressor(work, now - row, row - tile, load(work, now - tile, TILE)))
+
+
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     plan, width, hop, samples = setup[0], block.width, block.hop, len(block.mu)
+    number, real, eps = learned.dtype.type, block.mu.dtype.type, plan.eps_scale * block.eps
     model, path = table(plan.model, learned.dtype), table(plan.path, learned.dtype)  # oldest sample first
-    w, filtered, drive, eps = learned[:width], work, work[plan.drive :], plan.eps_scale * block.eps
-    filtered_memory = learned[width : 2 * width + 1]
-    drive_memory = learned[2 * width + 1 :][: len(path) + 1]
-    recall(filtered_memory, block.age, filtered)
-    recall(drive_memory, block.age, drive)
-    for j in range(samples * hop):
-        filtered[at(width + j)] = _dot(model, block.line, block.first + width + j - len(model) * hop, hop)
+    filtered_memory = learned[plan.signals :][: width + 1]
+    drive_memory, drives = learned[plan.signals + width + 1 :][: plan.reach + 1], plan.drives + len(path)
+    recall(filtered_memory, block.age, work)
+    fill(work, plan.drives, len(path) - plan.reach, 0.0)
+    recall(drive_memory, block.age, work[drives - plan.reach :])
+
+    heard, filtered = Line(block.line, block.first + width - len(model) * hop, hop), Line(work, hop, hop)
+    combine(work, width, samples * hop, model, ZERO, len(model), heard)
+    inner_products(work, plan.powers, samples if plan.normalised else ZERO, filtered, filtered, width, 0.0)
+    keep, gain = real(1), number(0)
     for i in range(samples):
-        drive[at(len(path) + i)] = out = _dot(w, block.line, block.first + i * hop, ZERO + 1)
+        u, mu = regressor(plan, block.line, block.first + i * hop), block.mu[at(i)]
+        work[at(drives + i)] = drive = sweep(learned, ZERO, keep, gain, regressor(plan, work, i * hop), u)
         if plan.residual:
-            e, block.y[i] = _hear(block, i, -out), -out
+            e, block.y[at(i)] = _hear(block, i, -drive), -drive
         else:
-            block.y[i] = _dot(path, drive, i + 1, ZERO + 1)
-            e = block.d[i] - block.y[i]
-        first = (i + 1) * hop
-        update(plan, w, filtered[first:], e, block.mu[i], eps + energy(filtered, first, width))
-    remember(filtered_memory, block.age + samples, filtered, samples * hop)
-    remember(drive_memory, block.age + samples, drive, samples)
-    flush_leaked(plan, w, block)
+            block.y[at(i)] = y = _echo(path, work, drives + i) + path[at(len(path) - 1)] * drive
+            e = block.d[at(i)] - y
+        divisor = divisor_of(eps + work[at(plan.powers + i)].real, plan.normalised, plan.tiny)
+        keep, gain = real(1), number(0)
+        if mu and divisor < math.inf:
+            keep, gain = real(1 - mu * plan.leak), scaled(e, real(mu / divisor))
+    step_along(learned, ZERO, keep, gain, regressor(plan, work, samples * hop))
+
+    remember(filtered_memory, block.age + samples, work, samples * hop)
+    remember(drive_memory, block.age + samples, work, drives - plan.reach + samples)
+    flush_leaked(plan, learned[:width], block)

@@ -15,7 +15,8 @@ import numpy as np
 
 from livetaps.kernels.elementary import Lanes, formula, where
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.simd import fma, intrinsic, lanes, load, shuffled, store, zeros
+from livetaps.kernels.pairs import powers
+from livetaps.kernels.simd import fma, lanes, load, store, zeros
 from livetaps.kernels.state import at
 
 EPSILON = 1e-8
@@ -51,21 +52,6 @@ def _over_root(m: Lanes, v: Lanes) -> Lanes:
     return m / (v.call("sqrt") + EPSILON)
 
 
-@intrinsic
-def _power(_: Any, vector: Any) -> Any:
-    """|g|², in both parts of a complex lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        squares = builder.fmul(args[0], args[0])
-        if vector.parts == 1:
-            return squares
-        return builder.fadd(
-            squares, shuffled(builder, squares, squares, (i ^ 1 for i in range(2 * vector.lanes)))
-        )
-
-    return vector(vector), emit
-
-
 @inlined
 def _correction(plan: Any, learned: Array) -> float:
     first, second = at(plan.corrections), at(plan.corrections + 1)
@@ -90,7 +76,7 @@ def end_batch(plan: Any, learned: Array, share: float, mu: float, keep: float) -
             step = flushed(fma(momentum, load(learned, velocities + j, 1), g))
             store(learned, velocities + j, step)
         if decay:
-            v = flushed(fma(decay, load(learned, squares + j, 1), (1 - decay) * _power(g)))
+            v = flushed(fma(decay, load(learned, squares + j, 1), (1 - decay) * powers(g)))
             store(learned, squares + j, v)
             step = _over_root(step, v)
         store(learned, j, fma(mu, step, keep * load(learned, j, 1)))

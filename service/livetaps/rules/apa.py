@@ -5,6 +5,7 @@ import numpy as np
 from livetaps.kernels import apa, lms
 from livetaps.kernels.guard import ABSOLUTE, UNKNOWN
 from livetaps.kernels.jit import Array
+from livetaps.kernels.simd import REGISTER_BYTES
 from livetaps.rules import losses, setup_of, starts_of
 from livetaps.rules.rows import InRows
 from livetaps.spec import Spec
@@ -19,19 +20,27 @@ class Apa(InRows):
         self.order = order = spec["order"]
         recent = dict.fromkeys(("shares", "targets", "fits"), self.outputs * order)
         fields = self.lay_out({"regressors": order}, {"gram": order**2, "free": 1} | recent)
-        scratch = starts_of({"u": self.row, "products": order, "factors": order**2, "solution": order})
+        lanes = REGISTER_BYTES // self.dtype.itemsize
+        products = order * (order + apa.LONGEST) + lanes
+        sizes = {
+            "energies": self.period,
+            "products": products,
+            "factors": order**2 * lanes,
+            "solution": 2 * order,
+        }
+        scratch = starts_of(sizes, lanes)
+        dependent = float(np.finfo(self.dtype).eps) ** (2 / 3)  # the share of a power that rounding may leave
         self.work = scratch["end"]
         self.setup = setup_of(
             order=order,
-            dependent=float(np.finfo(self.dtype).eps)
-            ** (2 / 3),  # the share of a power that rounding may leave
+            dependent=dependent,
             **fields | scratch | lms.settings_for(spec["leak"], spec["bias"], True, self.dtype),
         )
 
     @property
     def cost(self) -> int:
         order: int = self.order
-        return self.size + order**3 // 6
+        return self.size + order**2 + order**3 // 24
 
     def read(self, learned: Array, name: str) -> Array:
         whole = learned.copy()

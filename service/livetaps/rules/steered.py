@@ -5,35 +5,40 @@ import math
 import numpy as np
 
 from livetaps.kernels import lms, steered
-from livetaps.kernels.block import ALIGNMENT
+from livetaps.kernels.block import ALIGNMENT, SLACK
 from livetaps.kernels.guard import ABSOLUTE, UNKNOWN
 from livetaps.kernels.jit import Array
-from livetaps.kernels.steered import cosines, tuning
-from livetaps.rules import losses, setup_of
+from livetaps.kernels.steered import cosines, directions, tuning
+from livetaps.rules import losses, setup_of, starts_of
 from livetaps.rules.rows import InRows
 from livetaps.spec import Spec
 from livetaps.spec.optimisers import OPTIMISERS, is_optimised
 
-_DIRECTIONS = {"sign_data": steered.SIGNS, "proportionate": steered.PROPORTIONATE, "whiten": steered.WHITENED}
+_DIRECTIONS = {
+    "sign_data": directions.SIGNS,
+    "proportionate": directions.PROPORTIONATE,
+    "whiten": directions.WHITENED,
+}
 _TUNINGS = {None: 0, "gradient": tuning.GRADIENT, "gngd": tuning.GNGD}
+_ROOM = 8192  # bytes of directions that are made ahead, so that they are still in the cache when read
 
 
 class Steered(InRows):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.adapt, self.work, self.batch = steered.adapt, 2 * self.row, spec["batch"]
+        self.adapt, self.batch = steered.adapt, spec["batch"]
         self.normalised, tune = "eps" in spec, spec.get("tune")
         optimiser, batches = OPTIMISERS[spec.get("optimizer", "sgd")], self.batch > 1 or is_optimised(spec)
         unbounded = batches or tune == "gngd" or spec["sign_data"] or losses.is_steep(spec)
         self.stability = UNKNOWN if unbounded else ABSOLUTE
 
-        span = self.taps + -self.taps % (ALIGNMENT // self.dtype.itemsize)
+        span, powers = (size + -size % (ALIGNMENT // self.dtype.itemsize) for size in (self.taps, self.width))
         transform = {
             "tables": cosines.TABLES * span,
             "cosines": span * self.inputs,
             "sines": span * self.inputs,
         }
-        transform |= {"powers": self.width, "oldest": self.inputs, "loudest": 1, "expected": 1}
+        transform |= {"powers": powers, "oldest": self.inputs, "loudest": 1, "expected": 1}
         fields = self.lay_out(
             {"changes": self.outputs if tune or batches else 0}  # a batch's sum, or a tuned step's trace
             | {name: self.outputs * (name in optimiser.moments) for name in ("velocities", "squares")},
@@ -41,15 +46,21 @@ class Steered(InRows):
             | {"filled": int(batches), "corrections": 2 * optimiser.corrected}
             | {"tuned": 2 * self.outputs if tune else 0},
         )
+        rho = spec.get("rho") or (0.1 if tune == "gngd" else 0.2 / math.sqrt(self.width + 16))
+        fading = 1 - 1 / (
+            32 * (self.width + 16)
+        )  # of a trace, which would else outlive the steps it tells of
         self.setup = setup_of(
-            direction=next((code for key, code in _DIRECTIONS.items() if spec.get(key)), steered.STRAIGHT),
-            proportionate=spec.get("proportionate", 0.0),
+            direction=next((code for key, code in _DIRECTIONS.items() if spec.get(key)), directions.STRAIGHT),
+            proportionate=float(spec.get("proportionate", 0)),
             tune=_TUNINGS[tune],
-            rho=spec.get("rho") or (0.1 if tune == "gngd" else 0.2 / math.sqrt(self.width + 16)),
-            fading=1
-            - 1 / (32 * (self.width + 16)),  # of a trace, which would else outlive the steps it tells of
+            rho=float(rho),
+            factors=np.exp(np.array([-1, 1]) * min(rho, 100)),  # far less takes a share from end to end
+            fading=fading,
             batch=self.batch,
-            direct=not batches,
+            batches=batches,
+            share=1 / self.batch,
+            optimised=is_optimised(spec),
             momentum=optimiser.momentum,
             decay=optimiser.decay,
             corrected=optimiser.corrected,
@@ -59,8 +70,28 @@ class Steered(InRows):
             count=self.count,
             rate=1 / (8 * self.taps + 128),  # of the cosines' powers
             renewal=max(512, 8 << self.taps.bit_length()),  # samples: a power of two
-            **fields | lms.settings_for(spec["leak"], spec["bias"], self.normalised, self.dtype),
+            **fields | self._lay_out_work(),
+            **lms.settings_for(spec["leak"], spec["bias"], self.normalised, self.dtype),
         )
+
+    def _lay_out_work(self) -> dict[str, int]:
+        """Where each array starts, and the `most` samples whose directions are made at once."""
+        aligned, room = ALIGNMENT // self.dtype.itemsize, max(_ROOM // self.dtype.itemsize, self.width)
+        stride, most, u, v = self.row + aligned, self.period, 0, self.row
+        if self.spec.get("whiten"):
+            most = max(room // stride, 4)
+            u = v = most * stride
+        elif self.spec["sign_data"]:
+            most = min(room // self.inputs + 1, most)
+            v = self.width + (most - 1) * self.inputs
+        sizes = dict.fromkeys(("energies", "scales", "gains"), self.period) | {
+            "u": u,
+            "v": v,
+            "sum": self.row,
+        }
+        starts = starts_of({name: size + SLACK for name, size in sizes.items()}, aligned)
+        self.work = starts["end"]
+        return starts | {"stride": stride, "most": most}
 
 
 class Whitened(Steered):

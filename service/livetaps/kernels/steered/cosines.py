@@ -16,7 +16,7 @@ from typing import Any
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.simd import conjugate, fma, lanes, load, store, total, zeros
-from livetaps.kernels.state import ZERO, at, fill
+from livetaps.kernels.state import at, fill
 
 TABLES = 5
 _AGES = 1 << 23  # a float32 counts this far
@@ -33,14 +33,14 @@ def _tabulate(learned: Array, tables: int, taps: int, span: int) -> None:
             learned[at(tables + table * span + k)] = value
 
 
-@kernel
-def _slide(plan: Any, learned: Array, work: Array, column: int, new: Any, old: Any) -> float:
+@inlined
+def _slide(plan: Any, learned: Array, work: Array, to: int, column: int, new: Any, old: Any) -> float:
     """Move one input's transform on by a sample, and give its energy.
 
-    It is copied to `work`, where zeros may spill over what follows.
+    It is copied to its place in the regressor at work[to], where zeros may spill over what follows.
     """
     taps, span, tables, energy = plan.taps, plan.span, plan.tables, zeros(work, 1)
-    u, cosines, sines = column * taps, plan.cosines + column * span, plan.sines + column * span
+    u, cosines, sines = to + column * taps, plan.cosines + column * span, plan.sines + column * span
     for k in range(0, taps, lanes(work)):
         cos, sin = load(learned, tables + k, 1), load(learned, tables + span + k, 1)
         change = fma(old, load(learned, tables + 4 * span + k, 1), new)
@@ -54,25 +54,25 @@ def _slide(plan: Any, learned: Array, work: Array, column: int, new: Any, old: A
 
 
 @kernel
-def _renew(plan: Any, learned: Array, work: Array, line: Array, first: int) -> float:
+def _renew(plan: Any, learned: Array, work: Array, to: int, line: Array, first: int) -> float:
     taps, inputs, zero, energy = plan.taps, plan.inputs, work.dtype.type(0), 0.0
     if not learned[at(plan.tables)]:
         _tabulate(learned, plan.tables, taps, plan.span)
     fill(learned, plan.cosines, plan.span * inputs, 0.0)
     fill(learned, plan.sines, plan.span * inputs, 0.0)
-    fill(work, ZERO, taps * inputs, 0.0)
+    fill(work, to, taps * inputs, 0.0)
     for column in range(inputs):
         latest = 0.0
         for j in range(first + column, first + taps * inputs, inputs):
             if latest or line[at(j)]:
-                latest = _slide(plan, learned, work, column, line[at(j)], zero)
+                latest = _slide(plan, learned, work, to, column, line[at(j)], zero)
         energy += latest
     return energy
 
 
 @inlined
-def transform(plan: Any, learned: Array, work: Array, block: Block, sample: int) -> None:
-    """Put the sample's regressor in `work` as cosines, input by input, and then any bias."""
+def transform(plan: Any, learned: Array, work: Array, to: int, block: Block, sample: int) -> None:
+    """Put the sample's regressor at work[to] as cosines, input by input."""
     first, age, inputs = block.first + sample * block.hop, block.age + sample, plan.inputs
     loudest, energy = float(learned[at(plan.loudest)].real), 0.0
     in_step = learned[at(plan.expected)].real == age % _AGES and block.hop == inputs
@@ -80,10 +80,8 @@ def transform(plan: Any, learned: Array, work: Array, block: Block, sample: int)
     for column in range(inputs):
         if sliding:
             new = block.line[at(first + block.width - inputs + column)]
-            energy += _slide(plan, learned, work, column, new, learned[at(plan.oldest + column)])
+            energy += _slide(plan, learned, work, to, column, new, learned[at(plan.oldest + column)])
         learned[at(plan.oldest + column)] = block.line[at(first + column)]
     if not sliding or energy * plan.spread**2 < loudest:
-        loudest = energy = _renew(plan, learned, work, block.line, first)
+        loudest = energy = _renew(plan, learned, work, to, block.line, first)
     learned[at(plan.loudest)], learned[at(plan.expected)] = max(loudest, energy), (age + 1) % _AGES
-    if plan.bias:
-        work[at(block.width)] = plan.bias
