@@ -11,19 +11,23 @@ from numpy.testing import assert_array_equal
 from livetaps import Filter, Refused
 from signals import noise
 
+pytestmark = pytest.mark.filterwarnings("ignore::livetaps.FilterWarning")
+
 X = noise(600)
 SPECS = {
     "plain": {},
     "columns": {"inputs": 3, "outputs": 2},
     "predict": {"predict": 1},
     "bank": {"bank": 2, "inputs": 3},
+    "short reach": {"reach": 3},
+    "classes": {"algorithm": "bayes", "taps": 1, "inputs": 3, "classes": 2},
 }
 SHAPES = [(), (1,), (2,), (3,), (0,), (4, 1), (4, 2), (4, 3), (2, 3), (1, 2), (4, 2, 3), (4, 3, 2), None]
 
 
 def pair(**keys):
     """A filter, and its twin that must go the long way."""
-    short, long = Filter("nlms", taps=2, **keys), Filter("nlms", taps=2, **keys)
+    short, long = (Filter(**{"algorithm": "nlms", "taps": 2} | keys) for _ in range(2))
     long._lock.bar(True)
     return short, long
 
@@ -35,20 +39,21 @@ def outcome(f, x, d):
         return str(error)
 
 
-def values(shape):
-    return None if shape is None else X[: int(np.prod(shape))].reshape(shape)
+def values(shape, source=X):
+    return None if shape is None else source[: int(np.prod(shape))].reshape(shape)
 
 
 @pytest.mark.parametrize("keys", SPECS.values(), ids=SPECS)
 def test_every_pair_of_shapes_has_the_same_outcome_either_way(keys):
     short, long = pair(**keys)
     for x in map(values, [*SHAPES, (4,)]):
-        for d in map(values, [*SHAPES, (4,)]):
-            assert outcome(short, x, d) == outcome(long, x, d)
-    assert short.count == long.count > 0
+        for source in (X, np.sign(X) / 2 + 0.5, np.where(X > 0, 1, np.nan)):
+            for d in (values(shape, source) for shape in [*SHAPES, (4,)]):
+                assert outcome(short, x, d) == outcome(long, x, d)
+    assert short.count > 0
+    assert short.to_bytes() == long.to_bytes()
 
 
-@pytest.mark.filterwarnings("ignore::livetaps.FilterWarning")
 def test_every_kind_of_value_has_the_same_outcome_either_way():
     numbers = [1.5, -2, True, 2**63, 10**30, 10**400, 1e300, np.nan, 1j, np.float32(0.1), np.int16(3), "1"]
     unaligned = np.frombuffer(b" " + X[:4].tobytes(), offset=1)
@@ -64,9 +69,11 @@ def test_every_kind_of_value_has_the_same_outcome_either_way():
 
 def test_usual_calls_do_not_go_the_long_way(monkeypatch):
     f, wide = pair()[0], pair(inputs=3)[0]
+    f.process(1.0)  # from now on it has a backlog
     monkeypatch.delattr("livetaps.samples.Shapes.flatten")
     f.process(1.0, 2), f.process(X[:7], X[:7]), wide.process(X[:3], 1.0), wide.process(values((4, 3)), X[:4])
-    assert (f.count, wide.count) == (8, 5)
+    f.process(1.0), f.process(X[:2], np.array([1, np.nan]))
+    assert (f.count, wide.count) == (12, 5)
 
 
 def test_nothing_leaks():

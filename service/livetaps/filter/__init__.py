@@ -19,7 +19,7 @@ from livetaps.filter import snapshot, stopping, training
 from livetaps.filter.changes import changed, check_changes
 from livetaps.filter.design import LOGGED_AT_ONCE, design_for
 from livetaps.filter.events import Event, Watch, divergence, starvation
-from livetaps.filter.late import Late, Lesson, Run
+from livetaps.filter.late import Late, Lesson
 from livetaps.filter.lock import Lock
 from livetaps.filter.stats import read_member_stats, read_stats, summed
 from livetaps.kernels import schedules
@@ -65,7 +65,6 @@ class Filter:
         self._design = design = design_for(self._spec)
         self._state = design.new_state(schedules.encode(self._spec.get("mu", 1.0)))
         self._lock = Lock()
-        self._take = self._run_or_stop if self._spec["on_divergence"] == "stop" else design.process
         self._forget_waiting()
         self.on_event: Callable[[str, int, str], None] = _warn
         """Called with an event's name, its sample and a sentence. By default, faults give warnings."""
@@ -79,7 +78,8 @@ class Filter:
         Without d nothing adapts, and e is NaN.
         """
         design = self._design
-        results = design.shortcut(design.form, design.per_thread.room, self._lock.bars, self._state, x, d)
+        room = design.per_thread.room
+        results = design.shortcut(design.form, room, self._lock.bars, self._state, self._late.rings, x, d)
         if results is not None:
             return results if type(results) is tuple else self._with_news(*results)
         x, d, shape = design.shapes.flatten(x, d)
@@ -91,19 +91,19 @@ class Filter:
         shapes, room = design.shapes, design.per_thread.room
         if not shapes.plain:
             x, d = d if shapes.predicts else x, shapes.aims(x, d)
-        results = design.shortcut(design.flat_form, room, self._lock.bars, self._state, x, d)
+        results = design.shortcut(
+            design.flat_form, room, self._lock.bars, self._state, self._late.rings, x, d
+        )
         if results is not None:
             return results if type(results) is tuple else self._with_news(*results)
         size = len(x) // shapes.inputs * shapes.outputs
         if size < _LONG:
             y, e = np.empty(size, shapes.dtype), np.empty(size, shapes.dtype)
-            lacking = design.lacks(d, design.largest)
         else:  # glibc would hand two such blocks back to the system when freed, and fault them in again
             y, e = np.empty((2, size), shapes.dtype)
-            lacking = True  # perhaps: to find out afterwards is cheaper than one more pass over d
         scratch = design.scratch_for(size) if size > LOGGED_AT_ONCE else room[0]
         with self._lock:
-            if news := (self._run_and_keep if lacking else self._run)(self._state, scratch, x, d, y, e):
+            if news := self._run(self._state, scratch, x, d, y, e):
                 self._tell(news, scratch)
         return y, e
 
@@ -329,27 +329,22 @@ class Filter:
             self._tell(news, scratch)
         raise stopping.stopped(self._design, state, y[:taken], e[:taken])
 
-    def _run_and_keep(self, state: State, scratch: Any, x: Array, d: Array, y: Array, e: Array) -> int:
-        """For samples of which some may lack a measurement, and get it later."""
+    def _run(self, state: State, scratch: Any, x: Array, d: Array, y: Array, e: Array) -> int:
+        """Samples that lack a measurement may get it later."""
+        take = self._run_or_stop if self._spec["on_divergence"] == "stop" else self._design.process
         if not self._design.reach:
-            return self._take(state, scratch, x, d, y, e)
-        if self._design.d_lag:
-            self._expect_waiting(d)
-        return self._late.keeping(self._take, state, scratch, x, d, y, e)
+            return take(state, scratch, x, d, y, e)
+        self._expect_waiting(d)
+        return self._late.keeping(take, state, scratch, x, d, y, e)
 
     def _expect_waiting(self, d: Array) -> None:
         """With a negative delay, a missing d meets its regressor in a later call, which may lack nothing."""
         if self._design.d_lag and self._design.reach and self._design.lacks(d, self._design.largest):
-            self._route(self._run_and_keep)
+            self._lock.bar(True)
 
     def _forget_waiting(self) -> None:
         self._late = Late(self._design)
-        self._route(self._take)
-
-    def _route(self, run: Run) -> None:
-        """Say what is to take the samples that have their d."""
-        self._run = run
-        self._lock.bar(run is not self._design.process)
+        self._lock.bar(self._spec["on_divergence"] == "stop")
 
     def _with_news(self, y: Any, e: Any, news: int) -> tuple[Any, Any]:
         with self._lock:

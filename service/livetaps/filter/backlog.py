@@ -12,7 +12,7 @@ from livetaps.filter.design import Design
 from livetaps.filter.pairs import mended, surely_good
 from livetaps.filter.snapshot import packed, unpacked
 from livetaps.kernels.jit import Array
-from livetaps.kernels.keeping import ANSWERED, SPOILED, WAITING
+from livetaps.kernels.keeping import ANSWERED, SPOILED, WAITING, Rings
 from livetaps.kernels.state import State
 
 
@@ -55,24 +55,26 @@ class Backlog:
         self._fed_back = rule.spec.get("feedback") or 0
         self._span = max(rule.taps, self._fed_back + 1)  # places that one regressor draws on
         self.size = design.reach + self._span
-        self.end = 0  # the places from here on had their measurement
+        self._end = np.zeros(1, np.int64)
         self.marks = np.zeros(self.size, np.uint8)
         self.x = np.zeros((self.size, rule.inputs), rule.dtype)  # delayed and mended
         self.past = np.zeros((self.size, rule.outputs * bool(self._fed_back)), rule.dtype)  # d, or else y
         self.answers = np.zeros((self.size, 2, rule.outputs), rule.dtype)  # a late d, and its y
         self._taps, self._lags = np.arange(1 - rule.taps, 1), -np.arange(1, self._fed_back + 1)
-        self._flat_x = self.x.ravel()
-        self._simple = not (self._fed_back or design.held_size or design.shapes.predicts)
-        self._simple &= rule.spec["on_divergence"] != "stop"  # which may not take them all
+        awkward = self._fed_back or design.held_size or design.shapes.predicts
+        awkward = awkward or rule.spec["on_divergence"] == "stop"  # which may not take them all
+        self.rings = design.no_rings if awkward else Rings(self._end, self.marks, self.x.ravel())
+        """For the kernel that keeps samples before they are taken, if their x needs no delay or mending."""
 
-    def keep_ahead(self, state: State, x: Array, d: Array) -> bool:
-        """The samples that are about to be taken, if, as usual, their x needs no delay or mending."""
-        if not self._simple or not self._design.lacks(d, self._design.largest):
-            return False
-        self._skip_to(start := int(state.progress[0]["count"]))
-        kept = self._design.keep(state.plan, state.progress, state.line, x, d, self._flat_x, self.marks)
-        self.end = start + kept
-        return bool(kept)
+    @property
+    def end(self) -> int:
+        """The places from here on had their measurement."""
+        end: int = self._end.item()
+        return end
+
+    @end.setter
+    def end(self, place: int) -> None:
+        self._end[0] = place
 
     def keep(self, then: Before, taken: int, x: Array, d: Array, y: Array) -> None:
         """The samples just taken, from the flat arrays of their call."""

@@ -81,10 +81,11 @@ def _needs(rule: Rule) -> list[Group]:
     rules = [(each.adapt, *adapt_types(each.setup.dtype, each.dtype)) for each in rule.chain()]
     state, scratch = loops[-1][1:3]
     form, room = Object(array_type(shortcut.FORM)), Object(types.Tuple([scratch, samples]))
+    rings = types.NamedTuple([array_type(np.int64), array_type(np.uint8), samples], keeping.Rings)
     small = (
-        (shortcut.process, form, room, ANY, Object(state), ANY, ANY),
-        (keeping.lacks, samples, types.float64),
-        (keeping.keep, array_type(PLAN), array_type(PROGRESS), *[samples] * 4, array_type(np.uint8)),
+        (shortcut.process, form, room, ANY, Object(state), Object(rings), ANY, ANY),
+        (keeping.lacks.py_func, samples, types.float64),
+        (keeping.keep.py_func, array_type(PLAN), array_type(PROGRESS), *[samples] * 3, rings),
     )
     return [*zip(loops + rules), small]
 

@@ -14,6 +14,7 @@ from livetaps.kernels import levels
 from livetaps.kernels.block import ALIGNMENT, SLACK, aligned_zeros, period_of
 from livetaps.kernels.guard import BY_POWER
 from livetaps.kernels.jit import Array
+from livetaps.kernels.keeping import Rings
 from livetaps.kernels.state import ON_DIVERGENCE, PLAN, PROGRESS, READING, Scratch, State
 from livetaps.rules import Rule, rule_for
 from livetaps.samples import Shape, Shapes
@@ -63,6 +64,7 @@ class Design:
         self.held_size = abs(lag) * (rule.outputs if lag < 0 else rule.inputs)
         self.d_lag, self.reach = max(-lag, 0), reach_of(spec)
         self.largest = 1e140 if np.finfo(dtype).bits == 64 else 1e15
+        self.no_rings = Rings(np.zeros(0, np.int64), np.zeros(0, np.uint8), self.shapes.nothing)
         self.work = (rule.cost + 64) * (spec["bank"] or 1)  # roughly, the multiply-adds that a sample takes
 
         kernels = kernels_for(rule)
@@ -70,7 +72,8 @@ class Design:
         self.shortcut, self.lacks, self.keep = kernels.shortcut.call, kernels.lacks.call, kernels.keep.call
         most = min(_SHORT // self.work * self.shapes.outputs, LOGGED_AT_ONCE)
         self.form, self.flat_form = (
-            form_for(self.shapes, kernels.process.address, most, self.largest, flat) for flat in (False, True)
+            form_for(self.shapes, kernels.process.address, most, bool(self.reach), flat)
+            for flat in (False, True)
         )
         self.setup = rule.setup.view(np.uint8)
         self.plan = np.zeros(1, PLAN)

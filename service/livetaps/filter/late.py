@@ -17,6 +17,7 @@ from livetaps.samples import Shape, indices
 from livetaps.spec.late import cannot_learn
 
 Run = Callable[[State, Any, Array, Array, Array, Array], int]
+_LONG = 8192  # values of d, from which it is cheaper to find out afterwards that none is missing
 _ONE_WAITING = np.array([WAITING], np.uint8)
 
 
@@ -33,26 +34,31 @@ class Lesson(NamedTuple):
 class Late:
     """It holds nothing until a sample comes without d."""
 
-    __slots__ = ("_backlog", "_design", "_tutor")
+    __slots__ = ("_backlog", "_design", "_tutor", "rings")
 
     def __init__(self, design: Design) -> None:
         self._design = design
         self._backlog: Backlog | None = None
         self._tutor: Tutor | None = None
+        self.rings = design.no_rings
 
     def keeping(self, run: Run, state: State, scratch: Any, x: Array, d: Array, y: Array, e: Array) -> int:
         """Run the samples, and keep those that lack a measurement."""
-        design, backlog = self._design, self._backlog
-        if backlog and backlog.keep_ahead(state, x, d):
+        design = self._design
+        ahead = (self._backlog or d.size < _LONG) and not design.d_lag
+        if ahead and (
+            not design.lacks(d, design.largest)
+            or design.keep(state.plan, state.progress, state.line, x, d, self.rings)
+        ):
             return run(state, scratch, x, d, y, e)
         now, then = state.progress[0], before(design, state, y.size // design.rule.outputs)
         try:
             return run(state, scratch, x, d, y, e)
         finally:  # a filter that stops has taken some
             taken = int(now["count"]) - then.start
-            if taken and (not d.size or now["skipped"] > then.skipped):
-                self._backlog = backlog = backlog or Backlog(design)
-                backlog.keep(then, taken, x, d, y)
+            skipped = not d.size or now["skipped"] > then.skipped
+            if taken and skipped and (design.d_lag or design.lacks(d, design.largest)):
+                self._opened().keep(then, taken, x, d, y)
 
     def lesson(self, now: Any, d: Any, at: Any) -> Lesson:
         """The measurements in the form that `take` needs, or a refusal."""
@@ -109,8 +115,12 @@ class Late:
 
     def restore(self, contents: dict[str, Any], count: int) -> None:
         if contents.get("backlog"):
-            self._backlog = Backlog(self._design)
-            self._backlog.restore(contents["backlog"], count)
+            self._opened().restore(contents["backlog"], count)
+
+    def _opened(self) -> Backlog:
+        self._backlog = self._backlog or Backlog(self._design)
+        self.rings = self._backlog.rings
+        return self._backlog
 
     def _check_range(self, samples: Array, count: int, since: int) -> None:
         """The samples before `since` belong to other signals."""

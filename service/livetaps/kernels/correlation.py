@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy import uintp
 
+from livetaps.kernels.either import either
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.simd import advance, fma, lanes, load, store, zeros
 
@@ -50,20 +51,30 @@ _LINE, _SHIFT, _MINUS, _PLUS = np.array([t for n in range(MOST_LEVELS + 1) for t
 _FIRST = np.cumsum([0, *(3**levels for levels in range(MOST_LEVELS + 1))])
 
 
+# Two sums hide the latency of the multiply-add. Real factors go to them by turns. A complex one gives a part
+# to each, so that nothing is shuffled until they are joined.
+_add_term = either(
+    lambda a, x, sums: (sums[1], fma(a, x, sums[0])),
+    lambda a, x, sums: (fma(a.real, x, sums[0]), fma(a.imag, x, sums[1])),
+)
+_joined = either(lambda _, sums: sums[0] + sums[1], lambda _, sums: fma(-1j, sums[1], sums[0]))
+_can_pair = either(lambda _: True, lambda _: False)  # complex factors need the registers
+
+
 @inlined
 def correlate(work: Array, a: int, count: int, x: int) -> Any:
     """A tile whose lane i is Σ conj(a[j]) x[i + j] over j < count, which is a whole number of tiles."""
-    # Two sums hide the latency of the multiply-add, and each register of x that is loaded serves four.
-    step, even, odd = lanes(work), zeros(work, TILE), zeros(work, TILE)
+    step, sums = lanes(work), (zeros(work, TILE), zeros(work, TILE))
+    # Each register of x that is loaded serves four.
     for phase in range(step):
         window = load(work, x + phase, TILE)
         for j in range(phase, count + phase, TILE * step):
             for k in range(j, j + TILE * step, 2 * step):
-                even = fma(work[uintp(a + k)].conjugate(), window, even)
+                sums = _add_term(work[uintp(a + k)], window, sums)
                 window = advance(window, load(work, x + k + TILE * step, 1))
-                odd = fma(work[uintp(a + k + step)].conjugate(), window, odd)
+                sums = _add_term(work[uintp(a + k + step)], window, sums)
                 window = advance(window, load(work, x + k + (TILE + 1) * step, 1))
-    return even + odd
+    return _joined(work, sums)
 
 
 @inlined
@@ -89,7 +100,7 @@ def add_correlation(work: Array, out: int, size: int, a: int, count: int, x: int
 def add_short_correlation(work: Array, out: int, size: int, a: int, x: int) -> None:
     """The same where `a` is one tile. Two tiles of `out` at a time share its factors, which saves loads."""
     step, tile = lanes(work), TILE * lanes(work)
-    paired = size & -2 * tile
+    paired = size & -2 * tile if _can_pair(work) else 0
     for i in range(0, paired, 2 * tile):
         low, high = load(work, out + i, TILE), load(work, out + i + tile, TILE)
         for phase in range(step):
@@ -102,8 +113,8 @@ def add_short_correlation(work: Array, out: int, size: int, a: int, x: int) -> N
                 window = advance(window, load(work, x + i + j + 2 * tile, 1))
         store(work, out + i, low)
         store(work, out + i + tile, high)
-    if paired < size:
-        add_to(work, out + paired, correlate(work, a, tile, x + paired))
+    for i in range(paired, size, tile):
+        add_to(work, out + i, correlate(work, a, tile, x + i))
 
 
 @kernel

@@ -57,12 +57,14 @@ def _mend_x(plan: Any, now: Any, line: Array, live: Array, intact: Array, rows: 
 
 @kernel
 def _mend_d(plan: Any, d: Array, live: Array, measured: Array, rows: int) -> None:
-    outputs, limit = plan.outputs, plan.largest**2
-    for j in range(rows * outputs):
-        if not power(d[at(j)]) <= limit:
-            row = at(j if outputs == 1 else j // outputs)
-            d[at(j)], measured[row] = 0, False
-            live[row] &= plan.blind
+    outputs, limit, blind = plan.outputs, plan.largest**2, plan.blind
+    for column in range(outputs):
+        for i in range(rows):
+            j = at(i if outputs == 1 else column + i * outputs)  # the first form is vectorised
+            good = power(d[j]) <= limit
+            d[j] = d[j] if good else 0
+            measured[at(i)] &= good
+            live[at(i)] &= good | blind
 
 
 @inlined

@@ -1,28 +1,62 @@
 """The backlog's kernels. Short calls need them, where NumPy would take many times as long as the filter."""
 
-from livetaps.kernels.jit import Array
-from livetaps.kernels.state import any_beyond, at
+from typing import NamedTuple
+
+from livetaps.kernels.jit import Array, kernel
+from livetaps.kernels.state import ZERO, any_beyond, at, copy, fill, power
 
 # A sample's mark, unless it had its measurement. SPOILED joins either where its x was missing.
 WAITING, ANSWERED, SPOILED = 1, 2, 4
 
 
+class Rings(NamedTuple):
+    """They are empty if the samples cannot be kept this way."""
+
+    end: Array  # of one value: the places from here on had their measurement
+    marks: Array
+    x: Array  # flat
+
+
+@kernel
 def lacks(d: Array, largest: float) -> bool:
-    return d.size == 0 or any_beyond(d, 0, d.size, largest)
+    return d.size == 0 or any_beyond(d, ZERO, d.size, largest)
 
 
-def keep(plans: Array, progress: Array, line: Array, x: Array, d: Array, ring: Array, marks: Array) -> int:
-    """Put the samples that are about to be taken in the rings. Gives how many: 0 if an x is missing."""
-    plan, now = plans[0], progress[0]
-    if now.tainted or any_beyond(x, 0, x.size, plan.largest):
-        return 0
+@kernel
+def _write(source: Array, start: int, count: int, ring: Array, end: int) -> None:
+    """Put in the values that come just before that place."""
+    slot, last, count = end % ring.size, start + count, min(count, ring.size)
+    unwrapped = min(count, slot)
+    copy(source, last - unwrapped, ring, slot - unwrapped, unwrapped)
+    copy(source, last - count, ring, ring.size - count + unwrapped, count - unwrapped)
+
+
+@kernel
+def _mark(marks: Array, d: Array, outputs: int, largest: float) -> None:
+    for i in range(marks.size if outputs == 1 and d.size else 0):  # apart, so that it is vectorised
+        marks[i] = WAITING * (not power(d[at(i)]) <= largest * largest)
+    for i in range(0 if outputs == 1 and d.size else marks.size):
+        marks[i] = WAITING * (d.size == 0 or any_beyond(d, i * outputs, outputs, largest))
+
+
+@kernel
+def keep(plans: Array, progress: Array, line: Array, x: Array, d: Array, rings: Rings) -> bool:
+    """Put the samples that are about to be taken in the rings, unless an x is missing."""
+    plan, now, marks = plans[0], progress[0], rings.marks
+    if not marks.size or now.tainted or any_beyond(x, ZERO, x.size, plan.largest):
+        return False
     samples, earlier = x.size // plan.inputs, plan.taps * plan.inputs
-    to = (now.count - plan.taps) % marks.size * plan.inputs
-    for i in range(-earlier, x.size):
-        ring[at(to)] = x[at(i)] if i >= 0 else line[at(now.end + i)]
-        to = to + 1 if to + 1 < ring.size else 0
-    to = now.count % marks.size
-    for i in range(samples):
-        marks[at(to)] = WAITING * (d.size == 0 or any_beyond(d, i * plan.outputs, plan.outputs, plan.largest))
-        to = to + 1 if to + 1 < marks.size else 0
-    return int(samples)
+    _write(line, now.end - earlier, earlier, rings.x, now.count * plan.inputs)
+    _write(x, ZERO, x.size, rings.x, (now.count + samples) * plan.inputs)
+    end = now.count + samples
+    place = max(min(rings.end[0], now.count), end - marks.size)
+    while place < end:
+        slot = place % marks.size
+        run = marks[slot : slot + (now.count if place < now.count else end) - place]
+        if place < now.count:  # those since the last that were kept had their measurements
+            fill(run, ZERO, run.size, 0.0)
+        else:
+            _mark(run, d[(place - now.count) * plan.outputs :], plan.outputs, plan.largest)
+        place += run.size
+    rings.end[0] = end
+    return True

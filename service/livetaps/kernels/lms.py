@@ -1,7 +1,7 @@
 """The LMS update as the textbook has it, a sample at a time. The faster kernels give the same.
 
-`learned` holds each output's weights, laid out like a regressor, then each output's offset, and then any
-thresholds of the loss.
+`learned` holds a row of weights for each output, laid out like a regressor and made up with zeros to `pitch`.
+Then come each output's offset, and any thresholds of the loss.
 """
 
 import math
@@ -9,11 +9,28 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numpy import uintp
 
 from livetaps.kernels.block import Block
+from livetaps.kernels.either import either
 from livetaps.kernels.jit import Array, inlined, kernel, summing
 from livetaps.kernels.losses import shaped
-from livetaps.kernels.simd import fma, intrinsic
+from livetaps.kernels.simd import (
+    REGISTER_BYTES,
+    conjugate,
+    fma,
+    intrinsic,
+    load,
+    load_field,
+    mask_of,
+    masked,
+    partwise_fma,
+    store,
+    swapped,
+    total,
+    zeros,
+)
+from livetaps.kernels.state import ZERO
 
 
 def settings_for(leak: float, bias: bool, normalised: bool, dtype: np.dtype[Any]) -> dict[str, Any]:
@@ -74,24 +91,69 @@ def output_and_power(w: Array, u: Array) -> tuple[Any, Any]:
     return y, power
 
 
+def rows_for(width: int, dtype: np.dtype[Any]) -> dict[str, Any]:
+    """The fields that `one_by_one` needs too: the length of a row of weights, and the mask of its end."""
+    tile = 2 * REGISTER_BYTES // dtype.itemsize
+    return {"pitch": width + -width % tile, "tail": mask_of((width - 1) % tile + 1, tile, dtype)}
+
+
+# Σ w u from sums of w and u part by part, and of w and u with its parts swapped.
+_product = either(lambda straight, _: straight, lambda s, c: complex(s.real - s.imag, c.real + c.imag))
+_both_parts = either(lambda value: value, lambda value: value.real + value.imag)
+_crossed = either(lambda _, w, u, sums: sums, lambda _, w, u, sums: partwise_fma(w, swapped(u), sums))
+
+
+@inlined
+def sum_of_parts(vector: Any) -> Any:
+    return _both_parts(total(vector))
+
+
+@inlined
+def _tile(learned: Array, at: int, old: Any, new: Any, update: Any, sums: Any) -> Any:
+    w, (learning, keep, gain) = load(learned, at, old), update
+    if learning:
+        w = fma(gain, conjugate(old), w if keep == 1 else keep * w)
+        store(learned, at, w)
+    return partwise_fma(w, new, sums[0]), _crossed(learned, w, new, sums[1]), partwise_fma(new, new, sums[2])
+
+
+@inlined
+def _sweep(settings: Any, learned: Array, w: int, line: Array, old: int, new: int, update: Any) -> Any:
+    """Update a row of weights along the regressor at `old`. Gives w·u and ‖u‖² of the one at `new`."""
+    tail = load_field(settings.tail)
+    zero = zeros(line, tail)
+    sums, last = (zero, zero, zero), settings.pitch - len(settings.tail)
+    for k in range(0, last, len(settings.tail)):
+        sums = _tile(learned, w + k, load(line, old + k, tail), load(line, new + k, tail), update, sums)
+    ends = masked(load(line, old + last, tail), tail), masked(load(line, new + last, tail), tail)
+    straight, crossed, squares = _tile(learned, w + last, ends[0], ends[1], update, sums)
+    return _product(total(straight), total(crossed)), sum_of_parts(squares)
+
+
 @kernel
 def one_by_one(settings: Any, learned: Array, block: Block, start: int, stop: int) -> None:
-    width, outputs, number, real = block.width, block.outputs, learned.dtype.type, block.mu.dtype.type
-    for i in range(start, stop):
-        u, mu = block.line[block.first + i * block.hop :], block.mu[i]
-        for output in range(outputs):
-            w, offset = learned[output * width : (output + 1) * width], outputs * width + output
-            y, power = output_and_power(w, u)
-            y += learned[offset]
-            block.y[i * outputs + output] = y
+    """Each update waits for the next sample, so that one pass over the weights serves both."""
+    outputs, line, number, real = block.outputs, block.line, learned.dtype.type, block.mu.dtype.type
+    for output in range(outputs):
+        w, place = output * settings.pitch, uintp(outputs * settings.pitch + output)
+        offset, at, learning, keep, gain = learned[place], ZERO, False, real(1), number(0)
+        for i in range(start, stop):
+            old, at, mu = at, block.first + i * block.hop, block.mu[uintp(i)]
+            if learning:
+                y, power = _sweep(settings, learned, w, line, old, at, (np.True_, keep, gain))
+            else:
+                y, power = _sweep(settings, learned, w, line, at, at, (np.False_, keep, gain))
+            block.y[uintp(i * outputs + output)] = y = number(y) + offset
             divisor = divisor_of(block.eps + settings.bias + power, settings.normalised, settings.tiny)
-            if mu and divisor < math.inf:
-                d = block.d[i * outputs + output]
-                gain = number(gain_of(settings, learned, output, mu / divisor, d, y, 1.0))
+            learning = mu != 0 and divisor < math.inf
+            if learning:
+                d = block.d[uintp(i * outputs + output)]
+                gain = number(gain_of(settings, learned, output, real(mu / divisor), d, y, real(1)))
                 keep = real(1 - mu * settings.leak)
-                learned[offset] = keep * learned[offset] + settings.bias * gain
-                for j in range(len(w)):
-                    w[j] = keep * w[j] + gain * u[j].conjugate()
+                offset = fma(real(settings.bias), gain, keep * offset)
+        if learning:
+            _sweep(settings, learned, w, line, at, at, (np.True_, keep, gain))
+        learned[place] = offset
 
 
 @kernel

@@ -32,7 +32,7 @@ from livetaps.kernels.correlation import (
     sum_lines,
 )
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of, learns, one_by_one, output_and_power
+from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of, learns, one_by_one
 from livetaps.kernels.simd import (
     REGISTER_BYTES,
     Vector,
@@ -48,8 +48,8 @@ from livetaps.kernels.simd import (
     total,
     zeros,
 )
+from livetaps.kernels.state import ZERO, energy
 
-_ZERO: Any = np.intp(0)  # for a literal 0, numba would compile a callee a second time
 _HALF = TILE // 2
 _MOST_LINES = 1 << 23  # elements of scratch beyond which no more is spent on saving multiplications
 
@@ -114,8 +114,7 @@ def _scan_powers(plan: Any, work: Array, block: Block, start: int, hop: int) -> 
     """How many regressors from `start` have powers within the range. Writes those where the steps go."""
     line, width, real = block.line, block.width, block.mu.dtype.type
     at, spread, powers = block.first + start * hop, real(plan.spread), plan.steps
-    u = line[at : at + width]
-    power = least = most = real(output_and_power(u, u)[1] + plan.bias)
+    power = least = most = real(energy(line, at, width) + plan.bias)
     work[uintp(powers)] = power
     for i in range(1, len(block.mu) - start):
         for j in range(hop):
@@ -133,7 +132,7 @@ def _scan_powers(plan: Any, work: Array, block: Block, start: int, hop: int) -> 
 def _scan(plan: Any, work: Array, block: Block, start: int) -> int:
     """The length of the run that begins at `start`. Writes its scales, and its steps divided by those."""
     if block.hop == 1:  # as a constant, which takes the inner loop away
-        count = _scan_powers(plan, work, block, start, _ZERO + 1)
+        count = _scan_powers(plan, work, block, start, ZERO + 1)
     else:
         count = _scan_powers(plan, work, block, start, block.hop)
     real, mu = block.mu.dtype.type, block.mu[start:]
@@ -180,7 +179,7 @@ def _begin(plan: Any, learned: Array, work: Array, block: Block, run: Run) -> No
         add_correlation(work, plan.products, run.stride, w, run.padded, x + 1)
         for output in range(block.outputs):
             row = w + output * inputs * plan.row
-            _gather(work, row, run.padded, learned, output * block.width + column, inputs, taps, np.True_)
+            _gather(work, row, run.padded, learned, output * plan.pitch + column, inputs, taps, np.True_)
 
 
 @inlined
@@ -241,7 +240,7 @@ def _substitute_half(
         y = fma(gain, _front(products, y), y)
         if run.levels:
             store(work, table + j * run.stride, products)
-        products = _slid(work, products, x + j, taps, _ZERO, inputs, apart)
+        products = _slid(work, products, x + j, taps, ZERO, inputs, apart)
     return now, y, products
 
 
@@ -251,7 +250,7 @@ def _substitute(plan: Any, learned: Array, work: Array, block: Block, run: Run, 
     y, products = load(work, tile.pending, TILE), load(work, plan.products, TILE)
     store(work, tile.pending, zeros(work, TILE))
     now, y, products = _substitute_half(
-        plan, learned, work, block, run, tile, _ZERO, (lane(y, 0), y, products)
+        plan, learned, work, block, run, tile, ZERO, (lane(y, 0), y, products)
     )
     rest = now, _front(y, _HALF), products  # half of y is done with
     products = _substitute_half(plan, learned, work, block, run, tile, _HALF * lanes(work), rest)[2]
@@ -307,17 +306,17 @@ def _end(plan: Any, learned: Array, work: Array, block: Block, run: Run) -> None
     """Copy the weights back."""
     scale, inputs = work[uintp(plan.scales + run.samples)].real, plan.inputs
     for output in range(block.outputs):
-        learned[uintp(block.outputs * block.width + output)] *= scale
+        learned[uintp(block.outputs * plan.pitch + output)] *= scale
         for column in range(inputs):
-            w, to = plan.weights + (output * inputs + column) * plan.row, output * block.width + column
+            w, to = plan.weights + (output * inputs + column) * plan.row, output * plan.pitch + column
             for j in range(plan.taps):
                 learned[uintp(to + j * inputs)] = scale * work[uintp(w + j)].conjugate()
 
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
-    plan, tile, offsets = setup[0], TILE * lanes(work), block.outputs * block.width
+    plan, tile, offsets = setup[0], TILE * lanes(work), block.outputs * setup[0].pitch
     shortest = 3 * tile // 4  # of the runs that repay their setting up
-    start, end = _ZERO, len(block.mu)
+    start, end = ZERO, len(block.mu)
     while start < end:
         count = _scan(plan, work, block, start) if end - start >= shortest and block.hop == plan.inputs else 0
         if count < shortest:

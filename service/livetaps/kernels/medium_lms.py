@@ -7,8 +7,7 @@ It rests on the same identity as `lookahead`. With w the weights at the group's 
 So short a look ahead leaves a group just six such terms, which need no shuffling of lanes. And in vectors of
 four, one group's update and the next one's w·u read the same values, so they share a sweep over the weights.
 
-`work` holds one output's weights, made up with zeros to `row`. Then come four products for each sample i:
-u[j]·u[i] for j from i − 3 to i, the last being its power.
+`work` holds four products for each sample i: u[j]·u[i] for j from i − 3 to i, the last being its power.
 """
 
 import math
@@ -48,7 +47,7 @@ def plan_for(taps: int, inputs: int, leak: float, period: int, dtype: np.dtype[A
     if REGISTER_BYTES != 32 or dtype.kind == "c" or inputs > 1 or not 2 * GROUP < taps <= most:
         return {}
     row = taps + -taps % GROUP
-    return {"mask": mask_of(GROUP - (row - taps), GROUP, dtype), "row": row, "end": row + GROUP * period}
+    return {"mask": mask_of(GROUP - (row - taps), GROUP, dtype), "row": row, "end": GROUP * period}
 
 
 @kernel
@@ -57,10 +56,10 @@ def _make_products(plan: Any, work: Array, block: Block, samples: int) -> None:
 
     When the power falls too far below that of those values, they are made afresh.
     """
-    line, taps, row, mask = block.line, block.width, plan.row, load_field(plan.mask)
+    line, taps, mask = block.line, block.width, load_field(plan.mask)
     products, loudest, share = zeros(work, mask), math.inf, 1 / plan.spread
     for i in range(samples):
-        at, to = block.first + i, row + GROUP * i
+        at, to = block.first + i, GROUP * i
         old, new = at - 1, at + taps - 1
         lost = line[uintp(old)] * load(line, old - _LAGS, mask)
         products += line[uintp(new)] * load(line, new - _LAGS, mask) - lost
@@ -88,20 +87,20 @@ def _add_terms(y: Any, w: Any, u: Any) -> Any:
 
 
 @inlined
-def _sweep(work: Array, row: int, mask: Any, line: Array, at: int, gains: Any, learning: bool) -> Any:
+def _sweep(weights: Array, row: int, mask: Any, line: Array, at: int, gains: Any, learning: bool) -> Any:
     """Update the weights for the group whose first regressor is at `at`, and give w·u for the next group."""
-    w = zeros(work, mask)
+    w = zeros(weights, mask)
     y = w, w, w, w
     for k in range(0, row, GROUP):
         u = _regressors(line, at + k, mask)
         y = _add_terms(y, w, u)  # in the next group's regressors, these values come one vector earlier
-        w = load(work, k, mask)
+        w = load(weights, k, mask)
         if learning:
             for j in range(GROUP):
                 w = fma(gains[j], u[j], w)
-            store(work, k, w)
+            store(weights, k, w)
     w = masked(w, mask)
-    store(work, row - GROUP, w)
+    store(weights, row - GROUP, w)
     y = _add_terms(y, w, _regressors(line, at + row, mask))
     return total(y[0]), total(y[1]), total(y[2]), total(y[3])
 
@@ -110,19 +109,19 @@ def _sweep(work: Array, row: int, mask: Any, line: Array, at: int, gains: Any, l
 def _adapt_output(
     plan: Any, learned: Array, work: Array, block: Block, samples: int, output: int, offset: Any
 ) -> Any:
-    """Adapt the weights in `work`, and give the new offset."""
+    """Gives the new offset."""
     row, mask, number, learning = plan.row, load_field(plan.mask), work.dtype.type, learns(block.mu)
     leak, bias, normalised, tiny = plan.leak, number(plan.bias), plan.normalised, plan.tiny
-    zero, one = number(0), number(1)
+    weights, zero, one = learned[output * plan.pitch :], number(0), number(1)
     gains, start = (zero, zero, zero, zero), 0  # the newest gain is last
     while True:
-        predicted = _sweep(work, row, mask, block.line, block.first + start - GROUP, gains, learning)
+        predicted = _sweep(weights, row, mask, block.line, block.first + start - GROUP, gains, learning)
         if start == samples:
             return offset
         kept, first_offset = one, offset
         for j in range(GROUP):
             i = start + j
-            products, place, mu = row + GROUP * i, uintp(i * block.outputs + output), block.mu[uintp(i)]
+            products, place, mu = GROUP * i, uintp(i * block.outputs + output), block.mu[uintp(i)]
             y = fma(kept, predicted[j], kept * first_offset)
             for k in range(_LAGS - j, _LAGS):
                 y = fma(gains[k + 1], work[uintp(products + k)], y)
@@ -135,21 +134,17 @@ def _adapt_output(
                 gains = zero, keep * gains[1], keep * gains[2], keep * gains[3]
             gains, offset = (gains[1], gains[2], gains[3], gain), fma(bias, gain, offset)
         for k in range(0, row if leak else 0, GROUP):
-            store(work, k, kept * load(work, k, mask))
+            store(weights, k, kept * load(weights, k, mask))
         start += GROUP
 
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
-    plan, taps, samples = setup[0], block.width, len(block.mu)
+    plan, samples = setup[0], len(block.mu)
     grouped = samples & -GROUP if samples >= _SHORTEST and block.hop == 1 else 0
     if grouped:
         _make_products(plan, work, block, grouped)
         for output in range(block.outputs):
-            w, offset = learned[output * taps :], uintp(block.outputs * taps + output)
-            for j in range(plan.row):
-                work[j] = w[j] if j < taps else 0
+            offset = uintp(block.outputs * plan.pitch + output)
             learned[offset] = _adapt_output(plan, learned, work, block, grouped, output, learned[offset])
-            for j in range(taps):
-                w[j] = work[j]
     one_by_one(plan, learned, block, grouped, samples)
     flush_leaked(plan, learned, block)

@@ -183,15 +183,16 @@ def _made(context: Any, builder: Any, name: str, *arguments: Any) -> Any:
 
 
 @intrinsic
-def new_like(_: Any, array: Any) -> Any:
-    """np.empty_like(array)"""
+def new_array(_: Any, axes: Any, lengths: Any, dtype: Any) -> Any:
+    """np.empty(lengths[:axes]), given the id of the dtype."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        axes, shape, dtype = (_field(builder, args[0], name) for name in ("nd", "dimensions", "descr"))
-        context.get_python_api(builder).incref(dtype)  # the call takes this reference
-        return _made(context, builder, "PyArray_Empty", axes, shape, dtype, _INT(0))
+        shape = builder.bitcast(cgutils.alloca_once_value(builder, args[1]), _WORD.as_pointer())
+        descr = builder.inttoptr(args[2], _POINTER)
+        context.get_python_api(builder).incref(descr)  # the call takes this reference
+        return _made(context, builder, "PyArray_Empty", builder.trunc(args[0], _INT), shape, descr, _INT(0))
 
-    return ANY(array), emit
+    return ANY(types.intp, types.UniTuple(types.intp, len(lengths)), types.intp), emit
 
 
 @intrinsic

@@ -8,7 +8,7 @@ from livetaps.kernels import detector, guard, levels, plateau, regulariser
 from livetaps.kernels.block import Block, call_rule
 from livetaps.kernels.intake import take_samples
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.schedules import fill_steps
+from livetaps.kernels.schedules import fill_steps, is_constant
 from livetaps.kernels.state import D_CENTRE, IGNORE, STOP, ZERO, Scratch, State, at, fill, power
 
 DIVERGED, MOSTLY_SKIPPED, LOGGED = 1, 2, 4  # the bits of what `process` returns
@@ -33,19 +33,31 @@ def _scheduled(state: State, mu: Array) -> None:
     fill_steps(state.schedule, now.adapted, state.plan[0].batch, now.lowered, mu)
 
 
+@kernel
+def _blank(values: Array, column: int, columns: int, live: Array, rows: int, blank: Any) -> None:
+    """Replace one column's values in the samples that are not live."""
+    for i in range(rows):
+        j = at(i if columns == 1 else column + i * columns)  # the first form is vectorised
+        value = values[j]
+        values[j] = value if live[at(i)] else blank
+
+
 @inlined
 def _choose_steps(state: State, live: Array, usable: int, mu: Array) -> None:
     now = state.progress[0]
     if now.frozen or not usable:
         fill(mu, ZERO, mu.size, 0.0)
         return
-    _scheduled(state, mu[:usable])
+    source = mu.size if is_constant(state.schedule) else usable
+    _scheduled(state, mu[:source])
     now.adapted += usable
     i = mu.size
-    while usable < i:  # spread them over the live samples
+    while source < i:  # spread them over the live samples
         i -= 1
-        usable -= live[at(i)]
-        mu[at(i)] = mu[at(usable)] if live[at(i)] else 0
+        source -= live[at(i)]
+        mu[at(i)] = mu[at(source)]
+    if usable < mu.size:
+        _blank(mu, ZERO, ZERO + 1, live, mu.size, mu.dtype.type(0))
 
 
 @kernel
@@ -84,24 +96,20 @@ def _inspect(state: State, scratch: Scratch, block: Block, live: Array, index: i
 
 @kernel
 def _tally(now: Any, sums: Array, block: Block, live: Array, all_live: bool, e: Array) -> None:
-    """Add the block to the period's sums, and blank the errors of samples that had no measurement."""
-    d, outputs, rows, measured = block.d, block.outputs, block.mu.size, block.mu.size
+    """Add the block to the period's sums, and make NaN of the errors that are not live, which are 0."""
+    d, outputs, rows, measured, number = block.d, block.outputs, block.mu.size, block.mu.size, e.dtype.type
     for i in range(0 if now.measured else rows):
         if live[at(i)]:  # sums about a value of the signal's own lose nothing to an offset
             for column in range(outputs):
                 sums[at(D_CENTRE * outputs + column)] = d[at(i * outputs + column)]
             break
     for i in range(0 if all_live else rows):
-        if not live[at(i)]:
-            measured -= 1
-            for column in range(outputs):
-                j = at(i * outputs + column)
-                d[j], e[j] = sums[at(D_CENTRE * outputs + column)], 0
+        measured -= not live[at(i)]
+    for column in range(0 if all_live else outputs):
+        _blank(d, column, outputs, live, rows, number(sums[at(D_CENTRE * outputs + column)]))
     levels.add_to_sums(now, sums, d, e, outputs, rows, measured)
     for column in range(0 if all_live else outputs):
-        for i in range(rows):
-            if not live[at(i)]:
-                e[at(i * outputs + column)] = np.nan
+        _blank(e, column, outputs, live, rows, number(np.nan))
 
 
 @inlined
@@ -133,6 +141,8 @@ def _adapt(state: State, scratch: Scratch, block: Block, usable: int, x_energy: 
             part, most = guard.part_of(part, ZERO, replaced + 1, eps), _AFTER_TROUBLE
             e_energy = levels.fill_errors(part, errors)
         if usable:
+            for column in range(block.outputs if usable < rows else 0):
+                _blank(errors, column, block.outputs, live, part.mu.size, e.dtype.type(0))
             if detector.any_doubt(now, errors, part.mu.size, block.outputs, e_energy):
                 detector.examine(state, scratch, part, errors, done)
             if plan.classifies:

@@ -14,7 +14,7 @@ from numpy import uintp
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array
-from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of
+from livetaps.kernels.lms import divisor_of, flush_leaked, gain_of, sum_of_parts
 from livetaps.kernels.simd import (
     REGISTER_BYTES,
     conjugate,
@@ -23,8 +23,10 @@ from livetaps.kernels.simd import (
     load_field,
     mask_of,
     masked,
+    partwise_fma,
     store,
     total,
+    zeros,
 )
 
 
@@ -40,7 +42,8 @@ def mask_for(width: int, dtype: np.dtype[Any]) -> Array | None:
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     """Each output's weights are followed by zeros, to the length of the mask."""
     settings, line, outputs, number = setup[0], block.line, block.outputs, learned.dtype.type
-    leak, bias, normalised, tiny = settings.leak, settings.bias, settings.normalised, settings.tiny
+    real, leak, normalised = block.mu.dtype.type, settings.leak, settings.normalised
+    bias, floor, tiny = real(settings.bias), real(block.eps + settings.bias), real(settings.tiny)
     mask, row = load_field(settings.mask), len(settings.mask)
     for output in range(outputs):
         w, offset = load(learned, output * row, mask), learned[uintp(outputs * row + output)]
@@ -49,15 +52,15 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
         for i in range(len(block.mu)):
             at += block.hop
             u, following = masked(following, mask), load(line, at, mask)
-            divisor = divisor_of(block.eps + bias + total(conjugate(u) * u).real, normalised, tiny)
-            d = block.d[uintp(i * outputs + output)]
-            gain = number(gain_of(settings, learned, output, block.mu[i] / divisor, d, y, 1.0))
+            divisor = divisor_of(floor + sum_of_parts(partwise_fma(u, u, zeros(line, u))), normalised, tiny)
+            step, d = block.mu[i] / real(divisor), block.d[uintp(i * outputs + output)]
+            gain = number(gain_of(settings, learned, output, step, d, y, real(1)))
             block.y[uintp(i * outputs + output)] = y
             if leak and divisor < math.inf:
-                keep = number(1 - block.mu[i] * leak)
+                keep = real(1 - block.mu[i] * leak)
                 w, offset = keep * w, keep * offset
-            y = fma(gain, total(conjugate(u) * following) + number(bias), total(w * following) + offset)
-            w, offset = fma(gain, conjugate(u), w), offset + gain * number(bias)
+            y = fma(gain, total(conjugate(u) * following) + bias, total(w * following) + offset)
+            w, offset = fma(gain, conjugate(u), w), fma(bias, gain, offset)
         store(learned, output * row, masked(w, mask))
         learned[uintp(outputs * row + output)] = offset
     flush_leaked(settings, learned, block)

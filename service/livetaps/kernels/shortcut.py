@@ -1,7 +1,7 @@
 """The way in for short calls, where checking the arguments in Python would take longer than the filter.
 
-It takes samples that are already as the pipeline needs them, and have their d. It declines all else, so every
-conversion and refusal is still that of `Shapes`. It keeps the GIL, which could take milliseconds to get back.
+It takes samples that are already as the pipeline needs them. It declines all else, so every conversion and
+refusal is still that of `Shapes`. It keeps the GIL, which could take milliseconds to get back.
 """
 
 from typing import Any
@@ -11,7 +11,8 @@ import numpy as np
 from livetaps.kernels import objects
 from livetaps.kernels.block import call_pipeline
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.state import ZERO, any_beyond, power
+from livetaps.kernels.keeping import keep, lacks
+from livetaps.kernels.state import ZERO, fill, power
 
 _ONE, _UNFIT = -1, -2  # in place of the length of the time axis
 
@@ -23,13 +24,17 @@ COMPLEX_NUMBERS = (complex, np.complex128, np.complex64)
 FORM = np.dtype(
     [
         ("process", "i8"),  # the address of the pipeline, or of a bank's
-        ("most", "i8"),  # values of d in a call that counts as short
-        ("largest", "f8"),
+        ("most", "i8"),  # values of y in a call that counts as short
+        ("inputs", "i8"),  # values in a sample of x
+        ("outputs", "i8"),
+        ("classes", "i8"),  # if d is the number of one
+        ("keeps", "?"),  # samples without d wait for it
         ("flat", "?"),  # x and d are rows end to end, and known to agree
         ("predicts", "?"),  # d stands for x too
         ("reconstructs", "?"),  # or x for d
         ("x_row", "i8", 3),  # the number of axes in a sample, and their lengths
         ("d_row", "i8", 3),
+        ("y_row", "i8", 3),
         # The ids of Python's objects
         ("none", "i8"),
         ("ndarray", "i8"),
@@ -71,7 +76,26 @@ def _samples(form: Any, given: Any, row: Array, spare: Array) -> tuple[int, Arra
     return _UNFIT, spare
 
 
-def process(forms: Any, room: Any, bars: Any, state: Any, x: Any, d: Any) -> Any:
+@inlined
+def _are_classes(d: Array, classes: int) -> bool:
+    strays = 0
+    for value in d:
+        strays += not (0 <= value.real < classes and value.real == int(value.real))
+    return not strays
+
+
+@kernel
+def _new_results(form: Any, time: int, size: int, spare: Array) -> tuple[Any, Array]:
+    """An array for y or e, and its values."""
+    axes, first, second = form.y_row[0], form.y_row[1], form.y_row[2]
+    if time == _ONE:
+        array = objects.new_array(axes, (first, second), form.dtype)
+    else:
+        array = objects.new_array(axes + 1, (size if form.flat else time, first, second), form.dtype)
+    return array, objects.values_of(array, size, spare)
+
+
+def process(forms: Any, room: Any, bars: Any, arrays: Any, backlog: Any, x: Any, d: Any) -> Any:
     """Gives the tuple (y, e), or the list [y, e, news] if there is any, or None if it declines.
 
     `room` is the scratch and an array of four values. `bars` is a list, which must be empty.
@@ -83,20 +107,30 @@ def process(forms: Any, room: Any, bars: Any, state: Any, x: Any, d: Any) -> Any
         d = x
     elif form.predicts or form.reconstructs:
         return objects.new_none()
-    x_time, x_values = _samples(form, x, form.x_row, spare[:1])
-    d_time, d_values = _samples(form, d, form.d_row, spare[1:2])
-    size = d_values.size
-    fit = min(x_time, d_time) != _UNFIT and (form.flat or x_time == d_time) and 0 < size <= form.most
-    if not fit or any_beyond(d_values, ZERO, size, form.largest) or objects.length(bars):
+    time, x_values = _samples(form, x, form.x_row, spare[:1])
+    d_time, d_values = time, spare[:0]
+    if objects.identity(d) != form.none:
+        d_time, d_values = _samples(form, d, form.d_row, spare[1:2])
+    size = x_values.size // form.inputs * form.outputs
+    fit = min(time, d_time) != _UNFIT and (form.flat or time == d_time) and 0 < size <= form.most
+    if not fit or objects.length(bars) or (form.classes and not _are_classes(d_values, form.classes)):
+        return objects.new_none()
+    state, rings = objects.contents(arrays), objects.contents(backlog)
+    waits = form.keeps and lacks(d_values, state.plan[0].largest)
+    if waits and not keep(state.plan, state.progress, state.line, x_values, d_values, rings):
         return objects.new_none()
 
-    scalar = d_time == _ONE and not form.d_row[0]
+    scalar = time == _ONE and not form.y_row[0]
     y, e, y_values, e_values = d, d, spare[2:3], spare[3:]
     if not scalar:
-        y, e = objects.new_like(d), objects.new_like(d)
-        y_values, e_values = objects.values_of(y, size, spare), objects.values_of(e, size, spare)
-    arrays = objects.contents(state)
-    news = call_pipeline(form.process, arrays, scratch, x_values, d_values, y_values, e_values)
+        y, y_values = _new_results(form, time, size, spare)
+        e, e_values = _new_results(form, time, size, spare)
+    if form.classes and d_values.size:  # the aims borrow e, which the pipeline writes after it has read them
+        fill(e_values, ZERO, size, 0.0)
+        for i in range(d_values.size):
+            e_values[i * form.classes + int(d_values[i].real)] = 1
+        d_values = e_values
+    news = call_pipeline(form.process, state, scratch, x_values, d_values, y_values, e_values)
     if scalar:
         y, e = objects.new_scalar(y_values, form.dtype), objects.new_scalar(e_values, form.dtype)
     return objects.new_list(y, e, news) if news else objects.new_pair(y, e)

@@ -87,27 +87,53 @@ def _is_complex(*operands: Any) -> bool:
     return any(isinstance(operand, Vector) and operand.parts == 2 for operand in operands)
 
 
+def _float_fma(builder: Any, left: Any, right: Any, addend: Any = None) -> Any:
+    return builder.fmul(left, right) if addend is None else call_llvm(builder, "fmuladd", left, right, addend)
+
+
+def _swapped(builder: Any, value: Any) -> Any:
+    return shuffled(builder, value, value, (i ^ 1 for i in range(value.type.count)))
+
+
+def _real_part_fma(builder: Any, left: Any, right: Any, addend: Any = None) -> Any:
+    return _float_fma(
+        builder, shuffled(builder, left, left, (i & ~1 for i in range(left.type.count))), right, addend
+    )
+
+
 def _complex_fma(builder: Any, left: Any, right: Any, addend: Any = None) -> Any:
     """(a + bi)(c + di) = a (c, d) + (−b, b) (d, c), in pairs of floats."""
     floats = range(left.type.count)
-    real = shuffled(builder, left, left, (i & ~1 for i in floats))
     imaginary = shuffled(
         builder, builder.fneg(left), left, (i + len(floats) if i % 2 else i + 1 for i in floats)
     )
-    swapped = shuffled(builder, right, right, (i ^ 1 for i in floats))
-    partial = (
-        builder.fmul(real, right) if addend is None else call_llvm(builder, "fmuladd", real, right, addend)
+    return _float_fma(
+        builder, imaginary, _swapped(builder, right), _real_part_fma(builder, left, right, addend)
     )
-    return call_llvm(builder, "fmuladd", imaginary, swapped, partial)
 
 
-def _scalar_fma(kind: Any) -> Any:
+def _fma_for(left: Any, right: Any, *addend: Any) -> Callable[..., Any]:
+    """A real number on the left takes half the work of a complex one."""
+    if not _is_complex(left, right, *addend):
+        return _float_fma
+    return _complex_fma if isinstance(left, Vector | types.Complex) else _real_part_fma
+
+
+def _scalar_fma(kind: Any, left: Any) -> Any:
+    """Each part of a complex result takes a multiply-add for each part of `left`."""
+    real = getattr(kind, "underlying_float", kind)
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if isinstance(kind, types.Float):
-            return call_llvm(builder, "fmuladd", *args)
-        return context.compile_internal(builder, lambda a, b, c: a * b + c, signature, args)
+        if kind == real:
+            return _float_fma(builder, *args)
+        factor, (c, d), sums = args[0], *(cgutils.unpack_tuple(builder, value, 2) for value in args[1:])
+        if signature.args[0] == kind:
+            factor, b = cgutils.unpack_tuple(builder, factor, 2)
+            sums = _float_fma(builder, builder.fneg(b), d, sums[0]), _float_fma(builder, b, c, sums[1])
+        parts = [_float_fma(builder, factor, *pair) for pair in zip((c, d), sums, strict=True)]
+        return cgutils.make_anonymous_struct(builder, parts, context.get_value_type(kind))
 
-    return kind(kind, kind, kind), emit
+    return kind(kind if isinstance(left, types.Complex) else real, kind, kind), emit
 
 
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Vector) -> Any:
@@ -174,10 +200,20 @@ def zeros(_: Any, array: Any, registers: Any) -> Any:
 def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     """left * right + addend, of vectors or scalars. Where there are other products, it says which to fuse."""
     if not any(isinstance(operand, Vector) for operand in (left, right, addend)):
-        return _scalar_fma(typing.unify_types(left, right, addend))
-    if _is_complex(left, right, addend):
-        return lanewise(_complex_fma, left, right, addend)
-    return lanewise(lambda builder, *vectors: call_llvm(builder, "fmuladd", *vectors), left, right, addend)
+        return _scalar_fma(typing.unify_types(left, right, addend), left)
+    return lanewise(_fma_for(left, right, addend), left, right, addend)
+
+
+@intrinsic
+def partwise_fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """The same with real parts by real parts and imaginary by imaginary, which needs no shuffling."""
+    return lanewise(_float_fma, left, right, addend)
+
+
+@intrinsic
+def swapped(_: Any, vector: Any) -> Any:
+    """With the parts of each complex lane exchanged."""
+    return lanewise(_swapped, vector)
 
 
 def mask_of(kept: int, size: int, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
@@ -278,8 +314,9 @@ def _define_operator(python_operator: Callable[..., Any], instruction: str) -> N
         return result
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        complex_product = instruction == "fmul" and _is_complex(*signature.args)
-        emit_lanes = _complex_fma if complex_product else getattr(ir.IRBuilder, instruction)
+        emit_lanes = (
+            _fma_for(*signature.args) if instruction == "fmul" else getattr(ir.IRBuilder, instruction)
+        )
         _, apply = lanewise(emit_lanes, *signature.args)
         return apply(context, builder, signature, args)
 

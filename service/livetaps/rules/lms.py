@@ -18,13 +18,14 @@ class Lms(Rule):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.adapt, self._row, fields = lms.adapt, self.width, {}
+        fields = lms.rows_for(self.width, self.dtype)
+        self.adapt, self._row = lms.adapt, fields["pitch"]
         if plan := medium_lms.plan_for(self.taps, self.inputs, spec["leak"], self.period, self.dtype):
-            self.adapt, self.work, fields = medium_lms.adapt, plan["end"], plan
+            self.adapt, self.work, fields = medium_lms.adapt, plan["end"], plan | fields
         elif (mask := short_lms.mask_for(self.width, self.dtype)) is not None:
             self.adapt, self._row, fields = short_lms.adapt, len(mask), {"mask": mask}
         elif plan := lookahead.plan_for(self.taps, self.inputs, self.outputs, self.period, self.dtype):
-            self.adapt, self.work, fields = lookahead.adapt, plan["end"], plan
+            self.adapt, self.work, fields = lookahead.adapt, plan["end"], plan | fields
         self._thresholds = self.outputs * (self._row + 1)
         self.size = self._thresholds + self.outputs * losses.follows(spec)
         if not is_plain(spec):
