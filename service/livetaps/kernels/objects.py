@@ -104,6 +104,18 @@ def contents(_: Any, given: Any) -> Any:
 
 
 @intrinsic
+def flat(_: Any, array: Any) -> Any:
+    """array.ravel(), of a contiguous one. numba's needs its runtime."""
+    kind = array.copy(ndim=1)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        fields = context.make_array(array)(context, builder, args[0])
+        return _array(context, builder, kind, fields.data, [fields.nitems])
+
+    return kind(array), emit
+
+
+@intrinsic
 def identity(_: Any, given: Any) -> Any:
     """id(given)"""
     return types.intp(given), lambda _, builder, __, args: builder.ptrtoint(args[0], _WORD)

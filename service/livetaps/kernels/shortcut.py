@@ -117,7 +117,7 @@ def process(forms: Any, room: Any, bars: Any, arrays: Any, backlog: Any, x: Any,
         return objects.new_none()
     state, rings = objects.contents(arrays), objects.contents(backlog)
     waits = form.keeps and lacks(d_values, state.plan[0].largest)
-    if waits and not keep(state.plan, state.progress, state.line, x_values, d_values, rings):
+    if waits and not keep(state.plan, state.progress, objects.flat(state.line), x_values, d_values, rings):
         return objects.new_none()
 
     scalar = time == _ONE and not form.y_row[0]
