@@ -105,6 +105,16 @@ def test_it_comes_through_a_spike(algorithm):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("batch", [100, 128, 256])
+def test_long_runs_give_what_single_samples_do_right_up_to_a_spike(batch):
+    x, d = (noise(1400, seed).reshape(-1, 2) for seed in (0, 1))
+    x[-1] = 1e12
+    whole, single = (Filter("fdaf", taps=300, batch=batch, inputs=2, outputs=2) for _ in range(2))
+    y = np.vstack([whole.process(x[part], d[part])[0] for part in (slice(90), slice(90, None))])
+    assert_allclose(y[:-1], [single.process(*pair)[0] for pair in zip(x, d, strict=True)][:-1], atol=1e-10)
+
+
+@pytest.mark.slow
 def test_a_step_that_is_too_large_is_reined_in():
     x, plant, f = noise(40_000), room(200), Filter("fdaf", taps=200, mu=8)
     events = listening(f)

@@ -14,6 +14,7 @@ from livetaps.spec import Spec
 from livetaps.spec.families.frequency import ECHO_FRAME_SECONDS, USUAL_RATE, echo_frame, window_of
 
 _GRAIN = 32  # real numbers: whole registers, and whole complex values
+_TRANSFORMS = 3  # what the head costs by transforms, in multiply-adds for each sample of a window and stage
 _IN_TURN = 2  # partitions that `echo` constrains in a frame, beside the head. All of them would gain 0.1 dB
 # Where `echo` looks first: power that falls by e in this many seconds, to a floor of this share.
 _REVERBERATION, _LATE = 0.045, 0.02
@@ -31,24 +32,31 @@ class Partitioned(Rule):
         self.partitions = math.ceil(self.taps / frame)
         self.rows = self.partitions * self.inputs
         self.history = frame + self.partitions * frame + self.window - self.taps
-        self.period = max(self.period, 2 * self.window)  # or the guard's copies would cost more than learning
+        # A review copies all that is learned, so those of a long filter are further apart.
+        self.period = max(self.period, self.window * (8 if self.taps > 16 * self.window else 2))
 
-    def lay_out(self, shared: dict[str, int], own: dict[str, int], in_turn: int, **settings: Any) -> None:
-        """Given the sizes of the rule's own arrays, and the partitions to constrain beside the head."""
+    def lay_out(
+        self, shared: dict[str, int], own: dict[str, int], work: int, in_turn: int, **settings: Any
+    ) -> None:
+        """Given the sizes of its arrays, its scratch over M, and the partitions to constrain in turn."""
         spectra, frame = self.rows * 2 * self.bins, self.frame * self.floats
         own = {"numbers": _GRAIN, "offset": self.floats, "weights": self.width * self.floats} | own
         own |= {"tail": frame, "errors": frame, "estimates": frame, "spectra": spectra}
         self._at = starts_of({"header": _GRAIN, "ring": spectra} | shared | {"shared": 0}, _GRAIN)
         self._at |= starts_of(own | {"each": 0}, _GRAIN)
         self.size = (self._at["shared"] + self.outputs * self._at["each"]) // self.floats
-        self._tables, limits = fft.tables_for(self.bins, self.real), np.finfo(self.real)
+        self.work = max(work * self.bins // self.floats, (1 + self.inputs) * self.window + self.frame)
+        self._tables, twiddles = fft.tables_for(self.bins, self.real)
+        limits, stages = np.finfo(self.real), self.bins.bit_length() - 1
         self.setup = setup_of(
             **settings,
             **self._at,
             **{name: getattr(self, name) for name in ("taps", "inputs", "outputs", "frame", "window")},
             **{name: getattr(self, name) for name in ("bins", "partitions", "rows")},
             parts=self.floats,
-            stages=self.bins.bit_length() - 1,
+            stages=stages,
+            twiddles=twiddles,
+            long_run=_TRANSFORMS * self.window * stages // min(self.taps, self.frame),
             tables=place_of(self._tables),
             in_turn=in_turn,
             turns=max(math.ceil((self.partitions - 1) / in_turn), 1),
@@ -106,9 +114,8 @@ class Fdaf(Partitioned):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec, spec["batch"])
         self.adapt, self.batch, self.normalised = fdaf.adapt, spec["batch"], spec["normalize"]
-        self.work = fdaf.WORK * self.bins // self.floats
         self.stability = ABSOLUTE if self.normalised else BY_POWER
-        self.lay_out({"power": self.bins}, {}, self.partitions, normalised=self.normalised)
+        self.lay_out({"power": self.bins}, {}, fdaf.WORK, self.partitions, normalised=self.normalised)
 
 
 class Echo(Partitioned):
@@ -116,7 +123,7 @@ class Echo(Partitioned):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec, echo_frame(spec))
-        self.adapt, self.work, bins = echo.adapt, echo.WORK * self.bins // self.floats, self.bins
+        self.adapt, bins = echo.adapt, self.bins
         seconds = self.frame / (spec["rate"] or USUAL_RATE)
         decay = math.exp(-seconds / _REVERBERATION)
         whole = self.inputs * sum(decay**p + _LATE for p in range(self.partitions))
@@ -124,7 +131,9 @@ class Echo(Partitioned):
         own |= {"cross": 2 * bins, "powers": 2 * bins}
         own |= {"pulls": self.rows * bins, "chances": self.rows, "steadiness": self.rows}
         pace = min(max(seconds / ECHO_FRAME_SECONDS, 1 / 8), 1.0)
-        self.lay_out({}, own, _IN_TURN, pace=pace, decay=decay, early=1 / whole, late=_LATE / whole)
+        self.lay_out(
+            {}, own, echo.WORK, _IN_TURN, pace=pace, decay=decay, early=1 / whole, late=_LATE / whole
+        )
 
     def write(self, learned: Array, name: str, values: Array) -> None:
         super().write(learned, name, values)

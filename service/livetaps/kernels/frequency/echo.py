@@ -19,8 +19,19 @@ from typing import Any
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.frequency import partitions
-from livetaps.kernels.frequency.fft import against, get, larger, plus, put, scaled, smaller, squared, times
 from livetaps.kernels.frequency.partitions import GATHERED, MUTED, input_row, own_start, reals
+from livetaps.kernels.frequency.spectra import (
+    against,
+    get,
+    larger,
+    plus,
+    plus_against,
+    put,
+    scaled,
+    smaller,
+    squared,
+    times,
+)
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.simd import call_llvm, intrinsic, lanes, lanewise, load, store, total, zeros
 from livetaps.kernels.state import ZERO, energy, fill
@@ -28,7 +39,7 @@ from livetaps.kernels.tables import table
 
 # Each output's `numbers`. The drift is in samples a frame; the evidence is how sharply Y shows a delay.
 TRUST, X_LEVEL, D_LEVEL, DRIFT, EVIDENCE, SEEN = range(MUTED + 1, MUTED + 7)
-E, Y, D, TURN, WORK = 4, 6, 8, 9, 11  # places in the scratch, in units of M
+E, Y, D, TURN, WORK = 1, 3, 5, 6, 8  # places in the scratch, in units of M
 
 TRUST_STEP, TRUST_CAUTION = 0.45, 0.25  # the second is the weight of d's power against Y's in slowing it
 SILENT, WORTHLESS, TRUSTED = 0.04, 0.25, 0.3  # below the last, y fades out and V is held up
@@ -182,7 +193,7 @@ def _correct(plan: Any, state: Array, own: Array, work: Array, age: int, wander:
         for k in range(0, bins, lanes(work)):
             x, variance = get(state, xs + k, bins), load(variances, k, 1)
             gain = scaled(x, variance * load(weights, k, 1))
-            w = plus(times(get(spectrum, k, bins), get(turns, k, bins)), against(get(errors, k, bins), gain))
+            w = plus_against(times(get(spectrum, k, bins), get(turns, k, bins)), get(errors, k, bins), gain)
             put(spectrum, k, bins, w)
             variance -= variance * (share * against(gain, x)[0])
             power = squared(w)
@@ -239,8 +250,8 @@ def _update(plan: Any, state: Array, own: Array, work: Array, age: int) -> None:
     bins, numbers = plan.bins, own[plan.numbers :]
     numbers[SEEN] = min(numbers[SEEN] + state[GATHERED], OFFSET_FRAMES * plan.frame)
     partitions.learn_offset(plan, own, 1 / numbers[SEEN])
-    partitions.transform_frame(plan, own, plan.errors, work, work[E * bins :])
-    partitions.transform_frame(plan, own, plan.estimates, work, work[Y * bins :])
+    partitions.transform_frame(plan, own, plan.errors, work[E * bins :])
+    partitions.transform_frame(plan, own, plan.estimates, work[Y * bins :])
     values = plan.inputs * bins
     x_power = energy(state, input_row(plan, age, ZERO), 2 * values) / (values * plan.window)
     if x_power + energy(work, Y * bins, 2 * bins) > plan.tiny:
