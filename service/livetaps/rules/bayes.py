@@ -4,7 +4,7 @@ import numpy as np
 
 from livetaps.kernels.jit import Array
 from livetaps.kernels.statistical import bayes
-from livetaps.kernels.statistical.bayes import FACTOR, MEANS, PIVOTS, SPREADS, WORK_ROWS
+from livetaps.kernels.statistical.gaussians import FACTOR, MEANS, OWN_ROWS, PIVOTS, SHARED_ROWS, SPREADS
 from livetaps.rules import setup_of
 from livetaps.rules.rls import FLOORS
 from livetaps.rules.statistical import Statistical
@@ -21,8 +21,14 @@ class Bayes(Statistical):
         self._pooled = classes * class_size
         self._counts = self._pooled + (SPREADS + 1) * self.stride  # each class's, and then the pool's
         self._priors = self._counts + classes + 1
-        self.size, self.work = self._priors + classes, (classes * WORK_ROWS + 1) * self.stride
+        padded = classes + -classes % self.lanes
+        self.size, rows = self._priors + padded, (SHARED_ROWS + classes * OWN_ROWS) * self.stride
+        self.work = rows + padded + classes
         self.setup = setup_of(
+            width=self.width,
+            classes=classes,
+            log_priors=rows,
+            log_volumes=rows + padded,
             class_size=class_size,
             pooled=self._pooled,
             counts=self._counts,
@@ -30,7 +36,8 @@ class Bayes(Statistical):
             learns_priors=spec["priors"] is None,
             floor=FLOORS[self.limits.bits],
             ridge=float(self.limits.eps),
-            lowest=float(self.limits.min),
+            least_pivot=4 * float(self.limits.tiny),  # so that one which shrinks is not yet denormal
+            farthest=float(self.limits.max) / 2,
             **self.fields,
         )
 
@@ -43,11 +50,11 @@ class Bayes(Statistical):
             "factor": [classes[:, FACTOR + j, j:] for j in range(self.width)],
             "pooled": [self.rows(learned[self._pooled : self._counts])],
             "counts": [learned[self._counts : self._priors]],
-            "priors": [learned[self._priors : self.size]],
+            "priors": [learned[self._priors :][: self.outputs]],
         }
 
     def start(self, learned: Array) -> None:
         for rows in self.parts(learned)["factor"]:
             rows[:, 0] = 1
         priors = np.array(self.spec["priors"] or [1.0] * self.outputs)
-        learned[self._priors : self.size] = priors / priors.sum()
+        learned[self._priors :][: self.outputs] = priors / priors.sum()

@@ -19,7 +19,8 @@ class Statistical(Rule):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.limits = np.finfo(self.dtype)
-        self.stride = self.width + -self.width % (REGISTER_BYTES // self.dtype.itemsize)
+        self.lanes = REGISTER_BYTES // self.dtype.itemsize
+        self.stride = self.width + -self.width % self.lanes
         self.fields: dict[str, Any] = {
             "stride": self.stride,
             "forget": spec["forget"] or 1.0,

@@ -1,144 +1,210 @@
-"""A Gaussian for each class, by running maximum likelihood, and the posteriors that follow.
+"""The posteriors that follow from `gaussians`.
 
-A class's covariance is kept as UᵀDU, with U unit upper triangular. Solving pᵀU = (u − mean)ᵀ gives the
-innovations p, which are independent with variances D. They serve both the density and the update.
-
-`learned` is rows of one stride, each laid out like a regressor. Each class has MEANS, SPREADS (the
-covariance's diagonal), PIVOTS (D) and then U's rows. After the classes come MEANS and SPREADS of all samples
-pooled, and then the counts. In `work` each class has what is LEFT of the regressor, p, and the rotations'
-STEPS, and after them come the reciprocals of the pooled spreads.
+Where maximum likelihood has an answer, a class's cost, −2 log density, is Σ p² / D + log D. The precisions 1 / D
+and the sum of logarithms are kept in `work`, since only one class changes with each sample.
 """
 
 import math
 from typing import Any
 
 from livetaps.kernels.block import Block
-from livetaps.kernels.jit import Array, kernel, summing
-from livetaps.kernels.least_squares.rotations import eliminated
-from livetaps.kernels.simd import lanes, load, store
-from livetaps.kernels.state import at, fill
+from livetaps.kernels.elementary import LN2, Lanes, decay, formula, log, where
+from livetaps.kernels.jit import Array, inlined, kernel, summing
+from livetaps.kernels.simd import fma, lanes, load, store, total, zeros
+from livetaps.kernels.state import ZERO, at, copy
+from livetaps.kernels.statistical.gaussians import (
+    FLOORS,
+    INNOVATIONS,
+    LIVE,
+    PIVOTS,
+    PRECISIONS,
+    SPREADS,
+    at_least,
+    average,
+    innovate,
+    own_row,
+    widen,
+)
 
-MEANS, SPREADS, PIVOTS, FACTOR = range(4)
-LEFT, INNOVATIONS, STEPS, WORK_ROWS = range(4)
-_FARTHEST = 1e300  # squared distance
 _WIDEST, _FACTORS = 1e15, 16  # so many variances, of at most this size, have a product in range
 
 
-@kernel
-def _innovate(setup: Any, learned: Array, work: Array, block: Block, start: int) -> None:
-    """Find each class's p. The classes take turns at each row, so that their waits overlap."""
-    stride, width, size, classes = setup.stride, block.width, setup.class_size, block.outputs
-    for k in range(classes):
-        left = k * WORK_ROWS * stride
-        for j in range(0, width, lanes(work)):
-            store(work, left + j, load(block.line, start + j, 1) - load(learned, k * size + j, 1))
-    for j in range(width):
-        for k in range(classes):
-            left, row = k * WORK_ROWS * stride, k * size + (FACTOR + j) * stride
-            p = work[at(left + INNOVATIONS * stride + j)] = work[at(left + j)]
-            column = (j + 1) & -lanes(work)
-            while column < width:
-                store(work, left + column, load(work, left + column, 1) - p * load(learned, row + column, 1))
-                column += lanes(work)
+@formula
+def _log(values: Lanes) -> Lanes:
+    return log(values.at_least(values.format.tiny))
+
+
+@formula
+def _odds(cost: Lanes) -> Lanes:
+    return decay(0.5 * cost)
+
+
+@formula
+def _precision(pivot: Lanes, spread: Lanes, least_spread: Lanes) -> Lanes:
+    """Without enough spread, it is too high to be taken."""
+    return 1 / where(spread > least_spread, pivot, 0).at_least(pivot.format.tiny)
+
+
+@formula
+def _floor(pooled: Lanes, share: Lanes) -> Lanes:
+    """The least variance. None is enough for a feature that has all but never varied."""
+    return where(pooled > float(pooled.format.tiny / pooled.format.eps), share * pooled, pooled.format.max)
+
+
+@formula
+def _mantissa(x: Lanes) -> Lanes:
+    places, bias = x.format.nmant, x.format.maxexp - 1
+    return x.bitwise("and_", (1 << places) - 1).bitwise("or_", bias << places)
+
+
+@formula
+def _exponent(x: Lanes) -> Lanes:
+    places, bias = x.format.nmant, x.format.maxexp - 1
+    return x.bitwise("lshr", places).bitwise("or_", (bias + places) << places) - (2.0**places + bias)
+
+
+@inlined
+def _summarise(setup: Any, learned: Array, work: Array, k: int) -> None:
+    """A class's precisions, and its Σ log D. The product's exponents are summed apart, to stay in range."""
+    stride, own, precisions = setup.stride, k * setup.class_size, own_row(setup, k, PRECISIONS)
+    least = 0.0 if learned[at(setup.counts + k)] > setup.width else math.inf
+    volume, exponents = 1.0 + zeros(work, 1), zeros(work, 1)
+    for j in range(0, setup.width, lanes(work)):
+        pivot, live = load(learned, own + PIVOTS * stride + j, 1), load(work, LIVE * stride + j, 1)
+        store(
+            work,
+            precisions + j,
+            live * _precision(pivot, load(learned, own + SPREADS * stride + j, 1), least),
+        )
+        volume *= at_least(pivot, 1.0 - live)
+        volume, exponents = _mantissa(volume), exponents + _exponent(volume)
+    work[at(setup.log_volumes + k)] = total(fma(LN2, exponents, _log(volume)))
+
+
+@inlined
+def _log_priors(setup: Any, learned: Array, work: Array) -> None:
+    for k in range(0, setup.classes, lanes(work)):
+        store(work, setup.log_priors + k, _log(load(learned, setup.priors + k, 1)))
+
+
+@inlined
+def _is_possible(setup: Any, learned: Array, k: int) -> bool:
+    possible: bool = (learned[at(setup.priors + k)] > 0) & (learned[at(setup.counts + k)] > 0)
+    return possible
+
+
+@inlined
+def _plain_costs(setup: Any, learned: Array, work: Array, y: Array) -> bool:
+    """Gives whether maximum likelihood has an answer for every class that is possible."""
+    stride, width, floors = setup.stride, setup.width, FLOORS * setup.stride
+    highest, costs = 1.0 + zeros(work, 1), 0.0  # of a floor over its variance
+    for k in range(setup.classes):
+        cost, innovations = math.inf, own_row(setup, k, INNOVATIONS)
+        if _is_possible(setup, learned, k):
+            squares = zeros(work, 1)
+            for j in range(0, width, lanes(work)):
+                p, precision = (
+                    load(work, innovations + j, 1),
+                    load(work, innovations + PRECISIONS * stride + j, 1),
+                )
+                squares = fma(p * precision, p, squares)
+                highest = at_least(highest, precision * load(work, floors + j, 1))
+            cost = total(squares) + work[at(setup.log_volumes + k)]
+            costs += cost
+        y[at(k)] = cost
+    plain: bool = costs < setup.farthest and total(highest) == lanes(work)
+    return plain
 
 
 @summing
-def _log_density(setup: Any, learned: Array, work: Array, block: Block, start: int, k: int) -> float:
-    """Up to a constant, in units of the pooled spreads. A feature that has never varied is left out."""
+def _careful_cost(setup: Any, learned: Array, work: Array, k: int) -> float:
+    """For any class, in units of the pooled spreads. A feature that has never varied is left out."""
     stride, own, count = setup.stride, k * setup.class_size, learned[at(setup.counts + k)]
-    innovations, units = (k * WORK_ROWS + INNOVATIONS) * stride, block.outputs * WORK_ROWS * stride
-    few, share, floor = count <= block.width, 1 / (count + 1.0), setup.floor
+    innovations, pooled = own_row(setup, k, INNOVATIONS), setup.pooled + SPREADS * stride
+    few, share, floor = count <= setup.width, 1 / (count + 1.0), setup.floor
     distance = log_volume = 0.0
-    for first in range(0, block.width, _FACTORS):
+    for first in range(0, setup.width, _FACTORS):
         volume = 1.0
-        for j in range(first, min(first + _FACTORS, block.width)):
-            unit, spread = work[at(units + j)] * 1.0, learned[at(own + SPREADS * stride + j)]
+        for j in range(first, min(first + _FACTORS, setup.width)):
+            unit = 1.0 / learned[at(pooled + j)] if learned[at(pooled + j)] > setup.tiny else 0.0
             p, variance = work[at(innovations + j)], learned[at(own + PIVOTS * stride + j)] * unit
-            change = block.line[at(start + j)] - learned[at(own + j)]
+            change, spread = work[at(j)] - learned[at(own + j)], learned[at(own + SPREADS * stride + j)]
             if few | (spread == 0):  # maximum likelihood has no answer, so add a sample of the pooled spread
                 p, variance = change, (count * (unit * spread) + 1) * share
             variance = min(max(variance, floor), _WIDEST) if unit else 1.0
             distance += p * unit * p / variance
             volume *= variance
         log_volume += math.log(volume)
-    return -0.5 * ((distance if distance < _FARTHEST else _FARTHEST) + log_volume)
+    return (distance if distance < setup.farthest else setup.farthest) + log_volume
+
+
+@inlined
+def _costs(setup: Any, learned: Array, work: Array, y: Array) -> bool:
+    """−2 log of each class's posterior over the best one's. Gives whether any class is possible."""
+    plain, best = _plain_costs(setup, learned, work, y), math.inf
+    for k in range(setup.classes):
+        if not plain and _is_possible(setup, learned, k):
+            y[at(k)] = _careful_cost(setup, learned, work, k)
+        y[at(k)] -= 2 * work[at(setup.log_priors + k)]
+        best = min(best, y[at(k)])
+    for k in range(setup.classes):
+        y[at(k)] -= best
+    return best < math.inf
 
 
 @kernel
-def _posteriors(setup: Any, learned: Array, work: Array, block: Block, start: int, y: Array) -> None:
-    """Before any class with a prior has been seen, they are the priors."""
-    classes, stride = block.outputs, setup.stride
-    for j in range(block.width):
-        spread = learned[at(setup.pooled + SPREADS * stride + j)]
-        work[at(classes * WORK_ROWS * stride + j)] = 1 / spread if spread > setup.tiny else 0
-    best, priors = -math.inf, setup.priors
-    for k in range(classes):
-        y[k], prior = -math.inf, learned[at(priors + k)]
-        if prior > 0 and learned[at(setup.counts + k)] > 0:
-            y[k] = max(math.log(prior) + _log_density(setup, learned, work, block, start, k), setup.lowest)
-            best = max(best, y[k])
-    total = 0.0
-    for k in range(classes):
-        y[k] = math.exp(y[k] - best) if best > -math.inf else learned[at(priors + k)]
-        total += y[k]
-    for k in range(classes):
-        y[k] /= total
+def _to_posteriors(y: Array, classes: int, work: Array) -> None:
+    """From the costs of any number of samples. It uses up the first register of `work`."""
+    whole = len(y) & -lanes(y)
+    for j in range(0, whole, lanes(y)):
+        store(y, j, _odds(load(y, j, 1)))
+    copy(y, whole, work, ZERO, len(y) - whole)
+    store(work, 0, _odds(load(work, 0, 1)))
+    copy(work, ZERO, y, whole, len(y) - whole)
+    for first in range(0, len(y), classes):
+        odds = 0.0
+        for j in range(first, first + classes):
+            odds += y[at(j)]
+        for j in range(first, first + classes):
+            y[at(j)] *= 1 / odds
 
 
-@summing
-def _average(setup: Any, learned: Array, own: int, counter: int, block: Block, start: int) -> float:
-    """Take the regressor into a row of means and one of spreads. Gives its share, a."""
-    learned[at(counter)] = min(setup.forget * learned[at(counter)] + 1, setup.longest)
-    share: float = 1 / learned[at(counter)]
-    spreads = own + SPREADS * setup.stride
-    for j in range(block.width):
-        change = block.line[at(start + j)] - learned[at(own + j)]
-        learned[at(own + j)] += share * change
-        learned[at(spreads + j)] = (1 - share) * (learned[at(spreads + j)] + share * change * change)
-    return share
-
-
-@kernel
-def _learn(setup: Any, learned: Array, work: Array, block: Block, start: int, k: int) -> None:
-    """C ← (1 − a)(C + a δδᵀ), where δ = u − mean, by Givens rotations without square roots."""
-    stride, width, own, left = setup.stride, block.width, k * setup.class_size, k * WORK_ROWS * setup.stride
-    for j in range(width):
-        work[at(left + j)] = block.line[at(start + j)] - learned[at(own + j)]
-    fill(work, left + width, stride - width, 0.0)
-    overall = _average(setup, learned, setup.pooled, setup.counts + block.outputs, block, start)
-    for other in range(block.outputs if setup.learns_priors else 0):
+@inlined
+def _learn(setup: Any, learned: Array, work: Array, k: int) -> None:
+    overall = average(setup, learned, work, setup.pooled, setup.counts + setup.classes)
+    for other in range(setup.classes if setup.learns_priors else 0):
         prior = (1 - overall) * learned[at(setup.priors + other)] + overall * (other == k)
         learned[at(setup.priors + other)] = max(prior, setup.tiny)
-    share = _average(setup, learned, own, setup.counts + k, block, start)
-    if share == 1:
-        return
-    weight = share
-    for j in range(width):
-        # A pivot of 0 would take rounding error for a new direction.
-        least = setup.ridge * learned[at(setup.pooled + SPREADS * stride + j)]
-        before = max(learned[at(own + PIVOTS * stride + j)], least, setup.tiny)
-        p = work[at(left + INNOVATIONS * stride + j)]
-        after = before + weight * p * p
-        gain = weight / after
-        work[at(left + STEPS * stride + j)], weight = gain * p, gain * before
-        learned[at(own + PIVOTS * stride + j)] = (1 - share) * after
-    for j in range(width - 1):
-        rotation = work[at(left + INNOVATIONS * stride + j)], work[at(left + STEPS * stride + j)]
-        row, column = own + (FACTOR + j) * stride, (j + 1) & -lanes(work)
-        while column < width:
-            entry, rest = eliminated(load(learned, row + column, 1), load(work, left + column, 1), rotation)
-            store(learned, row + column, entry)
-            store(work, left + column, rest)
-            column += lanes(work)
+    share = average(setup, learned, work, k * setup.class_size, setup.counts + k)
+    if share < 1:
+        widen(setup, learned, work, k, share)
+    _summarise(setup, learned, work, k)
+    if setup.learns_priors:
+        _log_priors(setup, learned, work)
 
 
-def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
-    classes = block.outputs
+def adapt(setups: Array, learned: Array, work: Array, block: Block) -> None:
+    setup, classes, unanswered = setups[0], block.outputs, 0
+    for j in range(setup.stride):
+        work[at(LIVE * setup.stride + j)] = j < setup.width
+    _log_priors(setup, learned, work)
+    for k in range(classes):
+        _summarise(setup, learned, work, k)
     for i in range(block.mu.size):
-        start = block.first + i * block.hop
-        _innovate(setup[0], learned, work, block, start)
-        _posteriors(setup[0], learned, work, block, start, block.y[i * classes : (i + 1) * classes])
-        if block.mu[at(i)] and block.age + i >= setup[0].filling:
-            for k in range(classes):
-                if block.d[at(i * classes + k)]:
-                    _learn(setup[0], learned, work, block, start, k)
+        for j in range(0, setup.width, lanes(work)):
+            u = load(block.line, block.first + i * block.hop + j, 1)
+            store(work, j, u * load(work, LIVE * setup.stride + j, 1))
+            pooled = load(learned, setup.pooled + SPREADS * setup.stride + j, 1)
+            store(work, FLOORS * setup.stride + j, _floor(pooled, setup.floor))
+        innovate(setup, learned, work)
+        if not _costs(
+            setup, learned, work, block.y[at(i * classes) :]
+        ):  # none with a prior has been seen yet
+            copy(learned, setup.priors, block.y, i * classes, classes)
+            unanswered = i + 1
+        label = -1
+        for k in range(classes):
+            label = k if block.d[at(i * classes + k)] else label
+        if block.mu[at(i)] and label >= 0 and block.age + i >= setup.filling:
+            _learn(setup, learned, work, label)
+    _to_posteriors(block.y[unanswered * classes : block.mu.size * classes], classes, work)
