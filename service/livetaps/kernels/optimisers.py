@@ -9,7 +9,7 @@ Without β₁, m is g, and without β₂ there is no division. Adam's correction
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from livetaps.kernels.simd import fma, lanes, load, store, zeros
 from livetaps.kernels.state import at
 
 EPSILON = 1e-8
+FLUSH_EVERY = 32  # updates, in which no moment can decay from what `flushed` leaves into the denormals
 
 # The weights start `learned`, and these say where the rest is. The first three are laid out like them.
 SETUP = [
@@ -37,7 +38,14 @@ SETUP = [
 @formula
 def flushed(value: Lanes) -> Lanes:
     """Zero for what has all but decayed, which would otherwise stick among the slow denormals."""
-    return where(value.call("fabs") < value.format.tiny / value.format.eps, value.like(0), value)
+    # As a product, since LLVM would make a choice into a masked store, which some processors are slow at.
+    return value * where(value.call("fabs") < value.format.tiny / value.format.eps, value.like(0), 1)
+
+
+@inlined
+def flush(learned: Array, start: int, stop: int) -> None:
+    for j in range(start, stop, lanes(learned)):
+        store(learned, j, flushed(load(learned, j, 1)))
 
 
 @formula
@@ -60,24 +68,46 @@ def _correction(plan: Any, learned: Array) -> float:
     return float((1 - plan.momentum) * math.sqrt(learned[second].real) / learned[first].real)
 
 
+class Update(NamedTuple):
+    """What all weights share in one update."""
+
+    velocities: int  # these two are 0 if there are none
+    squares: int
+    momentum: float
+    decay: float
+    mu: float
+    keep: float
+
+
+@inlined
+def next_update(plan: Any, learned: Array, mu: float, keep: float) -> Update:
+    if plan.corrected:
+        mu *= _correction(plan, learned)
+    velocities, squares = plan.velocities if plan.momentum else 0, plan.squares if plan.decay else 0
+    return Update(velocities, squares, plan.momentum, plan.decay, mu, keep)
+
+
+@inlined
+def descend(update: Update, learned: Array, j: int, g: Any, flushing: bool) -> None:
+    """Step the weights from learned[j] on. Without `flushing`, the caller must `flush` the moments."""
+    velocities, squares, momentum, decay, mu, keep = update
+    step = g = _bounded(g) if squares else g
+    if velocities:
+        step = fma(momentum, load(learned, velocities + j, g), g)
+        step = flushed(step) if flushing else step
+        store(learned, velocities + j, step)
+    if squares:
+        v = fma(decay, load(learned, squares + j, g), (1 - decay) * powers(g))
+        store(learned, squares + j, flushed(v) if flushing else v)
+        step = _over_root(step, v)
+    store(learned, j, fma(mu, step, keep * load(learned, j, g)))
+
+
 @kernel
 def end_batch(plan: Any, learned: Array, share: float, mu: float, keep: float) -> None:
     """Step along g, which is this share of the batch's sum, and start the next batch."""
-    changes, velocities, squares = plan.changes, plan.velocities, plan.squares
-    momentum, decay = plan.momentum, plan.decay
-    if plan.corrected:
-        mu *= _correction(plan, learned)
+    changes, update = plan.changes, next_update(plan, learned, mu, keep)
     for j in range(0, changes, lanes(learned)):
-        step = g = share * load(learned, changes + j, 1)
+        descend(update, learned, j, share * load(learned, changes + j, 1), flushing=True)
         store(learned, changes + j, zeros(learned, 1))
-        if decay:
-            step = g = _bounded(g)
-        if momentum:
-            step = flushed(fma(momentum, load(learned, velocities + j, 1), g))
-            store(learned, velocities + j, step)
-        if decay:
-            v = flushed(fma(decay, load(learned, squares + j, 1), (1 - decay) * powers(g)))
-            store(learned, squares + j, v)
-            step = _over_root(step, v)
-        store(learned, j, fma(mu, step, keep * load(learned, j, 1)))
     learned[at(plan.filled)] = 0

@@ -20,8 +20,7 @@ from livetaps.kernels.network.standardise import (
     standard_regressor,
     standard_target,
 )
-from livetaps.kernels.optimisers import flushed
-from livetaps.kernels.simd import lanes, load, store
+from livetaps.kernels.optimisers import flush
 
 _LAYER = [
     ("units", np.intp),
@@ -67,8 +66,7 @@ def prepare(setup: Array, learned: Array, work: Array, block: Block) -> None:
     """Set up the scratch, at the start of every call."""
     net = setup[0]
     if net.leak:
-        for j in range(0, net.size, lanes(learned)):
-            store(learned, j, flushed(load(learned, j, 1)))
+        flush(learned, 0, net.size)
     clear(work, 0, net.cleared)
     spread(net, learned, work, block.width)
     for depth in range(net.layers):
