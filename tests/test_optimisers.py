@@ -31,7 +31,9 @@ def start_alike(peer, f, x, d, **first_call):
         biases[:], weights[:] = layer[0], layer[1:]
 
 
-@pytest.mark.parametrize(("optimizer", "batch"), [("adam", 1), ("adam", 32), ("adam", 200), ("momentum", 8)])
+@pytest.mark.parametrize(
+    ("optimizer", "batch"), [("adam", 1), ("adam", 32), ("adam", 200), ("momentum", 1), ("momentum", 8)]
+)
 @pytest.mark.parametrize(("activation", "classes"), [("tanh", None), ("relu", None), ("tanh", 3)])
 def test_it_agrees_with_scikit_learn_from_the_same_start(optimizer, batch, activation, classes):
     x = np.random.default_rng(0).standard_normal((max(8 * batch, 64), 5))

@@ -14,7 +14,7 @@ from livetaps.spec import Spec
 from livetaps.spec.families.frequency import ECHO_FRAME_SECONDS, USUAL_RATE, echo_frame, window_of
 
 _GRAIN = 32  # real numbers: whole registers, and whole complex values
-_TRANSFORMS = 3  # what the head costs by transforms, in multiply-adds for each sample of a window and stage
+_TRANSFORMS = 4  # what the head costs by transforms, in multiply-adds for each sample of a window and stage
 _IN_TURN = 2  # partitions that `echo` constrains in a frame, beside the head. All of them would gain 0.1 dB
 # Where `echo` looks first: power that falls by e in this many seconds, to a floor of this share.
 _REVERBERATION, _LATE = 0.045, 0.02

@@ -93,11 +93,11 @@ class _Blocks:
         places = (builder.add(start, start.type(offset)) for offset in offsets)
         return [_pointer(context, builder, self.values, array, place, self.piece) for place in places]
 
-    def mixed(self, builder: Any, left: Any, right: Any, order: list[int]) -> Any:
+    def mixed(self, builder: Any, two: list[Any], order: list[int]) -> Any:
         """In each cell, these of the lanes that the two vectors have there."""
         size, cell = self.vector.lanes, self.cell
         picks = (first + i % cell + i // cell * size for first in range(0, size, cell) for i in order)
-        return shuffled(builder, left, right, picks)
+        return shuffled(builder, two[0], two[1], picks)
 
 
 def _fenced(builder: Any, vector: Any) -> Any:
@@ -115,14 +115,15 @@ def _load_legs(_: Any, values: Any, start: Any, leg: Any) -> Any:
         legs, kind = [], context.get_value_type(blocks.piece)
         for n in range(4):
             pieces = [
-                builder.load(p, align=1, typ=kind) for p in blocks.pointers(context, builder, *args[:2], n)
+                builder.load(p, align=1, typ=kind)
+                for p in blocks.pointers(context, builder, args[0], args[1], n)
             ]
             legs.append(
                 _fenced(builder, shuffled(builder, pieces[0], pieces[-1], range(blocks.vector.lanes)))
             )
         for _ in range(blocks.turns):
             legs = [
-                blocks.mixed(builder, *two, order) for order in (evens, odds) for two in (legs[:2], legs[2:])
+                blocks.mixed(builder, two, order) for order in (evens, odds) for two in (legs[:2], legs[2:])
             ]
         return context.make_tuple(builder, signature.return_type, [_fenced(builder, leg) for leg in legs])
 
@@ -139,10 +140,10 @@ def _store_legs(_: Any, values: Any, start: Any, leg: Any, vectors: Any) -> Any:
         legs, size = cgutils.unpack_tuple(builder, args[3]), blocks.piece.lanes
         for _ in range(blocks.turns):
             legs = [
-                blocks.mixed(builder, *two, order) for two in (legs[::2], legs[1::2]) for order in (low, high)
+                blocks.mixed(builder, two, order) for two in (legs[::2], legs[1::2]) for order in (low, high)
             ]
         for n, vector in enumerate(_fenced(builder, vector) for vector in legs):
-            for k, pointer in enumerate(blocks.pointers(context, builder, *args[:2], n)):
+            for k, pointer in enumerate(blocks.pointers(context, builder, args[0], args[1], n)):
                 builder.store(
                     shuffled(builder, vector, vector, range(k * size, (k + 1) * size)), pointer, align=1
                 )

@@ -1,7 +1,7 @@
 """The posteriors that follow from `gaussians`.
 
-Where maximum likelihood has an answer, a class's cost, −2 log density, is Σ p² / D + log D. The precisions 1 / D
-and the sum of logarithms are kept in `work`, since only one class changes with each sample.
+Where maximum likelihood has an answer, a class's cost, −2 log density, is Σ p² / D + log D. The precisions
+1 / D and the sum of logarithms are kept in `work`, since only one class changes with each sample.
 """
 
 import math

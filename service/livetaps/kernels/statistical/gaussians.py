@@ -111,9 +111,9 @@ def average(setup: Any, learned: Array, work: Array, own: int, counter: int) -> 
 
 
 @inlined
-def _rotate(setup: Any, learned: Array, work: Array, k: int, end: int, registers: Any) -> int:
+def _rotate(setup: Any, learned: Array, work: Array, k: int, end: int, registers: int) -> int:
     """The columns of U just before `end`, from the diagonal up. Gives the first of them."""
-    stride, column, p = setup.stride, end - registers * lanes(work), own_row(setup, k, INNOVATIONS)
+    stride, column, p = setup.stride, int(end - registers * lanes(work)), own_row(setup, k, INNOVATIONS)
     below, top = zeros(work, registers), k * setup.class_size + FACTOR * stride + column  # of pᵀU, by row
     for j in range(min(end, setup.width) - 1, -1, -1):
         entries = load(learned, top + j * stride, registers)
