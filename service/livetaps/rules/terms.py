@@ -2,18 +2,23 @@
 
 import math
 from fractions import Fraction
+from typing import Any, cast
 
 import numpy as np
 
 from livetaps.kernels.block import ALIGNMENT, SLACK
 from livetaps.kernels.guard import BY_POWER
 from livetaps.kernels.jit import Array
+from livetaps.kernels.lms import settings_for
+from livetaps.kernels.simd import REGISTER_BYTES, mask_of
 from livetaps.kernels.tables import place_of
-from livetaps.kernels.terms import feeding
+from livetaps.kernels.terms import feeding, fused
 from livetaps.kernels.terms.powers import products_of
 from livetaps.kernels.terms.tones import tones_of
-from livetaps.rules import Rule, rule_for, setup_of, starts_of
+from livetaps.rules import Rule, losses, rule_for, setup_of, starts_of
+from livetaps.rules.lms import Lms
 from livetaps.spec import Spec, terms
+from livetaps.spec.families.lms import is_plain
 from livetaps.spec.keys import TERMS
 
 _RUN_BYTES = 1 << 16  # of the rows that are made at once, so that they are still in the cache when read
@@ -37,6 +42,10 @@ class WithTerms(Rule):
         self._past = (spec["feedback"] + self.history) * self.outputs if spec["feedback"] else 0
         self.size = self._memory + 1 + self._past
         self._tables = self._make_tables()
+        if self._is_fused():
+            self.adapt, layout = fused.adapt, self._lay_out_fused(cast("Lms", self.inner))
+        else:
+            layout = self._lay_out(shape["inputs"], shape["inputs"] * shape["taps"])
         self.setup = setup_of(
             inner=0,
             inner_size=self._inner_size,
@@ -45,8 +54,16 @@ class WithTerms(Rule):
             step=terms.tone_step(spec, spec["notch"]) if spec["notch"] else 0.0,
             follows=self.normalised and spec.get("eps") is None,
             **{name: place_of(values) for name, values in self._tables.items()},
-            **self._lay_out(shape["inputs"], shape["inputs"] * shape["taps"]),
+            taps=spec["taps"] or 0,
+            inputs=self.inputs,
+            feedback=spec["feedback"] or 0,
+            **layout,
         )
+
+    def _is_fused(self) -> bool:
+        linear = not (self.spec["polynomial"] or self.spec["volterra"])
+        windows = self.spec["taps"] or self.spec["feedback"]
+        return bool(isinstance(self.inner, Lms) and self.outputs == 1 and linear and windows)
 
     def _take_after(self, inner: Rule) -> None:
         self.inner, self.period, self.batch, self.history = inner, inner.period, inner.batch, inner.history
@@ -92,17 +109,41 @@ class WithTerms(Rule):
         feedback_at = sum(sizes.get(name, 0) for name in ("taps", "polynomial", "volterra"))
         return starts | {
             "shares_taps": shared,
-            "taps": taps,
-            "inputs": self.inputs,
             "order": order,
             "history": self.history,
-            "feedback": spec["feedback"] or 0,
             "feedback_at": feedback_at,
             "tones_at": feedback_at + sizes.get("feedback", 0),
             "hop": hop,
             "width": width,
             "run": run,
         }
+
+    def _lay_out_fused(self, inner: Lms) -> dict[str, Any]:
+        """Where each array starts in `work`, and the inner rule's settings. It adds the table `moves`."""
+        spec, lanes = self.spec, fused.UNIT * REGISTER_BYTES // self.dtype.itemsize
+        taps, past, tones = (self._sizes.get(name, 0) for name in ("taps", "feedback", "tones"))
+        run = min(max(_RUN_BYTES // self.dtype.itemsize // max(tones, 1), 1), self.period)
+        lengths = {"of_taps": taps, "of_past": past, "of_tones": tones}
+        starts = starts_of(
+            lengths | {"past": past + self.period + lanes, "phasors": run * tones + lanes}, lanes
+        )
+        self.work = starts["end"]
+        # Each weight's place in `learned` and in `work`, in the order that users see
+        kept = np.r_[inner.places["weights"], self._inner_size : self._memory]
+        of_taps = np.arange(taps).reshape(-1, self.inputs)[::-1].T.ravel()
+        used = np.r_[
+            of_taps, starts["of_past"] + np.arange(past)[::-1], starts["of_tones"] + np.arange(tones)
+        ]
+        self._tables["moves"] = np.column_stack([kept, used]).astype(np.intp)
+        fields: dict[str, Any] = {
+            "run": run,
+            "tone_terms": tones,
+            "masks": mask_of(lanes, 2 * lanes, self.dtype),
+        }
+        fields["offset"] = int(inner.places["offset"][0]) if spec["bias"] else 0
+        if not is_plain(spec):
+            fields |= losses.loss_fields(spec, inner.size - 1)
+        return starts | fields | settings_for(spec["leak"], spec["bias"], inner.normalised, self.dtype)
 
     @property
     def cost(self) -> int:

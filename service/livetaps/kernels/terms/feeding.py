@@ -20,7 +20,7 @@ from livetaps.kernels.terms.tones import TONE, write_tones
 
 
 @inlined
-def _eps(plan: Any, eps: float) -> float:
+def eps_for(plan: Any, eps: float) -> float:
     """The default is a share of x's power. Each order of terms adds as much of its own at that level."""
     if not plan.follows:
         return eps
@@ -63,9 +63,10 @@ def _regressors(plan: Any, work: Array, block: Block, start: int, rows: int) -> 
         row = terms[SLACK + i * width :]
         row[0] = 0  # for a rule that is left only its offset to learn
         _unfold(line, first + (i - behind + taps - 1) * columns, columns, taps, row)
-        write_products(products, row, taps * columns)
+    write_products(products, terms[SLACK:], total, width, taps * columns)
+    for i in range(total if plan.feedback else 0):
         newest = (start + i + plan.feedback - 1) * outputs
-        _unfold(past, newest, outputs, plan.feedback, row[plan.feedback_at :])
+        _unfold(past, newest, outputs, plan.feedback, terms[SLACK + i * width + plan.feedback_at :])
     if not plan.followed:
         age = block.age + start - behind
         write_tones(table(plan.tones, TONE), age, total, terms, SLACK + plan.tones_at, width)
@@ -110,7 +111,7 @@ def _follow_tones(plan: Any, learned: Array, work: Array, run: Block) -> None:
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     plan, outputs, samples = setup[0], block.outputs, len(block.mu)
     kept = (plan.feedback + plan.history) * outputs
-    memory, past, eps = learned[plan.memory :][: 1 + kept], work[plan.past :], _eps(plan, block.eps)
+    memory, past, eps = learned[plan.memory :][: 1 + kept], work[plan.past :], eps_for(plan, block.eps)
     if plan.feedback:
         recall(memory, block.age, past)
         copy(block.d, ZERO, past, kept, samples * outputs)

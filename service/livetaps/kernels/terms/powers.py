@@ -6,6 +6,7 @@ import numpy as np
 
 from livetaps.kernels.either import either
 from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.simd import lanes, load, store
 from livetaps.kernels.state import at, power
 
 # What raises the order by one: x itself, or at baseband its envelope.
@@ -15,13 +16,14 @@ _factor = either(lambda x: x, lambda x: math.sqrt(power(x)))
 @kernel
 def write_powers(x: Array, samples: int, inputs: int, order: int, columns: Array) -> None:
     """For each sample, its inputs to the first power, then to the second, and so on."""
-    for n in range(samples):
-        for column in range(inputs):
-            term = x[at(n * inputs + column)]
-            factor = _factor(term)
-            for k in range(order):
-                columns[at((n * order + k) * inputs + column)] = term
-                term *= factor
+    hop = order * inputs
+    for column in range(inputs):
+        for n in range(samples):
+            columns[at(n * hop + column)] = x[at(n * inputs + column)]
+        for place in range(column + inputs, hop, inputs):
+            for n in range(samples):
+                factor = _factor(columns[at(n * hop + column)])
+                columns[at(n * hop + place)] = columns[at(n * hop + place - inputs)] * factor
 
 
 def products_of(width: int, order: int) -> Array:
@@ -38,10 +40,20 @@ def products_of(width: int, order: int) -> Array:
 
 
 @inlined
-def write_products(products: Array, row: Array, to: int) -> None:
-    """After the taps, with which the row begins."""
+def write_products(products: Array, terms: Array, rows: int, width: int, to: int) -> None:
+    """After the taps, with which each row begins. They may spoil what follows them in the row.
+
+    Each run goes through all the rows, since a vector cannot be read quickly from several that were just written.
+    """
     for run in range(0, len(products), 3):
-        tap, start, count = row[at(products[run])], products[run + 1], products[run + 2]
-        for j in range(count):
-            row[at(to + j)] = tap * row[at(start + j)]
+        tap, start, count = products[run], products[run + 1], products[run + 2]
+        whole = min(count + lanes(terms) - 1, width - to) & -lanes(terms)
+        for row in range(0, rows * width, width):
+            factor, j = terms[at(row + tap)], 0
+            while j < whole:
+                store(terms, row + to + j, factor * load(terms, row + start + j, 1))
+                j += lanes(terms)
+            while j < count:
+                terms[at(row + to + j)] = factor * terms[at(row + start + j)]
+                j += 1
         to += count

@@ -10,8 +10,10 @@ from livetaps.kernels.either import either
 from livetaps.kernels.jit import Array, kernel
 from livetaps.kernels.state import at
 
-TONE = np.dtype([("whole", "u8"), ("rest", "f8"), ("turn", "c16")])
-"""A sample's advance in 2⁻⁶⁴ cycles, what that leaves over in cycles, and the same as a rotation."""
+_AHEAD = 8  # samples that are turned from one phasor, so that they do not wait for each other
+
+TONE = np.dtype([("whole", "u8"), ("rest", "f8"), ("turns", "c16", _AHEAD + 1)])
+"""A sample's advance in 2⁻⁶⁴ cycles, what that leaves over in cycles, and the rotations by 0, 1, 2… samples."""
 
 _CYCLE = 2.0**64
 
@@ -21,7 +23,8 @@ def tones_of(frequencies: Iterable[Fraction]) -> Array:
     records = []
     for cycles in frequencies:
         whole, rest = divmod(cycles % 1 * 2**64, 1)
-        records.append((whole, float(rest) / _CYCLE, np.exp(2j * np.pi * float(cycles))))
+        turns = [np.exp(2j * np.pi * float(cycles * k % 1)) for k in range(_AHEAD + 1)]
+        records.append((whole, float(rest) / _CYCLE, turns))
     return np.array(records, TONE)
 
 
@@ -42,7 +45,10 @@ def write_tones(tones: Array, age: int, rows: int, target: Array, start: int, st
     for k in range(len(tones)):
         tone = tones[k]
         angle = 2 * math.pi * (np.uint64(age) * tone.whole / _CYCLE + age * tone.rest)
-        phasor, turn = complex(math.cos(angle), math.sin(angle)), tone.turn
-        for i in range(rows):
-            _put(target, start + i * stride, k, phasor if age + i >= 0 else 0j)
-            phasor *= turn
+        phasor = complex(math.cos(angle), math.sin(angle))
+        for first in range(0, rows, _AHEAD):
+            for i in range(min(_AHEAD, rows - first)):
+                _put(target, start + (first + i) * stride, k, phasor * tone.turns[at(i)])
+            phasor *= tone.turns[_AHEAD]
+        for i in range(min(-age, rows)):
+            _put(target, start + i * stride, k, 0j)
