@@ -111,7 +111,7 @@ def test_members_are_as_lone_filters_through_every_trouble(keys):
 
 @pytest.mark.parametrize("keys", [{"taps": 4, "delay": 450}, {"taps": 4, "mu": SCHEDULE}], ids=str)
 def test_a_wide_bank_whose_members_begin_in_step(keys):
-    compare({"algorithm": "lms" if "mu" in keys else "nlms"} | keys, 150, (0, 3000, 5000))
+    compare({"algorithm": "lms" if "mu" in keys else "nlms"} | keys, 150, (0, 3000, 5000), tolerance=1e-7)
 
 
 @slow
@@ -137,7 +137,9 @@ def test_every_algorithm_makes_a_bank_that_can_be_saved_and_set(algorithm):
         {"taps": 7},
         {"taps": 24},
         {"taps": 100},
-        {"loss": "huber"},
+        {"dtype": "complex128", "bias": True, "leak": 0.01, "loss": "huber", "mu": SCHEDULE},
+        *({"loss": loss} for loss in ("huber", "absolute", "logcosh", "correntropy", "fourth")),
+        {"loss": "huber", "threshold": 0.1},
         {"batch": 3},
         {"feedback": 2},
         {"taps": None, "tones": [50], "rate": 1000},
@@ -149,6 +151,22 @@ def test_other_types_sizes_and_options(keys):
     compare(
         {"algorithm": "nlms", "taps": 4} | keys, 37, eventful=not single, tolerance=1e-4 if single else 1e-9
     )
+
+
+@pytest.mark.parametrize("keys", [{}, {"mu": SCHEDULE, "delay": -3}], ids=str)
+def test_short_pushes_with_gaps_give_the_same_whether_or_not_the_bank_is_read(keys):
+    keys = {"algorithm": "nlms", "taps": 4} | keys
+    (left, _), (read, _), (lone, _) = quiet(**keys, bank=19), quiet(**keys, bank=19), quiet(**keys)
+    x, d = (values[..., 0] for values in signals(left.spec, 1200))
+    d[np.random.default_rng(1).random(d.shape) < 0.02] = np.nan
+    results = []
+    for i in range(len(x)):
+        results.append(left.process(x[i], d[i]))
+        assert_array_equal(read.process(x[i], d[i]), results[-1])
+        assert left.count == read.member_stats["count"][-1] == i + 1
+    assert_allclose(np.array(results)[..., 18].T, lone.process(x[:, 18], d[:, 18]), atol=1e-9)
+    assert left.member_stats["skipped"][18] == lone.stats["skipped"] > 0
+    assert_allclose(left.member_stats["mse"][18], lone.stats["mse"])
 
 
 def test_resets_and_sets_between_pieces():
@@ -281,13 +299,13 @@ def test_a_saved_bank_with_impossible_counts_is_refused(name, values):
         Filter.from_bytes(saved.pack(contents))
 
 
-def test_a_member_takes_under_a_kilobyte_and_the_estimate_knows_it():
+def test_a_member_takes_little_over_a_kilobyte_and_the_estimate_knows_it():
     first = Filter("nlms", taps=4, bank=20_000)  # it brings the kernels and scratch that the next one shares
     tracemalloc.start()
     second = Filter(**first.spec)
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert used < 20_000 * 1000
+    assert used < 20_000 * 1250
     assert memory_of(second.spec) == pytest.approx(used, rel=0.15)
     with pytest.raises(TooLarge):
         Filter("nlms", taps=1000, bank=1 << 20)

@@ -63,7 +63,7 @@ class Filter:
     def _begin(self, spec: Mapping[str, Any]) -> None:
         self._spec = resolve(spec)
         self._design = design = design_for(self._spec)
-        self._state = design.new_state(schedules.encode(self._spec.get("mu", 1.0)))
+        self._fed = design.new_state(schedules.encode(self._spec.get("mu", 1.0)))
         self._lock = Lock()
         self._forget_waiting()
         self.on_event: Callable[[str, int, str], None] = _warn
@@ -79,7 +79,7 @@ class Filter:
         """
         design = self._design
         room = design.per_thread.room
-        results = design.shortcut(design.form, room, self._lock.bars, self._state, self._late.rings, x, d)
+        results = design.shortcut(design.form, room, self._lock.bars, self._fed, self._late.rings, x, d)
         if results is not None:
             return results if type(results) is tuple else self._with_news(*results)
         x, d, shape = design.shapes.flatten(x, d)
@@ -91,9 +91,7 @@ class Filter:
         shapes, room = design.shapes, design.per_thread.room
         if not shapes.plain:
             x, d = d if shapes.predicts else x, shapes.aims(x, d)
-        results = design.shortcut(
-            design.flat_form, room, self._lock.bars, self._state, self._late.rings, x, d
-        )
+        results = design.shortcut(design.flat_form, room, self._lock.bars, self._fed, self._late.rings, x, d)
         if results is not None:
             return results if type(results) is tuple else self._with_news(*results)
         size = len(x) // shapes.inputs * shapes.outputs
@@ -103,7 +101,7 @@ class Filter:
             y, e = np.empty((2, size), shapes.dtype)
         scratch = design.scratch_for(size) if size > LOGGED_AT_ONCE else room[0]
         with self._lock:
-            if news := self._run(self._state, scratch, x, d, y, e):
+            if news := self._run(self._fed, scratch, x, d, y, e):
                 self._tell(news, scratch)
         return y, e
 
@@ -221,7 +219,7 @@ class Filter:
     @property
     def count(self) -> int:
         """The samples taken so far."""
-        return int(self._state.progress["count"][0])
+        return self._design.count_of(self._fed)
 
     @property
     def reach(self) -> int:
@@ -299,6 +297,18 @@ class Filter:
         keys = (f"{k}={v!r}" for k, v in self._spec.items() if k in KEYS and v != KEYS[k].default)
         return f"Filter({self._spec['algorithm']!r}, {', '.join(keys)})"
 
+    @property
+    def _state(self) -> State:
+        """Fit to read and to change, which `_fed` may not be."""
+        if not self._design.is_settled(self._fed):
+            with self._lock:
+                self._design.settle(self._fed)
+        return self._fed
+
+    @_state.setter
+    def _state(self, state: State) -> None:
+        self._fed = state
+
     def _member_figures(self) -> dict[str, Array]:
         return read_member_stats(self._state) | {
             "mu": self._next_steps() * (1 if "mu" in self._spec else np.nan)
@@ -331,7 +341,7 @@ class Filter:
 
     def _run(self, state: State, scratch: Any, x: Array, d: Array, y: Array, e: Array) -> int:
         """Samples that lack a measurement may get it later."""
-        take = self._run_or_stop if self._spec["on_divergence"] == "stop" else self._design.process
+        take = self._run_or_stop if self._spec["on_divergence"] == "stop" else self._design.feed
         if not self._design.reach:
             return take(state, scratch, x, d, y, e)
         self._expect_waiting(d)

@@ -1,79 +1,88 @@
-"""Which kernel runs a bank, and the constants and scratch that it is given."""
+"""Which kernel runs a bank, and the constants and memory that it is given."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from livetaps.kernels.bank import abreast, in_turn, sweep
+from livetaps.kernels.bank import abreast, in_turn, seats, sweep
+from livetaps.kernels.bank.lanes import CACHE_LINE
 from livetaps.kernels.block import aligned_zeros
 from livetaps.kernels.jit import Array
 from livetaps.kernels.lms import settings_for
 from livetaps.kernels.state import Scratch
 from livetaps.rules import Rule, setup_of
-from livetaps.spec import resolve
+from livetaps.rules.lms import Lms
+from livetaps.spec.families.lms import LOSSES
 
-_MOST_TAPS = 24  # beyond which a member's own taps fill the vectors better
+_MOST_TAPS = 96  # for a full vector of members. Beyond that, a member's own taps fill the vectors better
 _MOST_STAGED = 1 << 14  # values of x or d, for the members that are staged together
-_MOST_TILE = 256 << 10  # bytes that the sweep works in, so that they stay in the second cache
-_SWEEP_KNOWS = (
-    "algorithm",
-    "taps",
-    "bank",
-    "dtype",
-    "eps",
-    "leak",
-    "bias",
-    "delay",
-    "predict",
-    "rate",
-    "on_divergence",
-)
+_RUN = 16  # samples that a group takes before the next. Each is four more streams for the memory to serve
+
+
+def _lanes(rule: Rule) -> int:
+    return CACHE_LINE // rule.dtype.itemsize
+
+
+def _groups(rule: Rule) -> int:
+    """Of members that are swept together. 0 if they go in turn."""
+    members: int = rule.spec["bank"]
+    groups = -(-members // _lanes(rule))
+    fits = isinstance(rule, Lms) and rule.inputs == rule.outputs == 1
+    return groups if fits and members > 1 and rule.taps * groups * _lanes(rule) <= _MOST_TAPS * members else 0
+
+
+def _height(rule: Rule) -> int:
+    """The rows of a tile."""
+    return sweep.WEIGHTS + 2 * rule.taps + 1
 
 
 def kernel_for(rule: Rule) -> Callable[..., int]:
-    spec = rule.spec | {"mu": 1.0}
-    swept = (
-        spec["algorithm"] in ("lms", "nlms")
-        and rule.dtype.kind == "f"
-        and (spec["taps"] or np.inf) <= _MOST_TAPS
-        and spec["bank"] * rule.dtype.itemsize >= sweep.CACHE_LINE
-        and spec == resolve({key: spec[key] for key in (*_SWEEP_KNOWS, "mu") if key in spec})
-    )
-    return abreast.process if swept else in_turn.process
+    return abreast.process if _groups(rule) else in_turn.process
 
 
-def layout_for(rule: Rule, pipeline: int = 0) -> Array:
-    columns = max(rule.inputs, rule.outputs)
-    together = min(rule.spec["bank"], max(1, 2 * sweep.CACHE_LINE // (columns * rule.dtype.itemsize)))
-    rows = min(rule.period, max(1, _MOST_STAGED // (together * columns)))
-    line, leak, bias = sweep.WEIGHTS + rule.taps, rule.spec.get("leak") or 0, bool(rule.spec.get("bias"))
+def layout_for(rule: Rule, pipeline: int = 0, largest: float = 0.0) -> Array:
+    spec, columns = rule.spec, max(rule.inputs, rule.outputs)
+    together = min(spec["bank"], max(1, 2 * CACHE_LINE // (columns * rule.dtype.itemsize)))
+    leak, bias = spec.get("leak") or 0, bool(spec.get("bias"))
     return setup_of(
         pipeline=pipeline,  # its address
         size=rule.size,
         together=together,
-        rows=rows,  # the most samples that a member takes at once
-        # For the sweep: the rows of the tile at which its parts begin, and the rule's settings
+        rows=min(rule.period, max(1, _MOST_STAGED // (together * columns))),  # that a member takes at once
+        # For the sweep
+        run=_RUN,
         taps=rule.taps,
-        line=line,
-        leaving=line + rule.taps + 1,
+        line=sweep.WEIGHTS + rule.taps,  # the row at which it begins
+        height=_height(rule),
+        offset=int(rule.places["offset"][0]) if bias and _groups(rule) else 0,  # its place in `learned`
+        loudest=largest**2 / 2,  # a power that is surely not that of a missing sample
+        loss=LOSSES.index(spec["loss"]) if _groups(rule) else 0,
+        threshold=float(spec.get("threshold") or 0),
         leaks=leak > 0,
         biased=bias,
         **settings_for(leak, bias, rule.normalised, rule.dtype),
     )
 
 
-def new_scratch(rule: Rule, layout: Array, member: Scratch, line_size: int) -> in_turn.BankScratch:
+def seating_bytes(rule: Rule) -> int:
+    lane = _height(rule) * rule.dtype.itemsize + seats.SEAT.itemsize
+    return _groups(rule) * (_lanes(rule) * lane + seats.GROUP.itemsize)
+
+
+def new_seating(rule: Rule) -> tuple[Array, Array, Array]:
+    """The tiles, groups and seats."""
+    lanes = _groups(rule) * _lanes(rule)
+    tiles = aligned_zeros(lanes * _height(rule), rule.dtype)
+    return tiles, np.zeros(_groups(rule), seats.GROUP), np.zeros(lanes, seats.SEAT)
+
+
+def new_scratch(
+    rule: Rule, layout: Array, plan: Array, member: Scratch, line_size: int
+) -> in_turn.BankScratch:
     members, dtype, sizes = rule.spec["bank"], rule.dtype, layout[0]
     staged = sizes["together"] * (sizes["rows"] * max(rule.inputs, rule.outputs) + in_turn.PADDING)
-    tile = steps = lanes = 0
-    if kernel_for(rule) is abreast.process:
-        lag = min(abs(rule.spec["predict"] or rule.spec["delay"]), sizes["rows"])
-        tile, steps = (
-            (sizes["leaving"] + lag) * sweep.PITCH // dtype.itemsize,
-            sizes["rows"] * abreast.STEPS_STRIDE,
-        )
-        lines = min(_MOST_TILE // sizes["leaving"], sweep.PITCH - 1) // sweep.CACHE_LINE
-        lanes = lines * sweep.CACHE_LINE // dtype.itemsize
+    undelayed = plan.copy()
+    undelayed["holds_d"] = False
     return in_turn.BankScratch(
         layout=layout,
         member=member,
@@ -81,7 +90,8 @@ def new_scratch(rule: Rule, layout: Array, member: Scratch, line_size: int) -> i
         staged=np.zeros((4, staged), dtype),
         news=np.zeros(members, np.uint8),
         mu=np.zeros(members),
-        tile=aligned_zeros(int(tile), dtype),
-        steps=np.zeros(steps, dtype),
-        calm=np.zeros(lanes, bool),
+        plan=undelayed,
+        columns=aligned_zeros(4 * _RUN * _lanes(rule), dtype).reshape(4, -1),
+        steps=aligned_zeros(_RUN * _lanes(rule), dtype),
+        places=np.zeros((2, _lanes(rule)), np.intp),
     )

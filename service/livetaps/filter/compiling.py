@@ -21,7 +21,8 @@ from numba import types
 
 from livetaps.filter import bank_layout
 from livetaps.kernels import keeping, pipeline, shortcut
-from livetaps.kernels.bank.in_turn import BankScratch
+from livetaps.kernels.bank.in_turn import Bank, BankScratch
+from livetaps.kernels.bank.seats import GROUP, SEAT
 from livetaps.kernels.block import adapt_types, array_type
 from livetaps.kernels.jit import Compiled, cache_root, cached, compiled, name_of
 from livetaps.kernels.objects import ANY, Object
@@ -63,11 +64,13 @@ def _bank_types(rule: Rule) -> tuple[Any, ...]:
     """x and d go as writable, so that the kernel can put its own scratch in their place."""
     state, scratch, *_, samples = _pipeline_types(rule.dtype)
     rows = [each.copy(ndim=2) for each in state.types[State._fields.index("held") :]]
-    layout, news, mu, calm = map(array_type, (bank_layout.layout_for(rule).dtype, np.uint8, float, bool))
+    layout, groups, seats = map(array_type, (bank_layout.layout_for(rule).dtype, GROUP, SEAT))
+    news, mu, plan, places = map(array_type, (np.uint8, float, PLAN, np.intp))
+    table, places = samples.copy(ndim=2), places.copy(ndim=2)
     return (
-        types.NamedTuple([*state.types[: -len(rows)], *rows], State),
+        types.NamedTuple([*state.types[: -len(rows)], *rows, samples, groups, seats], Bank),
         types.NamedTuple(
-            [layout, scratch, samples, samples.copy(ndim=2), news, mu, samples, samples, calm], BankScratch
+            [layout, scratch, samples, table, news, mu, plan, table, samples, places], BankScratch
         ),
         *[samples] * 4,
     )

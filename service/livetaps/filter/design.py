@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -11,6 +11,7 @@ from livetaps.filter import bank_layout
 from livetaps.filter.compiling import kernels_for
 from livetaps.filter.forms import form_for
 from livetaps.kernels import levels
+from livetaps.kernels.bank.in_turn import OF_MEMBERS, Bank
 from livetaps.kernels.block import ALIGNMENT, SLACK, aligned_zeros, period_of
 from livetaps.kernels.guard import BY_POWER
 from livetaps.kernels.jit import Array
@@ -69,6 +70,8 @@ class Design:
 
         kernels = kernels_for(rule)
         self.process, self._pipeline = kernels.process.call, kernels.pipeline.address
+        self.feed = self.process
+        """The same, but the state may then be unfit to read until it is settled."""
         self.shortcut, self.lacks, self.keep = kernels.shortcut.call, kernels.lacks.call, kernels.keep.call
         most = min(_SHORT // self.work * self.shapes.outputs, LOGGED_AT_ONCE)
         self.form, self.flat_form = (
@@ -118,6 +121,16 @@ class Design:
         learned, candidate, good = weights[0], weights[1], weights[2]
         return State(self.plan, progress, self.setup, schedule, held, line, sums, learned, candidate, good)
 
+    def count_of(self, state: State) -> int:
+        """It need not be settled."""
+        return int(state.progress["count"][0])
+
+    def is_settled(self, state: State) -> bool:
+        return True
+
+    def settle(self, state: State) -> None:
+        """Bring every array of the state up to date."""
+
     def scratch_for(self, results: int) -> Any:
         """For a call too long for the usual log."""
         return self.per_thread.scratch._replace(log=_new_log(results, 1))
@@ -160,9 +173,9 @@ class Design:
 
 
 class _BankPerThread(threading.local):
-    def __init__(self, rule: Rule, layout: Array, member: PerThread, line_size: int) -> None:
+    def __init__(self, rule: Rule, layout: Array, plan: Array, member: PerThread, line_size: int) -> None:
         own = member.scratch._replace(log=_new_log(LOGGED_AT_ONCE, rule.spec["bank"]))
-        self.scratch = bank_layout.new_scratch(rule, layout, own, line_size)
+        self.scratch = bank_layout.new_scratch(rule, layout, plan, own, line_size)
         self.room = self.scratch, member.room[1]
 
 
@@ -172,10 +185,16 @@ class BankDesign(Design):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.members = (spec["bank"],)
-        layout = bank_layout.layout_for(self.rule, self._pipeline)
-        self.per_thread = _BankPerThread(self.rule, layout, self.per_thread, self.line_size)
+        layout = bank_layout.layout_for(self.rule, self._pipeline, self.largest)
+        self.per_thread = _BankPerThread(self.rule, layout, self.plan, self.per_thread, self.line_size)
         self.history = slice(0, self.history.stop - self.history.start)
         self._opening["end"] = self.history.stop
+        self.process = self._process_and_settle
+
+    def _process_and_settle(self, state: State, *arguments: Any) -> int:
+        news: int = self.feed(state, *arguments)
+        self.settle(state)
+        return news
 
     def new_state(self, schedule: Array) -> State:
         (members,), dtype, stride = self.members, self.rule.dtype, aligned_size(self.rule)
@@ -183,7 +202,22 @@ class BankDesign(Design):
         held, line = (np.zeros((members, size), dtype) for size in (self.held_size, self.history.stop))
         sums = np.zeros((members, 3 * self.rule.outputs), self.wide)
         weights = aligned_zeros(3 * members * stride, dtype).reshape(3, members, stride)
-        return State(self.plan, progress, self.setup, schedule, held, line, sums, *weights)
+        own = (held, line, sums, *weights, *bank_layout.new_seating(self.rule))
+        return cast("State", Bank(self.plan, progress, self.setup, schedule, *own))
+
+    def count_of(self, state: State) -> int:
+        return self._seated_count(state) or super().count_of(state)
+
+    def is_settled(self, state: State) -> bool:
+        return not self._seated_count(state)
+
+    def settle(self, state: State) -> None:
+        if not self.is_settled(state):
+            self.feed(state, self.per_thread.scratch, *[self.shapes.nothing] * 4)
+
+    def _seated_count(self, state: State) -> int:
+        groups = cast("Bank", state).groups
+        return int(groups["count"][0]) if groups.size else 0
 
     def scratch_for(self, results: int) -> Any:
         usual = self.per_thread.scratch
@@ -203,7 +237,7 @@ class BankDesign(Design):
         return members
 
     def each(self, state: State) -> Iterator[State]:
-        for member, (held, line, sums, *padded) in enumerate(zip(*state[4:], strict=True)):
+        for member, (held, line, sums, *padded) in enumerate(zip(*state[OF_MEMBERS], strict=True)):
             weights = (row[: self.rule.size] for row in padded)
             progress = state.progress[member : member + 1]
             yield State(state.plan, progress, state.setup, state.schedule, held, line, sums, *weights)

@@ -3,6 +3,7 @@
 import functools
 import json
 
+from livetaps.filter.bank_layout import seating_bytes
 from livetaps.filter.design import aligned_size
 from livetaps.kernels.state import PROGRESS
 from livetaps.rules import rule_for
@@ -26,4 +27,5 @@ def _memory(text: str) -> int:
     weights, history = 3 * aligned_size(rule), (rule.taps + rule.history) * rule.inputs
     member = PROGRESS.itemsize + (weights + history + held + 3 * rule.outputs) * rule.dtype.itemsize
     backlog = (spec["reach"] or 0) * sample_bytes(spec)  # the usual one is made only if it is needed
-    return int(_FIXED + backlog + history * rule.dtype.itemsize + (spec["bank"] or 1) * member)
+    seating = seating_bytes(rule) if spec["bank"] else 0
+    return int(_FIXED + backlog + seating + history * rule.dtype.itemsize + (spec["bank"] or 1) * member)

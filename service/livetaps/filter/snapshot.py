@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from livetaps.filter.design import Design
+from livetaps.kernels.bank.in_turn import OF_MEMBERS
 from livetaps.kernels.detector import CHANGED
 from livetaps.kernels.jit import Array
 from livetaps.kernels.state import DETECTOR, PROGRESS, State
@@ -117,7 +118,7 @@ def put_members(fresh: State, state: State, members: Array) -> None:
     """Give these members of a bank their state in a new one. An empty delay may begin anywhere."""
     fresh.progress["cursor"] = state.progress["cursor"][0]
     state.progress[members] = fresh.progress[members]
-    for source, target in zip(fresh[4:], state[4:], strict=True):
+    for source, target in zip(fresh[OF_MEMBERS], state[OF_MEMBERS], strict=True):
         target[members] = source[members]
 
 

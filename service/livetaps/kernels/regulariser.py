@@ -43,6 +43,25 @@ def first_heard(plan: Any, now: Any, stop: int, x_energy: float) -> int:
     return first
 
 
+@inlined
+def notable_energy(plan: Any, now: Any) -> float:
+    """A stretch with no more than this cannot change eps."""
+    notable: float = (QUIET * STRETCH if now.quiet else LOUDER * _span(plan)) * now.x_level
+    return notable
+
+
+@inlined
+def end_stretch(plan: Any, now: Any) -> bool:
+    """Gives whether eps has changed."""
+    lasting, span = min(now.stretch, now.stretch_1, now.stretch_2), _span(plan)
+    louder = lasting > LOUDER * span * now.x_level
+    changed: bool = louder or (now.quiet and now.stretch > notable_energy(plan, now))
+    now.stretch, now.stretch_1, now.stretch_2 = 0.0, now.stretch, now.stretch_1
+    if changed:
+        now.quiet, now.x_level = False, lasting / span if louder else now.x_level
+    return changed
+
+
 @kernel
 def listen(plan: Any, now: Any, block: Block, start: int, x_energy: float) -> int:
     """Follow the block's samples from `start` until eps changes, and give the place of the next one."""
@@ -57,21 +76,14 @@ def listen(plan: Any, now: Any, block: Block, start: int, x_energy: float) -> in
     ahead = first_heard(plan, now, stop, x_energy)
     if ahead > start:
         start, now.stretch, now.stretch_1, now.stretch_2 = ahead, 0.0, 0.0, 0.0
-    span = _span(plan)
-    loud = LOUDER * span * now.x_level
     while start < stop:
         run = min(stop - start, STRETCH - (now.age + start) % STRETCH)
         now.stretch += energy(
             block.line, block.first + block.width + (start - 1) * block.hop, run * block.hop
         )
         start += run
-        if (now.age + start) % STRETCH == 0:
-            lasting = min(now.stretch, now.stretch_1, now.stretch_2)
-            woken = now.quiet and now.stretch > QUIET * STRETCH * now.x_level
-            now.stretch, now.stretch_1, now.stretch_2 = 0.0, now.stretch, now.stretch_1
-            if woken or lasting > loud:
-                now.quiet, now.x_level = False, lasting / span if lasting > loud else now.x_level
-                break
+        if (now.age + start) % STRETCH == 0 and end_stretch(plan, now):
+            break
     return start
 
 

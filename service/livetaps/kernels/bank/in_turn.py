@@ -7,7 +7,26 @@ from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.pipeline import DIVERGED
 from livetaps.kernels.state import STOP, ZERO, Scratch, State, at, copy
 
+OF_MEMBERS = slice(State._fields.index("held"), len(State._fields))  # the arrays with a row for each
 PADDING = 8  # between members' staged samples, so that they do not compete for the same sets of the cache
+
+
+class Bank(NamedTuple):
+    """A `State`, and then what `abreast` keeps from one call to the next: see `seats`."""
+
+    plan: Array
+    progress: Array
+    setup: Array
+    schedule: Array
+    held: Array
+    line: Array
+    sums: Array
+    learned: Array
+    candidate: Array
+    good: Array
+    tiles: Array
+    groups: Array
+    seats: Array
 
 
 class BankScratch(NamedTuple):
@@ -17,9 +36,11 @@ class BankScratch(NamedTuple):
     staged: Array  # the x, d, y and e of a few members, each in a row
     news: Array  # for each member, the bits that the pipeline has returned. Their reader clears them
     mu: Array  # for each member, what the pipeline leaves when it is given no samples
-    tile: Array  # for `abreast`, like the next two
-    steps: Array  # each lane's, where they differ
-    calm: Array  # for each lane of the widest group, whether its member took the sweep's result
+    # For `abreast`
+    plan: Array  # without the delay
+    columns: Array  # a group's x, d, y and e, where they cannot be used in place
+    steps: Array  # a vector for each sample
+    places: Array  # two rows of integers, with one for each lane
 
 
 class Signals(NamedTuple):
@@ -30,7 +51,7 @@ class Signals(NamedTuple):
 
 
 @inlined
-def state_of(bank: State, member: int, line: Array, size: int) -> State:
+def state_of(bank: Bank, member: int, line: Array, size: int) -> State:
     m = at(member)
     weights = bank.learned[m][:size], bank.candidate[m][:size], bank.good[m][:size]
     return State(
@@ -49,13 +70,26 @@ def _transpose(
                 target[at(i * to[0] + j * to[1] + k)] = source[at(i * outer + j * inner + k)]
 
 
-@kernel
-def run_members(
-    bank: State, scratch: BankScratch, signals: Signals, first: int, count: int, start: int, rows: int
+@inlined
+def run_member(bank: Bank, scratch: BankScratch, member: int, state: State, own: Signals) -> int:
+    """Its signals are its own alone. `state` has the scratch's line."""
+    now, history = state.progress[0], state.plan[0].history
+    copy(bank.line[at(member)], ZERO, state.line, ZERO + SLACK, history)
+    now.end, scratch.member.log[0].member = SLACK + history, member
+    news: int = call_pipeline(scratch.layout[0].pipeline, state, scratch.member, own.x, own.d, own.y, own.e)
+    copy(state.line, now.end - history, bank.line[at(member)], ZERO, history)
+    now.end = history
+    scratch.mu[at(member)] = scratch.member.mu[0]
+    scratch.news[at(member)] |= news
+    return news
+
+
+@inlined
+def _run_members(
+    bank: Bank, scratch: BankScratch, signals: Signals, first: int, count: int, start: int, rows: int
 ) -> int:
     """Take `rows` samples from `start` on, for up to `layout.together` members, which share cache lines."""
-    plan, layout, members, line = bank.plan[0], scratch.layout[0], bank.progress.size, scratch.line
-    inputs, outputs, history, news = plan.inputs, plan.outputs, plan.history, 0
+    members, inputs, outputs, news = bank.progress.size, bank.plan[0].inputs, bank.plan[0].outputs, 0
     stride, corner = rows * max(inputs, outputs) + PADDING, start * members + first
     x, d, y, e = scratch.staged[0], scratch.staged[1], scratch.staged[2], scratch.staged[3]
     cells, d_rows = (rows, count, outputs), rows if signals.d.size else ZERO
@@ -71,37 +105,36 @@ def run_members(
         (outputs, stride),
     )
     for member in range(first, first + count):
-        now, low = bank.progress[at(member)], (member - first) * stride
+        low = (member - first) * stride
         high = low + rows * outputs
-        copy(bank.line[at(member)], ZERO, line, ZERO + SLACK, history)
-        now.end, scratch.member.log[0].member = SLACK + history, member
-        state, known = state_of(bank, member, line, layout.size), d[low : low + d_rows * outputs]
-        told = call_pipeline(layout.pipeline, state, scratch.member, x[low:], known, y[low:high], e[low:high])
-        copy(line, now.end - history, bank.line[at(member)], ZERO, history)
-        now.end = history
-        scratch.mu[at(member)] = scratch.member.mu[0]
-        scratch.news[at(member)] |= told
-        news |= told
+        own = Signals(x[low:], d[low : low + d_rows * outputs], y[low:high], e[low:high])
+        state = state_of(bank, member, scratch.line, scratch.layout[0].size)
+        news |= run_member(bank, scratch, member, state, own)
     _transpose(y, outputs, stride, signals.y[corner * outputs :], cells, (members * outputs, outputs))
     _transpose(e, outputs, stride, signals.e[corner * outputs :], cells, (members * outputs, outputs))
     return news
 
 
 @inlined
-def must_stop(bank: State, news: int) -> bool:
+def must_stop(bank: Bank, news: int) -> bool:
     """The members are then left at different samples, so the caller has to undo the call."""
     stop: bool = news & DIVERGED != 0 and bank.plan[0].on_divergence == STOP
     return stop
 
 
-def process(bank: State, scratch: BankScratch, x: Array, d: Array, y: Array, e: Array) -> int:
-    """As `pipeline.process` does for one filter."""
-    layout, members, signals = scratch.layout[0], bank.progress.size, Signals(x, d, y, e)
-    samples, news = y.size // (members * bank.plan[0].outputs), 0
+@kernel
+def run_all(bank: Bank, scratch: BankScratch, signals: Signals) -> int:
+    layout, members = scratch.layout[0], bank.progress.size
+    samples, news = signals.y.size // (members * bank.plan[0].outputs), 0
     for start in range(0, max(samples, 1), layout.rows):
         for first in range(0, members, layout.together):
             count, rows = min(layout.together, members - first), min(layout.rows, samples - start)
-            news |= run_members(bank, scratch, signals, first, count, start, rows)
+            news |= _run_members(bank, scratch, signals, first, count, start, rows)
         if must_stop(bank, news):
             break
     return news
+
+
+def process(bank: Bank, scratch: BankScratch, x: Array, d: Array, y: Array, e: Array) -> int:
+    """As `pipeline.process` does for one filter."""
+    return run_all(bank, scratch, Signals(x, d, y, e))

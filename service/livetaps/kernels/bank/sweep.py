@@ -1,40 +1,49 @@
 """The LMS update for a group of members at once, one in each lane of the vectors.
 
-It works in a tile, whose rows hold one quantity for each member. An update is put off until the next sample's
-pass over the weights, so each weight is read and written once for a sample.
+It works in the group's tile, whose rows are vectors. An update is put off until the next sample's pass over the
+weights, so each weight is read and written once for a sample, and a sample can be declined once e is known.
 """
 
+import math
 from typing import Any, NamedTuple
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-
-from livetaps.kernels.elementary import Lanes, formula, where
+from livetaps.kernels import losses
+from livetaps.kernels.bank.lanes import (
+    UNIT,
+    above,
+    add_square,
+    as_lane,
+    both_parts,
+    everywhere,
+    if_above,
+    over,
+    powers,
+    prefetch,
+    times,
+    width_of,
+)
+from livetaps.kernels.elementary import Lanes, decay, formula, tanh, where
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.simd import INDEX, REGISTER_BYTES, fma, intrinsic, lanes, load, store, zeros
+from livetaps.kernels.simd import conjugate, fma, lanes, load, store, zeros
 
-CACHE_LINE = 64  # bytes
-UNIT = CACHE_LINE // REGISTER_BYTES  # registers in a vector
-PITCH = 129 * CACHE_LINE  # bytes in a row of the tile: an odd number of lines, to use every set of the cache
-_SUMMED = 8  # samples added to the sums at once, while they are still in the cache
+# The tile's rows. The update that is owed is w ← (1 + LEAK) w + GAIN conj(u).
+GAIN, EPS, E_LIMIT, D_LIMIT = range(4)  # the limits are on a sample's powers
+X_ENERGY, STRETCH, MEASURED, CENTRE, D_SUM, D_SPREAD, E_SUM, E_ENERGY = range(4, 12)  # the period's so far
+THRESHOLD, LEAK, OFFSET, WEIGHTS = range(12, 16)
+# After the weights comes the line: a ring of taps + 1 rows, of which the one before the oldest tap's is free.
 
-# The tile's rows. After the weights come the line, and then the samples that leave the delay.
-# The line is a ring of taps + 1 rows, whose first holds the oldest tap's sample when the sweep begins.
-GAIN, KEEP, X_ENERGY, D_SUM, D_SPREAD, E_SUM, E_ENERGY, E_PEAK, CENTRE, EPS, OFFSET, WEIGHTS = range(12)
+_AHEAD = 2  # groups, for which samples are fetched into the cache
 
 
-class Rows(NamedTuple):
-    """The group's samples: sample i of a lane is values[i * stride + lane]."""
+class Columns(NamedTuple):
+    """The group's samples: sample i of a lane is at first + i * stride + lane in each."""
 
-    values: Array
+    x: Array
+    d: Array
+    y: Array
+    e: Array
+    first: int
     stride: int
-
-
-@inlined
-def width_of(tile: Array) -> int:
-    width: int = PITCH // REGISTER_BYTES * lanes(tile)
-    return width
 
 
 @inlined
@@ -42,121 +51,177 @@ def following(place: int, ring: int, step: int) -> int:
     return 0 if place + step == ring else place + step
 
 
-@intrinsic
-def _prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """A hint, which is harmless beyond the array's end."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        place = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INDEX, INDEX, INDEX])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [builder.bitcast(place, cgutils.voidptr_t), INDEX(0), INDEX(3), INDEX(1)])
-
-    return types.none(array, types.intp), emit
+@formula
+def _if_known(test: Lanes, chosen: Lanes, otherwise: Lanes) -> Lanes:
+    """Where the test is not NaN."""
+    return where(test > -math.inf, chosen, otherwise)
 
 
 @formula
-def _if_above(power: Lanes, tiny: Lanes, value: Lanes) -> Lanes:
-    return where(power > tiny, value, 0)
+def _size(power: Lanes) -> Lanes:
+    return power.call("sqrt")
 
 
 @formula
-def _peak(so_far: Lanes, value: Lanes) -> Lanes:
-    square = value * value
-    return where(square > so_far, square, so_far)
+def _next_threshold(c: Lanes, size: Lanes) -> Lanes:
+    moved = c + (losses.WIDTH * size.at_most(losses.OUTLIER * c) - c) * (1 / losses.MEMORY)
+    return where(size > 0, moved, c)
+
+
+@formula
+def _tanh_over(ratio: Lanes) -> Lanes:
+    return tanh(ratio) / ratio
+
+
+@formula
+def _bell(ratio: Lanes) -> Lanes:
+    return decay(0.5 * ratio * ratio)
+
+
+@kernel
+def _shape(layout: Any, tile: Array, base: int, step: Any, e_power: Any, d_power: Any) -> Any:
+    """step · ψ(e) / e, as in `losses`."""
+    place, zero, one = base + THRESHOLD * width_of(tile), zeros(tile, UNIT), everywhere(tile, 1.0)
+    c, size = everywhere(tile, layout.threshold), _size(e_power)
+    if not layout.threshold:
+        least = times(everywhere(tile, losses.NEGLIGIBLE**2), d_power)
+        counted, before = _size(if_above(least, e_power, least, e_power)), load(tile, place, UNIT)
+        c = if_above(before, zero, before, times(everywhere(tile, losses.WIDTH), counted))
+        store(tile, place, if_above(step, zero, _next_threshold(c, counted), before))
+    if layout.loss == losses.HUBER:
+        share = if_above(size, c, over(c, size), one)
+    elif layout.loss == losses.ABSOLUTE:
+        share = over(c, size)
+    elif layout.loss == losses.LOGCOSH:
+        share = _tanh_over(over(size, c))
+    elif layout.loss == losses.CORRENTROPY:
+        share = _bell(over(size, c))
+    else:
+        share = times(over(size, c), over(size, c))
+        share = share if layout.threshold else if_above(c, size, share, one)
+    return if_above(size, zero, times(step, share), zero)
 
 
 @inlined
-def _add_to_sums(tile: Array, count: int, start: int, stop: int, x: Rows, d: Rows, e: Rows) -> None:
-    width = width_of(tile)
-    for lane in range(0, count, UNIT * lanes(tile)):
-        x_energy, centre = load(tile, X_ENERGY * width + lane, UNIT), load(tile, CENTRE * width + lane, UNIT)
-        d_sum, d_spread = load(tile, D_SUM * width + lane, UNIT), load(tile, D_SPREAD * width + lane, UNIT)
-        e_sum, e_energy = load(tile, E_SUM * width + lane, UNIT), load(tile, E_ENERGY * width + lane, UNIT)
-        e_peak = load(tile, E_PEAK * width + lane, UNIT)
+def _add_to_sums(tile: Array, base: int, samples: Columns, start: int, stop: int) -> None:
+    """A register at a time, so that all the sums stay in registers."""
+    width, zero = width_of(tile), zeros(tile, 1)
+    one = zero + as_lane(tile, 1.0)
+    for lane in range(0, width, lanes(tile)):
+        top = base + lane
+        x_energy, stretch = load(tile, top + X_ENERGY * width, 1), load(tile, top + STRETCH * width, 1)
+        measured, centre = load(tile, top + MEASURED * width, 1), load(tile, top + CENTRE * width, 1)
+        d_sum, d_spread = load(tile, top + D_SUM * width, 1), load(tile, top + D_SPREAD * width, 1)
+        e_sum, e_energy = load(tile, top + E_SUM * width, 1), load(tile, top + E_ENERGY * width, 1)
         for i in range(start, stop):
-            value = load(x.values, i * x.stride + lane, UNIT)
-            x_energy = fma(value, value, x_energy)
-            value = load(d.values, i * d.stride + lane, UNIT) - centre
-            d_sum, d_spread = d_sum + value, fma(value, value, d_spread)
-            value = load(e.values, i * e.stride + lane, UNIT)
-            e_sum, e_energy, e_peak = e_sum + value, fma(value, value, e_energy), _peak(e_peak, value)
-        store(tile, X_ENERGY * width + lane, x_energy)
-        store(tile, D_SUM * width + lane, d_sum)
-        store(tile, D_SPREAD * width + lane, d_spread)
-        store(tile, E_SUM * width + lane, e_sum)
-        store(tile, E_ENERGY * width + lane, e_energy)
-        store(tile, E_PEAK * width + lane, e_peak)
+            place = samples.first + i * samples.stride + lane
+            x_power = powers(load(samples.x, place, 1))
+            x_energy, stretch = x_energy + x_power, stretch + x_power
+            d, e = load(samples.d, place, 1), load(samples.e, place, 1)
+            known = both_parts(d)
+            centre = if_above(measured, zero, centre, _if_known(known, d, zero))
+            d, e = _if_known(known, d - centre, zero), _if_known(known, e, zero)
+            measured = measured + _if_known(known, one, zero)
+            d_sum, d_spread = d_sum + d, d_spread + powers(d)
+            e_sum, e_energy = e_sum + e, e_energy + powers(e)
+        store(tile, top + X_ENERGY * width, x_energy)
+        store(tile, top + STRETCH * width, stretch)
+        store(tile, top + MEASURED * width, measured)
+        store(tile, top + CENTRE * width, centre)
+        store(tile, top + D_SUM * width, d_sum)
+        store(tile, top + D_SPREAD * width, d_spread)
+        store(tile, top + E_SUM * width, e_sum)
+        store(tile, top + E_ENERGY * width, e_energy)
 
 
 @inlined
 def _tap(tile: Array, weight: int, sample: int, gain: Any, running: tuple[Any, ...]) -> tuple[Any, ...]:
     """Update a weight by the sample that was under it, and then apply it to the one that is now."""
     older, output, power = running
-    w, u = fma(gain, older, load(tile, weight, UNIT)), load(tile, sample, UNIT)
+    w, u = fma(gain, conjugate(older), load(tile, weight, UNIT)), load(tile, sample, UNIT)
     store(tile, weight, w)
-    return u, fma(w, u, output), fma(u, u, power)
+    return u, fma(w, u, output), add_square(u, power)
 
 
-@kernel
+@inlined
+def _filter(layout: Any, tile: Array, base: int, oldest: int, x: Any, gain: Any) -> tuple[Any, Any]:
+    """Make the update that is owed, and give y and ‖u‖² with x as the newest sample."""
+    width, taps, output = width_of(tile), layout.taps, zeros(tile, UNIT)
+    line, ring = base + layout.line * width, (taps + 1) * width
+    newest = line + (oldest if oldest else ring) - width
+    store(tile, newest, x)
+    if layout.leaks:
+        keep = load(tile, base + LEAK * width, UNIT) + everywhere(tile, 1.0)
+        store(tile, base + LEAK * width, output)
+        for place in range(base + OFFSET * width, line, width):
+            store(tile, place, times(keep, load(tile, place, UNIT)))
+    if layout.biased:
+        output = load(tile, base + OFFSET * width, UNIT) + gain
+        store(tile, base + OFFSET * width, output)
+    weight, place = base + WEIGHTS * width, oldest
+    running = load(tile, line + oldest, UNIT), output, zeros(tile, UNIT)
+    for _pair in range(taps >> 1):  # two at a time, so that u need not move between registers
+        for _half in range(2):
+            place = following(place, ring, width)
+            weight, running = weight + width, _tap(tile, weight, line + place, gain, running)
+    if taps & 1:
+        running = _tap(tile, weight, newest, gain, running)
+    return running[1], both_parts(running[2])
+
+
+@inlined
 def sweep(
     layout: Any,
     tile: Array,
-    count: int,
-    done: int,
-    rows: int,
-    steps: Rows,
-    x: Rows,
-    d: Rows,
-    y: Array,
-    e: Rows,
-) -> None:
-    """Take `rows` samples after those that are done. Steps with a stride of 1 are the same for all lanes."""
-    width, taps, real = width_of(tile), layout.taps, tile.dtype.type
-    leak, tiny, line = real(layout.leak), real(layout.tiny), layout.line * width
-    leaks, biased, normalised = layout.leaks, layout.biased, layout.normalised
-    ring, oldest = (taps + 1) * width, done % (taps + 1) * width
-    for i in range(rows):
-        newest, shared = (
-            (oldest if oldest else ring) - width,
-            zeros(tile, UNIT) + steps.values[i * steps.stride],
+    base: int,
+    group: Any,
+    samples: Columns,
+    steps: Array,
+    varied: bool,
+    start: int,
+    stop: int,
+) -> tuple[int, int]:
+    """Take samples, for the tile that begins at `base`, up to one that is more than some members can take here.
+
+    Gives its place and a bit for each of those. A d of NaN is merely not learned from, but if steps are `varied` it
+    ends the sweep, since it holds its member's steps back.
+    """
+    width, zero, oldest = width_of(tile), zeros(tile, UNIT), group.oldest
+    gain, i, alarms = load(tile, base + GAIN * width, UNIT), start, 0
+    while i < stop:
+        place = samples.first + i * samples.stride
+        prefetch(samples.x, place + _AHEAD * width)
+        prefetch(samples.d, place + _AHEAD * width)
+        prefetch(samples.y, place + _AHEAD * width)
+        prefetch(samples.e, place + _AHEAD * width)
+        y, power = _filter(layout, tile, base, oldest, load(samples.x, place, UNIT), gain)
+        d = load(samples.d, place, UNIT)
+        e = d - y
+        e_power, d_power = powers(e), powers(d)
+        alarms = group.seated & (
+            above(e_power, load(tile, base + E_LIMIT * width, UNIT))
+            | above(d_power, load(tile, base + D_LIMIT * width, UNIT))
+            | ~above(everywhere(tile, layout.loudest), powers(y) + power)
         )
-        x_at, d_at, e_at = i * x.stride, i * d.stride, i * e.stride
-        for lane in range(0, count, UNIT * lanes(tile)):
-            _prefetch(x.values, x_at + x.stride + lane)
-            _prefetch(d.values, d_at + d.stride + lane)
-            _prefetch(y, e_at + e.stride + lane)
-            _prefetch(e.values, e_at + e.stride + lane)
-            store(tile, line + newest + lane, load(x.values, x_at + lane, UNIT))
-
-            gain, output = load(tile, GAIN * width + lane, UNIT), zeros(tile, UNIT)
-            if leaks:
-                keep = load(tile, KEEP * width + lane, UNIT) + real(1)
-                for row in range(OFFSET, WEIGHTS + taps):
-                    store(tile, row * width + lane, keep * load(tile, row * width + lane, UNIT))
-            if biased:
-                output = load(tile, OFFSET * width + lane, UNIT) + gain
-                store(tile, OFFSET * width + lane, output)
-            u, power = load(tile, line + oldest + lane, UNIT), load(tile, EPS * width + lane, UNIT)
-            weight, place, running = WEIGHTS * width + lane, oldest, (u, output, power)
-            for _pair in range(taps >> 1):  # two at a time, so that u need not move between registers
-                for _half in range(2):
-                    place = following(place, ring, width)
-                    weight, running = weight + width, _tap(tile, weight, line + place + lane, gain, running)
-            if taps & 1:
-                running = _tap(tile, weight, line + newest + lane, gain, running)
-            _, output, power = running
-
-            mu = shared if steps.stride == 1 else load(steps.values, i * steps.stride + lane, UNIT)
-            error = load(d.values, d_at + lane, UNIT) - output
-            store(
-                tile, GAIN * width + lane, error * (_if_above(power, tiny, mu / power) if normalised else mu)
-            )
-            if leaks:
-                store(tile, KEEP * width + lane, (_if_above(power, tiny, mu) if normalised else mu) * -leak)
-            store(y, e_at + lane, output)
-            store(e.values, e_at + lane, error)
-
-        oldest = following(oldest, ring, width)
-        if i % _SUMMED == _SUMMED - 1 or i == rows - 1:
-            _add_to_sums(tile, count, i - i % _SUMMED, i + 1, x, d, e)
+        if alarms:
+            gain = zero
+            break
+        store(samples.y, place, y)
+        store(samples.e, place, _if_known(d_power, e, zero + math.nan))
+        step = mu = _if_known(d_power, load(steps, i * width, UNIT), zero)
+        if layout.normalised:
+            power = power + load(tile, base + EPS * width, UNIT)
+            step = if_above(power, everywhere(tile, layout.tiny), over(mu, power), zero)
+        if layout.leaks:
+            leak = times(everywhere(tile, -layout.leak), mu)
+            store(tile, base + LEAK * width, if_above(step, zero, leak, zero))
+        if layout.loss:
+            step = _shape(layout, tile, base, step, e_power, d_power)
+        gain = times(step, _if_known(d_power, e, zero))
+        oldest, i = following(oldest, (layout.taps + 1) * width, width), i + 1
+        if varied and group.seated & ~above(d_power, everywhere(tile, -1.0)):
+            break
+    store(tile, base + GAIN * width, gain)
+    group.oldest = oldest
+    _add_to_sums(tile, base, samples, start, i)
+    return i, alarms
