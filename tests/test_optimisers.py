@@ -103,6 +103,15 @@ def test_moments_decay_to_zero_instead_of_sticking_as_denormals(optimizer):
     assert not np.any([parts[name] for name in OPTIMISERS[optimizer].moments])
 
 
+def test_so_do_those_of_a_network_that_steps_at_every_sample():
+    f = Filter("mlp", taps=1, hidden=[], normalize=False, optimizer="momentum")
+    f.process(noise(100), noise(100, 1))
+    f.process(np.zeros(8000), noise(8000))
+    biases, weights = f._design.rule.parts(f._state.learned)["momentum velocities"]
+    assert biases.all()
+    assert not weights.any()
+
+
 def test_a_gradient_whose_square_overflows_does_not_stop_learning_for_good():
     x = noise(20_000)
     d = x.copy()

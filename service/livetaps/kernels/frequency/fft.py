@@ -9,7 +9,7 @@ Where M is not a power of four, a first pass makes two halves.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,79 +76,64 @@ class _Blocks:
     """Four narrow vectors of short blocks. They move in pieces of at least a cell, and turn within cells."""
 
     def __init__(self, values: Any, leg: int) -> None:
-        self.values, self.vector = values, Vector(values.dtype, _NARROW / REGISTER_BYTES)
-        self.cell = _CELL * 8 // values.dtype.bitwidth
-        self.piece = Vector(
-            values.dtype, self.vector.registers * min(max(leg, self.cell) / self.vector.lanes, 1)
+        self.values, self.turns = values, 2 if leg == 1 else 0
+        self.vector, self.cell = (
+            Vector(values.dtype, _NARROW / REGISTER_BYTES),
+            _CELL * 8 // values.dtype.bitwidth,
         )
-        self.turns = 2 if leg == 1 else 0
+        share = min(max(leg, self.cell) / self.vector.lanes, 1)
+        self.piece = Vector(values.dtype, share * self.vector.registers)
 
-    def pointers(self, context: Any, builder: Any, array: Any, start: Any, leg: int) -> list[Any]:
-        """To each piece of the vector for this leg."""
-        if (
-            leg % 2
-        ):  # an empty instruction hides that pieces are neighbours, which LLVM would shuffle together
+    def _pointers(self, context: Any, builder: Any, array: Any, start: Any, n: int) -> list[Any]:
+        """To each piece of the vector for leg n."""
+        if n % 2:  # an empty instruction hides that pieces are neighbours, which LLVM would shuffle together
             start = builder.asm(ir.FunctionType(start.type, [start.type]), "", "=r,0", [start], False)
-        offsets = range(leg * self.piece.lanes, 4 * self.vector.lanes, 4 * self.piece.lanes)
+        offsets = range(n * self.piece.lanes, 4 * self.vector.lanes, 4 * self.piece.lanes)
         places = (builder.add(start, start.type(offset)) for offset in offsets)
         return [_pointer(context, builder, self.values, array, place, self.piece) for place in places]
 
-    def mixed(self, builder: Any, two: list[Any], order: list[int]) -> Any:
+    def _mixed(self, builder: Any, two: list[Any], order: Sequence[int]) -> Any:
         """In each cell, these of the lanes that the two vectors have there."""
         size, cell = self.vector.lanes, self.cell
         picks = (first + i % cell + i // cell * size for first in range(0, size, cell) for i in order)
         return shuffled(builder, two[0], two[1], picks)
 
+    def load(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        legs, kind = [], context.get_value_type(self.piece)
+        for n in range(4):
+            pointers = self._pointers(context, builder, args[0], args[1], n)
+            pieces = [builder.load(pointer, align=1, typ=kind) for pointer in pointers]
+            legs.append(shuffled(builder, pieces[0], pieces[-1], range(self.vector.lanes)))
+        legs, orders = _fenced(builder, legs), [range(first, 2 * self.cell, 2) for first in (0, 1)]
+        for _ in range(self.turns):
+            legs = [self._mixed(builder, two, order) for order in orders for two in (legs[:2], legs[2:])]
+        return context.make_tuple(builder, signature.return_type, _fenced(builder, legs))
 
-def _fenced(builder: Any, vector: Any) -> Any:
-    """Or LLVM would merge the moves and the turns into slow shuffles across cells."""
-    return call_llvm(builder, "arithmetic.fence", vector)
+    def store(self, context: Any, builder: Any, _: Any, args: Any) -> None:
+        legs, size = cgutils.unpack_tuple(builder, args[3]), self.piece.lanes
+        orders = np.arange(2 * self.cell).reshape(2, -1).T.reshape(2, -1).tolist()  # interleaved
+        for _ in range(self.turns):
+            legs = [self._mixed(builder, two, order) for two in (legs[::2], legs[1::2]) for order in orders]
+        for n, leg in enumerate(_fenced(builder, legs)):
+            for k, pointer in enumerate(self._pointers(context, builder, args[0], args[1], n)):
+                builder.store(shuffled(builder, leg, leg, range(k * size, (k + 1) * size)), pointer, align=1)
+
+
+def _fenced(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Or LLVM would merge the turns with their neighbours, into slower instructions."""
+    return [call_llvm(builder, "arithmetic.fence", vector) for vector in vectors]
 
 
 @intrinsic
 def _load_legs(_: Any, values: Any, start: Any, leg: Any) -> Any:
     """A vector for each of the four legs of the blocks from values[start] on."""
     blocks = _Blocks(values, leg.literal_value)
-    evens, odds = (list(range(first, 2 * blocks.cell, 2)) for first in (0, 1))
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        legs, kind = [], context.get_value_type(blocks.piece)
-        for n in range(4):
-            pieces = [
-                builder.load(p, align=1, typ=kind)
-                for p in blocks.pointers(context, builder, args[0], args[1], n)
-            ]
-            legs.append(
-                _fenced(builder, shuffled(builder, pieces[0], pieces[-1], range(blocks.vector.lanes)))
-            )
-        for _ in range(blocks.turns):
-            legs = [
-                blocks.mixed(builder, two, order) for order in (evens, odds) for two in (legs[:2], legs[2:])
-            ]
-        return context.make_tuple(builder, signature.return_type, [_fenced(builder, leg) for leg in legs])
-
-    return types.UniTuple(blocks.vector, 4)(values, types.intp, leg), emit
+    return types.UniTuple(blocks.vector, 4)(values, types.intp, leg), blocks.load
 
 
 @intrinsic
 def _store_legs(_: Any, values: Any, start: Any, leg: Any, vectors: Any) -> Any:
-    """The reverse of `_load_legs`."""
-    blocks = _Blocks(values, leg.literal_value)
-    low, high = np.arange(2 * blocks.cell).reshape(2, -1).T.reshape(2, -1).tolist()
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        legs, size = cgutils.unpack_tuple(builder, args[3]), blocks.piece.lanes
-        for _ in range(blocks.turns):
-            legs = [
-                blocks.mixed(builder, two, order) for two in (legs[::2], legs[1::2]) for order in (low, high)
-            ]
-        for n, vector in enumerate(_fenced(builder, vector) for vector in legs):
-            for k, pointer in enumerate(blocks.pointers(context, builder, args[0], args[1], n)):
-                builder.store(
-                    shuffled(builder, vector, vector, range(k * size, (k + 1) * size)), pointer, align=1
-                )
-
-    return types.none(values, types.intp, leg, vectors), emit
+    return types.none(values, types.intp, leg, vectors), _Blocks(values, leg.literal_value).store
 
 
 @inlined
@@ -170,25 +155,18 @@ def _merge(a: Pair, b: Pair, c: Pair, d: Pair, rho: Any) -> Any:
     )
 
 
+@inlined
+def _three(factors: Array, at: int, step: int, size: Any) -> Any:
+    return load(factors, at, size), load(factors, at + step, size), load(factors, at + 2 * step, size)
+
+
 def _short_pass(butterfly: Callable[..., Any], leg: int) -> Callable[..., None]:
     @inlined
     def blocks(values: Array, bins: int, factors: Array, at: int) -> None:
         k, step = 0, _NARROW * lanes(values) // REGISTER_BYTES
         while k < bins:
             re, im = _load_legs(values, k, leg), _load_legs(values, k + bins, leg)
-            size = re[0]
-            rho = (
-                *(
-                    load(factors, at, size),
-                    load(factors, at + step, size),
-                    load(factors, at + 2 * step, size),
-                ),
-                *(
-                    load(factors, at + 3 * step, size),
-                    load(factors, at + 4 * step, size),
-                    load(factors, at + 5 * step, size),
-                ),
-            )
+            rho = _three(factors, at, step, re[0]) + _three(factors, at + 3 * step, step, re[0])
             a, b, c, d = butterfly((re[0], im[0]), (re[1], im[1]), (re[2], im[2]), (re[3], im[3]), rho)
             _store_legs(values, k, leg, (a[0], b[0], c[0], d[0]))
             _store_legs(values, k + bins, leg, (a[1], b[1], c[1], d[1]))
