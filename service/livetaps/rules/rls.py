@@ -28,7 +28,8 @@ class Rls(Rule):
         self.adapt, self._tiny = recursive.adapt, float(limits.tiny / limits.eps)
         self._columns = self.width + spec["bias"]
         self._rows = self._columns + -self._columns % GROUP
-        lanes = max(REGISTER_BYTES // self.dtype.itemsize, GROUP)
+        register = REGISTER_BYTES // self.dtype.itemsize
+        lanes = max(register, GROUP)
         self._stride = self._rows + -self._rows % lanes + lanes
         self.size = (self._rows + TARGETS + 2 * self.outputs) * self._stride
         slot, sources = self._stride + ALPHA + 1 + -(ALPHA + 1) % lanes, self.inputs + spec["bias"]
@@ -43,6 +44,7 @@ class Rls(Rule):
             ceilings=BATCH * slot,
             spare=spare,
             columns=self._columns,
+            unit=np.eye(1, 2 * register, register, self.dtype)[0],  # a window on it has a 1 in any lane
             width=self.width,
             inputs=self.inputs,
             floor=FLOORS[limits.bits],

@@ -1,8 +1,8 @@
 """A bank of `lms` or `nlms` filters, vectorised across its members.
 
-Members take seats in the tiles that `sweep` works in. One rises at a sample that needs more than the update: a
-missing x, or work for the guard, the detector or the regulariser. It then goes through the pipeline, until a run
-of samples begins with it calm. The delay is applied before either, so neither knows of it.
+Members take seats in the tiles that `sweep` works in. One rises at a sample that needs more than the update:
+a missing x, or work for the guard, the detector or the regulariser. It then goes through the pipeline, until
+a run of samples begins with it calm. The delay is applied before either, so neither knows of it.
 """
 
 from typing import Any
@@ -19,8 +19,8 @@ from livetaps.kernels.schedules import fill_steps, is_constant
 from livetaps.kernels.simd import load, store
 from livetaps.kernels.state import ZERO, State, at
 
-# The rows of `places`: the sample of this run at which a lane's member rose, and the update that its column of
-# steps begins with.
+# The rows of `places`: the sample of this run at which a lane's member rose, and the update that its column
+# of steps begins with.
 _ROSE, _FIRST_STEP = range(2)
 _NO_STEPS = np.iinfo(np.intp).min
 
@@ -178,7 +178,10 @@ def _settle(bank: Bank, scratch: BankScratch) -> None:
 
 
 def process(bank: Bank, scratch: BankScratch, x: Array, d: Array, y: Array, e: Array) -> int:
-    """As `pipeline.process` does for one filter. But if members may be seated, no samples only makes them rise."""
+    """As `pipeline.process` does for one filter. But given no samples, a bank that is unsettled only settles.
+
+    Then all its members are up.
+    """
     signals, settled = Signals(x, d, y, e), not bank.groups[0].count
     if not d.size or plateau.is_watching(bank.schedule):
         if not settled:

@@ -9,6 +9,7 @@ from livetaps.kernels.state import STOP, ZERO, Scratch, State, at, copy
 
 OF_MEMBERS = slice(State._fields.index("held"), len(State._fields))  # the arrays with a row for each
 PADDING = 8  # between members' staged samples, so that they do not compete for the same sets of the cache
+_FEW = 8  # members
 
 
 class Bank(NamedTuple):
@@ -64,6 +65,8 @@ def _transpose(
     source: Array, outer: int, inner: int, target: Array, shape: tuple[int, int, int], to: tuple[int, int]
 ) -> None:
     """Copy cells of shape[2] values. Cell (i, j) lies at i · outer + j · inner, and goes likewise by `to`."""
+    if shape[1] < _FEW:  # then j is no good for the innermost loop
+        outer, inner, to, shape = inner, outer, (to[1], to[0]), (shape[1], shape[0], shape[2])
     for i in range(shape[0]):
         for k in range(shape[2]):
             for j in range(shape[1]):

@@ -43,11 +43,11 @@ def both_parts(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def above(_: Any, left: Any, right: Any) -> Any:
-    """A bit for each lane, which is set if left > right there."""
+def within(_: Any, left: Any, right: Any) -> Any:
+    """A bit for each lane, which is set if left ≤ right there, so not for NaN."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        flags = builder.fcmp_ordered(">", *args)
+        flags = builder.fcmp_ordered("<=", *args)
         flags = shuffled(builder, flags, flags, range(0, flags.type.count, left.parts))
         return builder.zext(
             builder.bitcast(flags, ir.IntType(left.lanes)), context.get_value_type(types.intp)

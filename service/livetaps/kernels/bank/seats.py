@@ -1,7 +1,7 @@
 """Moves a member's state between its own rows and its lane of a tile.
 
-While a member is seated, its weights, line and sums are those in the tile, and its counts are as they were when
-it sat down. It may stay so between calls, so nothing else may read a bank until all its members are up.
+While a member is seated, its weights, line and sums are those in the tile, and its counts are as they were
+when it sat down. It may stay so between calls, so nothing else may read a bank until all its members are up.
 """
 
 from typing import Any
@@ -166,7 +166,7 @@ def _take_weights(bank: Bank, layout: Any, member: int, lane: Array, place: int)
 
 
 @kernel
-def rise(bank: Bank, scratch: BankScratch, member: int, stretch_ends: bool) -> int:
+def rise(bank: Bank, scratch: BankScratch, member: int, stretch_ends: Any) -> int:
     """Make the lane's state the member's own, and do what is due at this sample. Gives the news."""
     plan, layout, m, width = bank.plan[0], scratch.layout[0], at(member), width_of(bank.tiles)
     now, seat, group = bank.progress[m], bank.seats[m], bank.groups[at(member // width)]

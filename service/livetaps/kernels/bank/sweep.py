@@ -1,7 +1,8 @@
 """The LMS update for a group of members at once, one in each lane of the vectors.
 
-It works in the group's tile, whose rows are vectors. An update is put off until the next sample's pass over the
-weights, so each weight is read and written once for a sample, and a sample can be declined once e is known.
+It works in the group's tile, whose rows are vectors. An update is put off until the next sample's pass over
+the weights. So each weight is read and written once for a sample, and a sample can be declined once e is
+known.
 """
 
 import math
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 from livetaps.kernels import losses
 from livetaps.kernels.bank.lanes import (
     UNIT,
-    above,
     add_square,
     as_lane,
     both_parts,
@@ -21,6 +21,7 @@ from livetaps.kernels.bank.lanes import (
     prefetch,
     times,
     width_of,
+    within,
 )
 from livetaps.kernels.elementary import Lanes, decay, formula, tanh, where
 from livetaps.kernels.jit import Array, inlined, kernel
@@ -87,7 +88,9 @@ def _shape(layout: Any, tile: Array, base: int, step: Any, e_power: Any, d_power
         least = times(everywhere(tile, losses.NEGLIGIBLE**2), d_power)
         counted, before = _size(if_above(least, e_power, least, e_power)), load(tile, place, UNIT)
         c = if_above(before, zero, before, times(everywhere(tile, losses.WIDTH), counted))
-        store(tile, place, if_above(step, zero, _next_threshold(c, counted), before))
+        # As one choice, LLVM would make this a masked store, which is very slow on some processors.
+        after = if_above(step, zero, _next_threshold(c, counted), zero) + if_above(step, zero, zero, before)
+        store(tile, place, after)
     if layout.loss == losses.HUBER:
         share = if_above(size, c, over(c, size), one)
     elif layout.loss == losses.ABSOLUTE:
@@ -103,35 +106,39 @@ def _shape(layout: Any, tile: Array, base: int, step: Any, e_power: Any, d_power
 
 
 @inlined
-def _add_to_sums(tile: Array, base: int, samples: Columns, start: int, stop: int) -> None:
-    """A register at a time, so that all the sums stay in registers."""
+def _add(tile: Array, place: int, value: Any) -> None:
+    store(tile, place, load(tile, place, 1) + value)
+
+
+@inlined
+def _add_to_sums(tile: Array, base: int, samples: Columns, start: int, stop: int, plain: bool) -> None:
+    """A register at a time, so that all the sums fit. If `plain`, d has its centre and no gaps."""
     width, zero = width_of(tile), zeros(tile, 1)
-    one = zero + as_lane(tile, 1.0)
     for lane in range(0, width, lanes(tile)):
-        top = base + lane
-        x_energy, stretch = load(tile, top + X_ENERGY * width, 1), load(tile, top + STRETCH * width, 1)
+        top, x_energy, d_sum, d_spread, e_sum, e_energy = base + lane, zero, zero, zero, zero, zero
         measured, centre = load(tile, top + MEASURED * width, 1), load(tile, top + CENTRE * width, 1)
-        d_sum, d_spread = load(tile, top + D_SUM * width, 1), load(tile, top + D_SPREAD * width, 1)
-        e_sum, e_energy = load(tile, top + E_SUM * width, 1), load(tile, top + E_ENERGY * width, 1)
         for i in range(start, stop):
             place = samples.first + i * samples.stride + lane
-            x_power = powers(load(samples.x, place, 1))
-            x_energy, stretch = x_energy + x_power, stretch + x_power
             d, e = load(samples.d, place, 1), load(samples.e, place, 1)
-            known = both_parts(d)
-            centre = if_above(measured, zero, centre, _if_known(known, d, zero))
-            d, e = _if_known(known, d - centre, zero), _if_known(known, e, zero)
-            measured = measured + _if_known(known, one, zero)
-            d_sum, d_spread = d_sum + d, d_spread + powers(d)
-            e_sum, e_energy = e_sum + e, e_energy + powers(e)
-        store(tile, top + X_ENERGY * width, x_energy)
-        store(tile, top + STRETCH * width, stretch)
+            if not plain:
+                known = both_parts(d)
+                centre = if_above(measured, zero, centre, _if_known(known, d, zero))
+                measured = measured + _if_known(known, zero + as_lane(tile, 1.0), zero)
+                d, e = _if_known(known, d, centre), _if_known(known, e, zero)
+            x_energy = add_square(load(samples.x, place, 1), x_energy)
+            d_sum, d_spread = d_sum + (d - centre), add_square(d - centre, d_spread)
+            e_sum, e_energy = e_sum + e, add_square(e, e_energy)
+        if plain:
+            measured = measured + as_lane(tile, float(stop - start))
+        else:
+            store(tile, top + CENTRE * width, centre)
         store(tile, top + MEASURED * width, measured)
-        store(tile, top + CENTRE * width, centre)
-        store(tile, top + D_SUM * width, d_sum)
-        store(tile, top + D_SPREAD * width, d_spread)
-        store(tile, top + E_SUM * width, e_sum)
-        store(tile, top + E_ENERGY * width, e_energy)
+        _add(tile, top + X_ENERGY * width, both_parts(x_energy))
+        _add(tile, top + STRETCH * width, both_parts(x_energy))
+        _add(tile, top + D_SUM * width, d_sum)
+        _add(tile, top + D_SPREAD * width, both_parts(d_spread))
+        _add(tile, top + E_SUM * width, e_sum)
+        _add(tile, top + E_ENERGY * width, both_parts(e_energy))
 
 
 @inlined
@@ -160,12 +167,13 @@ def _filter(layout: Any, tile: Array, base: int, oldest: int, x: Any, gain: Any)
         store(tile, base + OFFSET * width, output)
     weight, place = base + WEIGHTS * width, oldest
     running = load(tile, line + oldest, UNIT), output, zeros(tile, UNIT)
+    if taps & 1:
+        place = following(place, ring, width)
+        weight, running = weight + width, _tap(tile, weight, line + place, gain, running)
     for _pair in range(taps >> 1):  # two at a time, so that u need not move between registers
         for _half in range(2):
             place = following(place, ring, width)
             weight, running = weight + width, _tap(tile, weight, line + place, gain, running)
-    if taps & 1:
-        running = _tap(tile, weight, newest, gain, running)
     return running[1], both_parts(running[2])
 
 
@@ -181,12 +189,14 @@ def sweep(
     start: int,
     stop: int,
 ) -> tuple[int, int]:
-    """Take samples, for the tile that begins at `base`, up to one that is more than some members can take here.
+    """Take samples, in the tile that begins at `base`, up to one that some members cannot take here.
 
-    Gives its place and a bit for each of those. A d of NaN is merely not learned from, but if steps are `varied` it
-    ends the sweep, since it holds its member's steps back.
+    Gives its place and a bit for each of those. A d of NaN is merely not learned from. But it holds its
+    member's steps back, so where those are `varied` it ends the sweep.
     """
-    width, zero, oldest = width_of(tile), zeros(tile, UNIT), group.oldest
+    width, zero, oldest, seated = width_of(tile), zeros(tile, UNIT), group.oldest, group.seated
+    loudest, tiny = everywhere(tile, layout.loudest), everywhere(tile, layout.tiny)
+    plain = not seated & within(load(tile, base + MEASURED * width, UNIT), zero)
     gain, i, alarms = load(tile, base + GAIN * width, UNIT), start, 0
     while i < stop:
         place = samples.first + i * samples.stride
@@ -196,32 +206,35 @@ def sweep(
         prefetch(samples.e, place + _AHEAD * width)
         y, power = _filter(layout, tile, base, oldest, load(samples.x, place, UNIT), gain)
         d = load(samples.d, place, UNIT)
-        e = d - y
+        e, mu = d - y, load(steps, i * width, UNIT)
         e_power, d_power = powers(e), powers(d)
-        alarms = group.seated & (
-            above(e_power, load(tile, base + E_LIMIT * width, UNIT))
-            | above(d_power, load(tile, base + D_LIMIT * width, UNIT))
-            | ~above(everywhere(tile, layout.loudest), powers(y) + power)
-        )
-        if alarms:
-            gain = zero
-            break
         store(samples.y, place, y)
-        store(samples.e, place, _if_known(d_power, e, zero + math.nan))
-        step = mu = _if_known(d_power, load(steps, i * width, UNIT), zero)
+        store(samples.e, place, e)
+        doubts = seated & ~(
+            within(e_power, load(tile, base + E_LIMIT * width, UNIT))
+            & within(d_power, load(tile, base + D_LIMIT * width, UNIT))
+            & within(power, loudest)
+        )
+        if doubts:
+            alarms = doubts & (within(zero, d_power) | ~within(powers(y) + power, loudest))
+            if alarms:
+                gain = zero
+                break
+            store(samples.e, place, _if_known(d_power, e, zero + math.nan))
+            e, mu = _if_known(d_power, e, zero), _if_known(d_power, mu, zero)
+            plain, stop = False, i + 1 if varied else stop
+        step = mu
         if layout.normalised:
             power = power + load(tile, base + EPS * width, UNIT)
-            step = if_above(power, everywhere(tile, layout.tiny), over(mu, power), zero)
+            step = if_above(power, tiny, over(mu, power), zero)
         if layout.leaks:
             leak = times(everywhere(tile, -layout.leak), mu)
             store(tile, base + LEAK * width, if_above(step, zero, leak, zero))
         if layout.loss:
             step = _shape(layout, tile, base, step, e_power, d_power)
-        gain = times(step, _if_known(d_power, e, zero))
+        gain = times(step, e)
         oldest, i = following(oldest, (layout.taps + 1) * width, width), i + 1
-        if varied and group.seated & ~above(d_power, everywhere(tile, -1.0)):
-            break
     store(tile, base + GAIN * width, gain)
     group.oldest = oldest
-    _add_to_sums(tile, base, samples, start, i)
+    _add_to_sums(tile, base, samples, start, i, plain)
     return i, alarms

@@ -90,11 +90,12 @@ def _floors(setup: Any, learned: Array, work: Array, slot: int, floors: int, ene
         work[at(floors + setup.inputs)] = floor
 
 
-@kernel
-def _drift(setup: Any, learned: Array, work: Array, outputs: int) -> None:
+@inlined
+def _drift(setup: Any, learned: Array, work: Array, outputs: int, energy: float) -> None:
     """Add to one weight's variance all that it has drifted since its last turn.
 
-    The change is one more unknown, whose row is rotated up through U and then dropped.
+    The change is one more unknown, whose row is rotated up through U and then dropped. `energy` is that of
+    the regressor in the first slot.
     """
     rows, stride, columns = setup.rows, setup.stride, setup.columns
     counter = at((rows + COUNTERS) * stride + TURN)
@@ -103,31 +104,40 @@ def _drift(setup: Any, learned: Array, work: Array, outputs: int) -> None:
     variance = setup.drift
     if variance < 0:
         place = at((rows + LEVELS) * stride + turn)
-        level, heard = learned[place].real, _input_energy(setup, work, ZERO, turn)
+        level, heard = learned[place].real, energy
+        if setup.inputs > 1 or turn >= setup.width:
+            heard = _input_energy(setup, work, ZERO, turn)
         heard *= setup.inputs / setup.width if turn < setup.width else 1.0
         if heard > setup.tiny:
             learned[place] = level + (heard - level) / LEVEL_TURNS if level else heard
         variance = USUAL_DRIFT / learned[place].real if learned[place].real else 0.0
     variance *= columns
     spare, number = setup.spare, learned.dtype.type
-    fill(work, spare, stride + outputs, 0.0)
+    for output in range(1, outputs):
+        work[at(spare + stride + output)] = 0
+    first_output, lowest = number(0), columns + -columns % lanes(work)  # of the change's vectors so far
     for i in range(turn, -1, -1):
-        g, row = at((rows + GAINS) * stride + i), i * stride
+        g, row, z = at((rows + GAINS) * stride + i), i * stride, (rows + TARGETS) * stride + i
         a = learned[at(row + turn)] if i < turn else number(1)
         before = learned[g].real
         learned[g] = after = before + variance * power(a)
-        step = number(variance / after * a.conjugate())
-        variance *= before / after
-        k = (i + 1) & -lanes(work)  # up to i, both rows still hold zeros
-        while k < columns:
-            change, values = eliminated(load(work, spare + k, 1), load(learned, row + k, 1), (a, step))
+        share = variance / after
+        rotation, variance, k = (a, number(share * a.conjugate())), share * before, i & -lanes(work)
+        while lowest > k:
+            lowest -= lanes(work)
+            store(work, spare + lowest, zeros(work, 1))
+        diagonal = load(setup.unit, lanes(work) - (i - k), 1)  # U's 1, which is not kept
+        change, values = eliminated(load(work, spare + k, 1), load(learned, row + k, 1) + diagonal, rotation)
+        store(work, spare + k, change)
+        store(learned, row + k, values - diagonal)
+        while (k := k + lanes(work)) < columns:
+            change, values = eliminated(load(work, spare + k, 1), load(learned, row + k, 1), rotation)
             store(work, spare + k, change)
             store(learned, row + k, values)
-            k += lanes(work)
-        work[at(spare + i)] = step
-        for output in range(outputs):
-            z, last = at((rows + TARGETS + output) * stride + i), at(spare + stride + output)
-            work[last], learned[z] = eliminated(work[last], learned[z], (a, step))
+        first_output, learned[at(z)] = eliminated(first_output, learned[at(z)], rotation)
+        for output in range(1, outputs):
+            own, last = at(z + output * stride), at(spare + stride + output)
+            work[last], learned[own] = eliminated(work[last], learned[own], rotation)
 
 
 @kernel
@@ -149,10 +159,13 @@ def _flush(setup: Any, values: Array, start: int, count: int) -> None:
 
 
 @inlined
-def _gather(setup: Any, learned: Array, work: Array, block: Block, first: int) -> int:
-    """Fill slots with the samples from `first` that can be swept together, and give their number."""
+def _gather(setup: Any, learned: Array, work: Array, block: Block, first: int) -> tuple[int, float]:
+    """Fill slots with the samples from `first` that can be swept together.
+
+    Gives their number, and the energy of the last.
+    """
     most = 1 if setup.drift else min(block.mu.size - first, BATCH - (block.age + first) % BATCH)
-    count = 0
+    count, energy = 0, block.mu.dtype.type(0)
     while count < most and block.mu[at(first + count)] != 0:
         slot = count * setup.slot
         energy = _take(setup, block, first + count, work, slot)
@@ -162,7 +175,7 @@ def _gather(setup: Any, learned: Array, work: Array, block: Block, first: int) -
     table = work[setup.ceilings :]
     for k in range(count * setup.sources):  # apart, so that the divisions are vectorised
         table[k] = 1 / table[k].real
-    return count
+    return count, energy
 
 
 @inlined
@@ -180,16 +193,16 @@ def adapt(setups: Array, learned: Array, work: Array, block: Block) -> None:
     _clear_padding(setup, work, min(block.mu.size, BATCH))
     fill(block.y, ZERO, block.mu.size * outputs, 0.0)
     while first < block.mu.size:
-        learns, count = block.mu[at(first)] != 0, 1
+        learns, count, energy = block.mu[at(first)] != 0, 1, 0.0
         if learns:
-            count = _gather(setup, learned, work, block, first)
+            count, energy = _gather(setup, learned, work, block, first)
         else:
             _take(setup, block, first, work, ZERO)
         for i in range(count if based else 0):
             _predict(setup, learned, (targets + outputs) * stride, work, i * setup.slot, block, first + i)
         if learns:
             if setup.drift:
-                _drift(setup, learned, work, outputs)
+                _drift(setup, learned, work, outputs, energy)
             sweep(setup, learned, work, block, first, count)
         else:
             if not solved:

@@ -1,7 +1,7 @@
 """The LMS update of one output, over x's taps, d's past and tones, each read where it lies.
 
-It gives what `feeding` would with `lms` as the inner rule, without making a row or a call for each sample. The
-weights are copied into `work`, where each group is laid out like its window and made up to whole vectors.
+It gives what `feeding` would with `lms` as the inner rule, without making a row or a call for each sample.
+The weights are copied into `work`, where each group is laid out like its window and made up to whole vectors.
 An update is put off until the next sample's pass over them.
 """
 

@@ -43,7 +43,7 @@ def products_of(width: int, order: int) -> Array:
 def write_products(products: Array, terms: Array, rows: int, width: int, to: int) -> None:
     """After the taps, with which each row begins. They may spoil what follows them in the row.
 
-    Each run goes through all the rows, since a vector cannot be read quickly from several that were just written.
+    Each run goes through all the rows, since a vector is slow to read from several that were just written.
     """
     for run in range(0, len(products), 3):
         tap, start, count = products[run], products[run + 1], products[run + 2]

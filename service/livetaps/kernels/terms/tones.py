@@ -13,7 +13,7 @@ from livetaps.kernels.state import at
 _AHEAD = 8  # samples that are turned from one phasor, so that they do not wait for each other
 
 TONE = np.dtype([("whole", "u8"), ("rest", "f8"), ("turns", "c16", _AHEAD + 1)])
-"""A sample's advance in 2⁻⁶⁴ cycles, what that leaves over in cycles, and the rotations by 0, 1, 2… samples."""
+"""A sample's advance in 2⁻⁶⁴ cycles, what that leaves over in cycles, and the turns of 0, 1, 2… samples."""
 
 _CYCLE = 2.0**64
 
