@@ -82,7 +82,7 @@ def read_span(ask: Callable[..., Steps[Reply]], limits: Limits) -> Steps[tuple[i
     at, count = reply["at"], reply["count"]
     if stop is not None and start is None and at and stop <= at:
         raise Expired(f"the samples before {at:,} are no longer kept", first=at, count=count)
-    end: int = reply.get("stop", count)  # the reply has one if `until` was given
+    end: Any = reply.get("stop", count)  # the reply has one if `until` was given
     return at, end if stop is None else max(at, min(stop, end)), reply
 
 

@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from inspect import unwrap
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
@@ -87,8 +88,8 @@ def _needs(rule: Rule) -> list[Group]:
     rings = types.NamedTuple([array_type(np.int64), array_type(np.uint8), samples], keeping.Rings)
     small = (
         (shortcut.process, form, room, ANY, Object(state), Object(rings), ANY, ANY),
-        (keeping.lacks.py_func, samples, types.float64),
-        (keeping.keep.py_func, array_type(PLAN), array_type(PROGRESS), *[samples] * 3, rings),
+        (unwrap(keeping.lacks), samples, types.float64),
+        (unwrap(keeping.keep), array_type(PLAN), array_type(PROGRESS), *[samples] * 3, rings),
     )
     return [*zip(loops + rules), small]
 

@@ -15,7 +15,7 @@ import numba
 import numpy as np
 import platformdirs
 from llvmlite import binding as llvm
-from numba.core import codegen, compiler, config
+from numba.core import caching, codegen, compiler, config
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
@@ -147,7 +147,13 @@ def name_of(function: Callable[..., Any], *argument_types: Any) -> str:
     the same time can mix them up.
     """
     target = numba.__version__, config.BOUNDSCHECK, cpu_target.target_context.codegen().magic_tuple()
-    depends = (target, argument_types, sorted(_sources(function.__module__).items()))
+    depends = (
+        target,
+        sys.version,
+        function.__name__,
+        argument_types,
+        sorted(_sources(function.__module__).items()),
+    )
     return f"kernel-{hashlib.sha256(repr(depends).encode()).hexdigest()[:16]}"
 
 
@@ -161,6 +167,8 @@ def _dispatcher(function: Callable[..., Any], argument_types: tuple[Any, ...]) -
             dispatcher.enable_caching()
         finally:
             config.CACHE_DIR = usual
+        # The folder's name says all. Going by the source's path too, each installation would compile anew.
+        dispatcher._cache._cache_file = caching.IndexDataCacheFile(str(folder), "code", None)
     return dispatcher
 
 
