@@ -24,6 +24,7 @@ log = logging.getLogger("livetaps.store")
 
 _LEAST_BYTES, _MOST_BYTES = 1 << 18, 16 << 20  # at which it is retired. A restart reads it all
 _IDLE = 1.0  # seconds without an entry, after which it is retired too
+_OPENING = slice(records.START, records.START + records.OVERHEAD)  # has the time at which a log was begun
 
 Entry = tuple[str, End, bytes]  # a chapter's stem, an end that it had, and the bytes up to there
 _read_entries = msgpack.Decoder(list[Entry]).decode
@@ -86,16 +87,20 @@ class Logged:
 
     def __init__(self, path: Path) -> None:
         self._path, self._damaged = path, False
-        self._opening = _opening_of(path)
+        self._opening = b""
         self._entries: defaultdict[str, list[Entry]] = defaultdict(list)
         with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
-            for record in self._salvaged(records.steady_mark(file) + file.readall()):
+            data = records.steady_mark(file) + file.readall()
+            self._opening = data[_OPENING]
+            for record in self._salvaged(data):
                 for entry in _read_entries(record.payload):
                     self._entries[entry[0]].append(entry)
 
     def stands(self) -> bool:
         """Whether the log that was read is yet to be retired."""
-        return self._opening == _opening_of(self._path)
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            return file.read(_OPENING.stop)[_OPENING] == self._opening
+        return False
 
     def redo(self, disk: Disk, folders: Mapping[int, Path]) -> list[Place]:
         """Write it again into the chapters that are in these slots' folders. Gives what needs syncing."""
@@ -126,13 +131,6 @@ class Logged:
                 if size is None or damage.offset + size >= len(data):
                     return
                 start = damage.offset + size
-
-
-def _opening_of(path: Path) -> bytes:
-    """The head of its first record, whose `at` is the time at which it was written."""
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        return file.read(records.START + records.OVERHEAD)[records.START :]
-    return b""
 
 
 def _runs(entries: list[Entry]) -> Iterator[tuple[int, bytearray]]:
