@@ -132,8 +132,8 @@ def audio(
                 if twin:
                     live.enter_context(twin.running())
                 running = live.enter_context(sounding(canceller, microphone, speaker, latency))
-                note(f"the sound is running through {describe(spec)}; Ctrl-C ends it")
                 with suppress(KeyboardInterrupt, SystemExit):  # the usual ways to end, not failures
+                    note(f"the sound is running through {describe(spec)}; Ctrl-C ends it")
                     _attend(canceller, chores, running, (seconds or math.inf) * spec["rate"])
         finally:
             if output and canceller.count:

@@ -94,6 +94,7 @@ def gnuradio(
         events = stack.enter_context(news(service, client))
         stream = Place(client, name, replace).open(spec, None)
         bridge = Bridge(stream, format, inlet, outlet, results, stopping)
+        stack.enter_context(ending.on_signals())  # before it says that it is ready
         log.info("the stream %s at %s is %s", name, client.endpoint, describe(spec))
         if outlet:
             block = "PULL" if out_socket == "push" else "SUB"

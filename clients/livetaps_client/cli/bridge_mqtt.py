@@ -108,6 +108,7 @@ def mqtt(
                 bridge.publish(event["stream"], "events", event)
 
         log.info("the filter at %s is %s", client.endpoint, describe(spec))
+        stack.enter_context(ending.on_signals())  # before the connection says that it is ready
         stack.enter_context(connection)
         bridge = Bridge(plan, connection, open_stream, lambda: ending.signal is not None)
         if not layout.per_device:

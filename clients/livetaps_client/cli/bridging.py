@@ -47,13 +47,12 @@ def news(service: Service, client: Client) -> Iterator[Callable[[Container[str]]
 
 
 def until_ended(ending: Ending, turn: Callable[[], None], progress: Callable[[], str]) -> None:
-    """Take turns until Ctrl-C or SIGTERM, and tell of the progress ever more seldom."""
+    """Take turns until `ending` has had a signal, and tell of the progress ever more seldom."""
     pause = _FIRST_REPORT
     due, said = time.monotonic() + pause, progress()
-    with ending.on_signals():
-        while not ending.signal:
-            turn()
-            if time.monotonic() >= due and (text := progress()) != said:
-                log.info("so far: %s", text)
-                pause = min(2 * pause, _RAREST_REPORT)
-                due, said = time.monotonic() + pause, text
+    while not ending.signal:
+        turn()
+        if time.monotonic() >= due and (text := progress()) != said:
+            log.info("so far: %s", text)
+            pause = min(2 * pause, _RAREST_REPORT)
+            due, said = time.monotonic() + pause, text
