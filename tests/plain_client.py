@@ -1,12 +1,13 @@
 """A client of the wire that shares no code with livetaps, as one in another language would be."""
 
-import time
 from contextlib import contextmanager
 
 import msgpack
 import numpy as np
 import pytest
 import zmq
+
+from waiting import eventually
 
 SPEC = {"algorithm": "nlms", "taps": 4}
 X, D = np.random.default_rng(0).standard_normal((2, 100_000))
@@ -70,9 +71,7 @@ class Wires:
         return subscriber
 
     def wait_for(self, topic, subscribed):
-        deadline = time.monotonic() + 20
-        while self.peer.do("info", subscribed=topic)["subscribed"] != subscribed:
-            assert time.monotonic() < deadline
+        eventually(lambda: self.peer.do("info", subscribed=topic)["subscribed"] == subscribed)
 
 
 @contextmanager

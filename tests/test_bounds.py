@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import threading
-import time
 import tracemalloc
 
 import msgpack
@@ -16,6 +15,7 @@ from livetaps import Filter, wire
 from livetaps.server import loop, replies
 from livetaps.server.stream import Stream
 from plain_client import SPEC, D, X, samples
+from waiting import eventually
 
 wires, peer = plain_client.wires, plain_client.peer
 MANY = wire.MOST_UNPACKED + 1
@@ -99,9 +99,8 @@ def test_a_sender_that_outruns_its_stream_is_slowed_and_loses_nothing(wires, pee
     gate.set()
     if not to:
         assert [sender.receive()["at"] for _ in range(sent)] == list(range(0, sent * size, size))
-    deadline = time.monotonic() + 60
-    while (state := peer.do("get", "heavy"))["count"] < sent * size:
-        assert time.monotonic() < deadline
+    eventually(lambda: peer.do("get", "heavy")["count"] >= sent * size)
+    state = peer.do("get", "heavy")
     twin = Filter(**SPEC)
     twin.process(np.tile(X[:size], sent), np.tile(D[:size], sent))
     np.testing.assert_allclose(np.frombuffer(state["weights"]), twin.weights, atol=1e-9)
@@ -124,9 +123,7 @@ def test_a_client_that_never_reads_is_held_to_a_budget_and_told(wires, peer, mon
     deaf, count, size = wires.connect(rcvhwm=1, rcvbuf=4096), 1500, 2000
     for _ in range(count):
         deaf.send("push", **samples(0, size))
-    deadline = time.monotonic() + 60
-    while peer.do("get")["count"] < count * size:
-        assert time.monotonic() < deadline
+    eventually(lambda: peer.do("get")["count"] >= count * size)
     *kept, notice = deaf.until(lambda reply: not reply["ok"])
     assert [reply["at"] for reply in kept] == list(range(0, len(kept) * size, size))
     assert (notice["code"], notice["dropped"]) == ("too_large", count - len(kept))

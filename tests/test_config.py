@@ -21,6 +21,7 @@ from livetaps.errors import Refused
 from livetaps_client import Client
 from livetaps_client.cli import logs
 from plain_client import SPEC, D, X, samples, wired
+from waiting import eventually
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "running.md").read_text()
 ROOM = '[streams.room]\nalgorithm = "nlms"\ntaps = {taps}\nmu = {mu}\n'
@@ -186,8 +187,7 @@ def test_users_can_neither_forge_the_log_nor_flood_it(config, tmp_path, form):
         for n in range(1000):
             feed.send("push", **{f"\nforged {n}\x1b[2J\u2028": 1})
         feed.send("push", spec=SPEC, x=1.0, d=1.0)
-        while not wires.peer.ask("get")["ok"]:
-            pass
+        eventually(lambda: wires.peer.ask("get")["ok"])
         process.terminate()
         lines = process.stderr.read().splitlines()
     assert sum("forged" in line for line in lines) == logs.BURST

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +15,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from commands import report, run, saved_results
 from conftest import running
 from livetaps import Filter
-from livetaps.errors import UnknownStream
 from livetaps_client import Client
 from livetaps_client.client import Stream
 from signals import noise, through
+from waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
@@ -160,14 +159,10 @@ def started(words, *more):
 
 
 def await_samples(endpoint, count):
-    deadline = time.monotonic() + 120
     with Client(endpoint, timeout=120) as client:
-        while time.monotonic() < deadline:
-            with suppress(UnknownStream):
-                if client.stream("pair").count >= count:
-                    return
-            time.sleep(0.02)
-    pytest.fail("the samples did not come")
+        eventually(
+            lambda: any(row["stream"] == "pair" and row["count"] >= count for row in client.list()), 120
+        )
 
 
 @pytest.mark.slow

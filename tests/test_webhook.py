@@ -7,7 +7,6 @@ import socket
 import ssl
 import subprocess
 import threading
-import time
 from collections import Counter
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -21,6 +20,7 @@ from livetaps.server import webhook
 from livetaps.server.webhook import Webhook
 from livetaps_client import Client
 from plain_client import SPEC, D, X
+from waiting import eventually
 
 NAMES = ["<img src=x onerror=alert(1)>", 'a"b\\n\\', "<!channel> @everyone `[x](y)` *&*", "[bold]größe"]
 
@@ -64,10 +64,7 @@ class Inbox(ThreadingHTTPServer):
 
 
 def wait_for_log(caplog, text):
-    deadline = time.monotonic() + 30
-    while text not in caplog.text:
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    eventually(lambda: text in caplog.text)
 
 
 @pytest.fixture
