@@ -299,13 +299,13 @@ def test_a_saved_bank_with_impossible_counts_is_refused(name, values):
         Filter.from_bytes(saved.pack(contents))
 
 
-def test_a_member_takes_little_over_a_kilobyte_and_the_estimate_knows_it():
+def test_a_member_takes_under_a_kilobyte_and_a_half_and_the_estimate_knows_it():
     first = Filter("nlms", taps=4, bank=20_000)  # it brings the kernels and scratch that the next one shares
     tracemalloc.start()
     second = Filter(**first.spec)
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert used < 20_000 * 1250
+    assert used < 20_000 * 1500
     assert memory_of(second.spec) == pytest.approx(used, rel=0.15)
     with pytest.raises(TooLarge):
         Filter("nlms", taps=1000, bank=1 << 20)

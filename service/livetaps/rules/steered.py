@@ -59,7 +59,6 @@ class Steered(InRows):
             fading=fading,
             batch=self.batch,
             batches=batches,
-            share=1 / self.batch,
             optimised=is_optimised(spec),
             momentum=optimiser.momentum,
             decay=optimiser.decay,

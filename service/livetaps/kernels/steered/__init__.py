@@ -37,7 +37,7 @@ def _slope(plan: Any, learned: Array, output: int, d: Any, y: Any) -> Any:
 @inlined
 def _part_in_batch(plan: Any, mu: float) -> float:
     """Without an optimiser each sample of a batch has its own step, which the guard may have lowered."""
-    part: float = plan.share * (1.0 if plan.optimised else mu)
+    part: float = (1.0 if plan.optimised else mu) / plan.batch
     return part
 
 
