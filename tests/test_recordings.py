@@ -135,6 +135,19 @@ def test_memory_does_not_grow_with_the_recording(tmp_path):
     assert peak < 8e6  # one whole column takes 16 MB
 
 
+def test_a_member_that_misses_a_sample_does_not_take_it_from_the_score_of_the_others():
+    random = np.random.default_rng(0)
+    d, e = random.standard_normal((2, 3000, 50)) + 1j * random.standard_normal((2, 3000, 50)) + 2
+    missing = random.random(d.shape) < 0.2
+    d[missing], e[missing] = np.inf, NAN
+    score = Score(50)
+    for part in np.array_split(np.arange(3000), 7):
+        score.add(d[part], e[part])
+    of_d, of_e = (np.nanvar(np.where(missing, NAN, each), 0) @ (~missing).sum(0) for each in (d, e))
+    assert score.mse == pytest.approx(np.nanmean(abs(e) ** 2))
+    assert score.reduction_db == pytest.approx(10 * np.log10(of_d / of_e))
+
+
 def test_the_score_loses_nothing_to_an_offset_or_to_missing_samples():
     d, e = np.random.default_rng(0).standard_normal((2, 1000, 2)) * [[[1.0]], [[0.1]]]
     d += 1e9

@@ -55,9 +55,7 @@ class Run:
                 if not signals.d_columns:
                     score.samples += len(y)
                 elif shapes.classes:
-                    score.add_answers(
-                        shapes.aims(shapes.nothing, d.ravel()).reshape(e.shape), y, e, shapes.classes
-                    )
+                    score.add_answers(d, y, e, shapes.classes)
                 else:
                     score.add(d, e)
                 if self.output:

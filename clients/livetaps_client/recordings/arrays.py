@@ -8,16 +8,17 @@ import shutil
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from io import BufferedIOBase
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 from zipfile import ZipExtFile, ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
 
-from livetaps_client.recordings.channels import check_size, damage_named
-from livetaps_client.recordings.recording import Hints, Samples
+from livetaps_client.recordings.channels import Parts, check_size, damage_named
+from livetaps_client.recordings.recording import Hints, Samples, picked
 from livetaps_client.recordings.variables import Variable, Variables, is_matrix
 
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -41,7 +42,10 @@ class _Stored(NamedTuple):
             yield file
 
     def take(self, file: IO[bytes], count: int) -> Samples:
-        return np.frombuffer(file.read(count * self.dtype.itemsize), self.dtype, count)
+        values = np.empty(count, self.dtype)
+        if cast("BufferedIOBase", file).readinto(values.view(np.uint8).data) < values.nbytes:
+            raise EOFError("it ends early")
+        return values
 
 
 class _Matrix(Variable):
@@ -49,14 +53,14 @@ class _Matrix(Variable):
         super().__init__(name, stored.shape, stored.dtype.kind == "c")
         self._stored = stored
 
-    def blocks(self, channels: Sequence[int], step: int) -> Generator[list[Samples], None, None]:
+    def blocks(self, channels: Sequence[int], step: int) -> Generator[Parts, None, None]:
         stored = self._stored
         spans = ((at, min(step, self.length - at)) for at in range(0, self.length, step))
         if self.width == 1 or stored.by_column == self.in_rows:
             with stored.samples() as file:
                 for _, count in spans:
                     rows = stored.take(file, count * self.width).reshape(count, self.width)
-                    yield [rows[:, channel] for channel in channels]
+                    yield picked(rows, channels).T
             return
         with stored.samples() as packed, _seekable(packed) as file:
             start = file.tell()

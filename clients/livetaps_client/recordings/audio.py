@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
-import numpy as np
 import soundfile
 
 from livetaps.errors import Refused
-from livetaps_client.recordings.recording import Hints, Recording, Samples, block_rows
+from livetaps_client.recordings.recording import Hints, Recording, Samples, as_block, block_rows, picked
 
 # libsndfile reads what there is of a short file, and says so only in its log.
 _CHUNK_SIZE = re.compile(
@@ -62,16 +60,14 @@ class Audio(Recording):
             yield sound
 
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Samples, float]]:
-        run = range(columns[0], columns[-1] + 1)
-        chosen = slice(run.start, run.stop) if list(run) == list(columns) else columns  # a slice is no copy
-        order: Literal["C", "F"] = "F" if len(columns) == 2 else "C"  # a lone x and d then need no copying
         count = 0
         with self._sound() as sound:
             dtype, scale = _STORED.get(sound.subtype, ("float64", 1.0))
             while len(stored := sound.read(block_rows(sound.channels), dtype, always_2d=True)):
                 count += len(stored)
-                with np.errstate(invalid="ignore"):  # widening a signalling NaN
-                    block = np.multiply(stored[:, chosen], scale, dtype=float, order=order)
+                block = as_block(picked(stored, columns))
+                if scale != 1:
+                    block *= scale
                 yield block, count / sound.frames
             if count < (self.rows or 0):
                 self._note_truncation()

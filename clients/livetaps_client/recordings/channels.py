@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from livetaps.errors import Refused, shown
-from livetaps_client.recordings.recording import Recording, Samples
+from livetaps_client.recordings.recording import Recording, Samples, as_block
+
+Parts = list[Samples] | Samples  # a vector of each column's samples; as an array, which is then given away
 
 
 class Channel(NamedTuple):
@@ -60,15 +62,15 @@ class Channels(Recording):
         for parts in self._parts(columns) if rows else ():
             count += len(parts[0])
             with np.errstate(all="ignore"):
-                block = np.array(parts, dtype).T
+                block = as_block((np.array(parts, dtype) if isinstance(parts, list) else parts).T, dtype)
                 for values, part in zip(block.T, parts, strict=True) if markers else ():
                     if part.dtype.kind == "f":  # a marker such as -999.9 was rounded when stored
                         values[np.isin(part, np.array(markers).astype(part.dtype))] = np.nan
             yield block, count / rows
 
     @abstractmethod
-    def _parts(self, columns: Sequence[int]) -> Iterator[list[Samples]]:
-        """For each block, a vector of each column's samples."""
+    def _parts(self, columns: Sequence[int]) -> Iterator[Parts]:
+        """Those of each block."""
 
 
 @contextmanager

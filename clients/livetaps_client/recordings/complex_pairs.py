@@ -62,6 +62,8 @@ def columns_of(signals: Sequence[Signal]) -> list[int]:
 
 def joined(block: Samples, signals: Sequence[Signal]) -> Samples:
     """From a block of `columns_of(signals)`, a complex column for each signal."""
+    if block.shape[1] == len(signals):
+        return np.ascontiguousarray(block, complex)
     whole, at = np.empty((len(block), len(signals)), complex), 0
     for column, signal in zip(whole.T, signals, strict=True):
         column[:] = block[:, at]

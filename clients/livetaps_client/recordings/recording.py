@@ -28,6 +28,18 @@ def block_rows(columns: int) -> int:
     return max(BLOCK_VALUES // columns, LEAST_ROWS)
 
 
+def picked(rows: Samples, columns: Sequence[int]) -> Samples:
+    """Those columns. Neighbours in order are a view."""
+    run = range(columns[0], columns[-1] + 1)
+    return rows[:, run.start : run.stop] if list(run) == list(columns) else rows[:, columns]
+
+
+def as_block(rows: Samples, dtype: type = float) -> Samples:
+    """Laid out so that x and d are then copied at most once: not at all if each is a single column."""
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+        return np.asarray(rows, dtype, "F" if rows.shape[1] == 2 else "K")
+
+
 @dataclass(frozen=True)
 class Hints:
     """What the user knows about a file that its bytes do not say."""

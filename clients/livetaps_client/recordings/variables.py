@@ -10,7 +10,7 @@ import numpy as np
 
 from livetaps.errors import Refused, listed, shown
 from livetaps.spec.keys import MOST_COLUMNS
-from livetaps_client.recordings.channels import Channel, Channels
+from livetaps_client.recordings.channels import Channel, Channels, Parts
 from livetaps_client.recordings.clock import even_rate, is_in_seconds, is_ramp
 from livetaps_client.recordings.recording import Samples, block_rows
 
@@ -40,7 +40,7 @@ class Variable(ABC):
         return self.shape[not self.in_rows]
 
     @abstractmethod
-    def blocks(self, channels: Sequence[int], step: int) -> Generator[list[Samples], None, None]:
+    def blocks(self, channels: Sequence[int], step: int) -> Generator[Parts, None, None]:
         """A vector for each of those channels, `step` samples at a time."""
 
     def head(self, channel: int = 0) -> Samples:
@@ -155,7 +155,7 @@ class Variables(Channels):
             self.note(f"{time} in {self.path} is a time, so it is used only when named itself")
         return columns
 
-    def _parts(self, columns: Sequence[int]) -> Iterator[list[Samples]]:
+    def _parts(self, columns: Sequence[int]) -> Iterator[Parts]:
         rows = self.channels[columns[0]].rows
         clocks = [c for c in self.time_columns if self.on_times and self.channels[c].rows == rows]
         wanted: dict[Variable, list[int]] = {}
@@ -163,7 +163,11 @@ class Variables(Channels):
             wanted.setdefault(variable, []).append(channel)
         places = [(variable, channel) for variable, channels in wanted.items() for channel in channels]
         step = block_rows(sum(variable.width for variable in wanted))
-        for blocks in zip(*(v.blocks(channels, step) for v, channels in wanted.items()), strict=True):
+        readers = [variable.blocks(channels, step) for variable, channels in wanted.items()]
+        if len(readers) == 1 and len(places) == len(columns) and not clocks:  # as one matrix has them
+            yield from readers[0]
+            return
+        for blocks in zip(*readers, strict=True):
             parts = dict(zip(places, chain.from_iterable(blocks), strict=True))
             if self.on_times and clocks:
                 import polars as pl
