@@ -76,8 +76,8 @@ def test_offsets_cost_nothing_from_the_first_sample(dtype):
     assert distance(f, PLANT) < 0.002
 
 
-def changing(taps, colour, seed):
-    x, at = through(colour, noise(200 * taps, seed)), 150 * taps + seed
+def changing(taps, colour, seed, steady=150):
+    x, at = through(colour, noise((steady + 50) * taps, seed)), steady * taps + seed
     before, after = (through(noise(taps, 10 * seed + k), x) for k in (1, 2))
     clean = np.append(before[:at] / before.std(), after[at:] / after.std())
     return x, clean, clean + 0.01 * noise(len(x), 99), at
@@ -86,16 +86,31 @@ def changing(taps, colour, seed):
 @pytest.mark.parametrize("taps", [4, 8, 32, 100])
 @pytest.mark.parametrize("colour", [[1], COLOURED], ids=["white", "coloured"])
 @pytest.mark.parametrize("seed", [1, 2, 3])
-def test_it_follows_an_abrupt_change_in_20_samples_a_tap(taps, colour, seed):
-    x, clean, d, at = changing(taps, colour, seed)
+@pytest.mark.parametrize("steady", [150, 1500], ids=["early", "once spans are long"])
+def test_it_follows_an_abrupt_change_in_20_samples_a_tap(taps, colour, seed, steady):
+    x, clean, d, at = changing(taps, colour, seed, steady)
     y = Filter("auto", taps=taps).process(x, d)[0]
     assert decibels((y - clean)[at + 20 * taps :][: 5 * taps]) < -40  # so e is within 3 dB of the noise
 
 
-def test_it_equals_its_twin_through_a_change():
-    f, (x, _, d, _) = Filter("auto", taps=8), changing(8, COLOURED, 1)
+@pytest.mark.parametrize(("taps", "steady"), [(8, 150), (3, 1500), (17, 300)])
+def test_it_equals_its_twin_through_a_change(taps, steady):
+    f, (x, _, d, _) = Filter("auto", taps=taps), changing(taps, COLOURED, 1, steady)
     y, *_ = pipeline.run(f.spec, f.weights, x, d)
     assert_allclose(f.process(x, d)[0], y.ravel(), atol=1e-9)
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_long_spans_end_at_the_same_samples_however_it_is_cut_or_saved(outputs):
+    x = noise(20_000)
+    bursts = np.where(np.arange(len(x)) % 3001 > 2950, 0.1, 0.01)[:, None]
+    d = (through(PLANT, x)[:, None] + bursts * noise((len(x), outputs), 1)).squeeze()
+    whole, cut = (Filter("auto", taps=4, outputs=outputs) for _ in range(2))
+    pieces = []
+    for start in range(0, len(x), 37):
+        cut = Filter.from_bytes(cut.to_bytes())
+        pieces.append(cut.process(x[start : start + 37], d[start : start + 37])[0])
+    assert_array_equal(np.concatenate(pieces), whole.process(x, d)[0])
 
 
 def test_it_follows_a_step_in_the_offset():
@@ -141,11 +156,15 @@ def test_it_does_not_eat_the_wanted_signal(recordings, name, kind):
 )
 @pytest.mark.parametrize("column", [0, 1])
 def test_a_spike_does_not_poison_it(dtype, spike, column):
-    f, x = Filter("auto", taps=16, dtype=dtype), noise(6000)
-    listening(f)
-    pair = np.array([x, through(PLANT, x) + 0.01 * noise(6000, 1)])
-    pair[column, 3000] = spike
-    assert decibels(f.process(*pair)[1][3020:]) < -39
+    x = noise(6000)
+    for at in range(3000, 3016):  # so at every place in a span
+        f, pair = (
+            Filter("auto", taps=16, dtype=dtype),
+            np.array([x, through(PLANT, x) + 0.01 * noise(6000, 1)]),
+        )
+        listening(f)
+        pair[column, at] = spike
+        assert decibels(f.process(*pair)[1][at + 20 :]) < -39
 
 
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=slow)])

@@ -6,6 +6,7 @@ import numpy as np
 
 from livetaps.kernels.least_squares import memories as rule
 from livetaps.kernels.least_squares.moments import SHRINKAGE
+from livetaps.kernels.least_squares.spans import ALLOWED, SURPRISE
 
 TINY = np.finfo(float).tiny / np.finfo(float).eps
 OPTIONS = {"no bias": {"bias": False}}
@@ -21,8 +22,8 @@ class Average:
 
     def add(self, z, weight, kept, later, most):
         before = self.mass * kept
-        self.mass = min(before * (1 - later * weight / (before + weight)) + weight, most)
-        share = weight / self.mass
+        after = before * (1 - later * weight / (before + weight)) + weight
+        self.mass, share = min(after, most), weight / after
         self.mean = (1 - share) * self.mean + share * z.mean(0)
         self.square = (1 - share) * self.square + share * z.conj().T @ z / len(z)
 
@@ -36,6 +37,7 @@ class Memory:
     def score(self, u, d, colour):
         self.e = d - u @ self.w - self.offset
         self.white = power(self.e[1:] - colour * self.e[:-1])
+        self.loud = np.maximum(self.white, abs(self.e[0] - np.conj(colour) * self.e[1]) ** 2 / len(u))
         self.calm, self.error = np.minimum(power(self.e), self.error), power(self.e)
 
     def covariance(self, bias):
@@ -58,7 +60,14 @@ class Twin:
         self.memories = [Memory(width, outputs) for _ in range(rule.MAIN + 1)]
         self.anchor, self.colour, self.haste, self.usual = np.zeros((width, outputs)), 0.0, 0.0, None
         self.opening, self.rows, self.lately = [], [], [np.zeros(outputs)]
-        self.age = self.seen = self.spans = 0
+        self.age = self.seen = self.spans = self.steady = self.excess = self.before = 0
+        self.longest = max(min(8 * self.span, 512), 128, self.span)
+        self.reaches = self.span * np.append(2 * 4 ** np.arange(rule.MAIN), rule.LONGEST)
+
+    @property
+    def length(self):
+        steady = min(self.steady / rule.GROWTH, self.memories[-1].weighted.mass / rule.STALE)
+        return int(np.clip(min(self.seen / rule.GROWTH, max(steady, self.span)), 2, self.longest))
 
     @property
     def weights(self):
@@ -73,16 +82,25 @@ class Twin:
             self.opening.append(d)
             main.offset = np.mean(self.opening, 0)
         if mu and not filling:
-            self.rows.append(np.append(u, d))
-            if len(self.rows) == min(self.span, max(2, self.seen // 4)):
-                self.close(np.array(self.rows))
-                self.rows = []
+            self.gather(np.append(u, d), d - y)
         return y
+
+    def gather(self, row, e):
+        self.rows.append(row)
+        white, self.before = abs(e - self.colour * self.before) ** 2, e
+        if self.length > self.span:
+            self.excess = max(self.excess + np.mean(white / self.lately[0]) - ALLOWED, 0)
+            if self.excess > SURPRISE:
+                self.steady = -len(self.rows)
+        if len(self.rows) >= self.length:
+            end = len(self.rows) - (len(self.rows) > self.length)
+            span, self.rows, self.excess = self.rows[:end], self.rows[end:], 0
+            self.close(np.array(span))
 
     def close(self, z):
         *challengers, main = self.memories
         rows, width = len(z), len(main.w)
-        self.seen, self.spans = self.seen + rows, self.spans + 1
+        self.seen, self.steady = self.seen + rows, self.steady + rows
         for memory in self.memories:
             memory.score(z[:, :width], z[:, width:], self.colour)
         heed = 1 if self.usual is None else np.minimum(1, 2 * main.white / self.usual)
@@ -92,6 +110,8 @@ class Twin:
             memory.evidence = max(
                 memory.evidence + (gain - rule.DOUBT * gain**2 - margin) * rows / self.span, 0
             )
+        if max(memory.evidence for memory in challengers) > rule.HINT:
+            self.steady = 0
         self.remember(z, self.loudness(main, rows))
 
         colour = min(np.abs(self.colour).max(), 0.98)
@@ -108,26 +128,29 @@ class Twin:
         main = self.memories[-1]
         variances = np.diag(main.covariance(self.bias)).real.copy()
         variances[:width] = variances[:width].reshape(-1, self.taps).max(1).repeat(self.taps)
-        for memory in reversed(self.memories):
-            if memory.fresh >= min(memory.weighted.mass / rule.STALE, rule.STALE * self.span):
+        for memory, reach in zip(self.memories[::-1], self.reaches[::-1], strict=True):
+            due = min(memory.weighted.mass / rule.STALE, rule.STALE * self.span)
+            if memory.fresh >= due and self.length <= 2 * reach:
                 memory.solve(self.anchor if memory is main else main.w, variances, self.bias)
 
     def loudness(self, main, rows):
-        usual = main.white if self.usual is None else self.usual
-        self.lately = [main.white, *self.lately][: rule.SUSTAINED]
-        target = np.minimum(main.white, np.maximum(4 * usual, np.min(self.lately, 0)))
-        pace = np.minimum(self.spans, np.where(main.white > usual, rule.RISING, rule.FALLING))
-        self.usual = usual + (target - usual) / pace
+        usual = main.loud if self.usual is None else self.usual
+        self.lately = [main.loud, *self.lately][: rule.SUSTAINED]
+        target = np.minimum(main.loud, np.maximum(4 * usual, np.min(self.lately, 0)))
+        spans = max(rows / self.span, 1)
+        self.spans += spans
+        pace = np.minimum(self.spans, np.where(main.loud > usual, rule.RISING, rule.FALLING))
+        self.usual = usual + (target - usual) * np.minimum(spans / pace, 1)
         now, before = main.e[1:], main.e[:-1]
         correlation = 2 * np.mean(now * before.conj(), 0) / (power(now) + power(before))
-        self.colour += (correlation - self.colour) / min(self.seen / rows, max(64, 512 / self.span))
-        return np.mean(main.white / usual)
+        self.colour += (correlation - self.colour) / min(self.seen / rows, max(64, 512 / self.span) / spans)
+        return np.mean(main.loud / usual)
 
     def remember(self, z, loudness):
-        rows, most = len(z), rule.LONGEST * self.span
-        for level, memory in enumerate(self.memories):
+        rows = len(z)
+        for level, (memory, most) in enumerate(zip(self.memories, self.reaches, strict=True)):
             weight, plain = min(1, rule.LOUD / loudness), min(1, rule.WILD / loudness)
-            kept, later = 1 - rows / (2 * 4**level * self.span), [0, 0]
+            kept, later = max(1 - rows / most, 0), [0, 0]
             if level == 0:
                 weight = plain = min(1, rule.WILDEST / loudness)
             if level == rule.MAIN:

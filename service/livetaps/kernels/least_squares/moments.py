@@ -194,7 +194,7 @@ def solve(setup: Any, learned: Array, work: Array, memory: int, anchor: int, err
                 store(work, factor + (i + row) * stride + j, zeros(work, 1) - values)
         for output in range(setup.outputs):
             for row in range(i, min(i + ROWS, width)):
-                pull = work[at(setup.pivots + row)].real * learned[at(anchor + output * (width + 1) + row)]
+                pull = work[at(setup.pivots + row)].real * learned[at(anchor + output * setup.row + row)]
                 work[at(factor + row * stride + width + output)] -= pull
         rest, above = Matrix(work, factor + i * stride + left, stride), Matrix(work, factor + left, stride)
         if i:
@@ -203,7 +203,7 @@ def solve(setup: Any, learned: Array, work: Array, memory: int, anchor: int, err
         panel += ROWS * (stride - left)
 
     for output in range(setup.outputs):
-        w = memory + setup.weights + output * (width + 1)
+        w = memory + setup.weights + output * setup.row
         _substitute(setup, work, width + output)
         for j in range(width):
             value = work[at(setup.solution + j)]
