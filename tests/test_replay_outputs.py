@@ -10,11 +10,12 @@ import numpy as np
 import openpyxl
 import polars as pl
 import pytest
+import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
 
 from commands import report, run, saved_results
 from livetaps import Filter
-from livetaps_client.recordings import Contents, Output, tables
+from livetaps_client.recordings import Contents, Output, tables, writers
 from signals import noise
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
@@ -43,6 +44,14 @@ def test_the_time_column_is_kept(timed, out):
     assert sorted(results.columns) == ["e", "time", "y"]
     assert_array_equal(results["time"], timed["time"])
     assert_allclose(results["y"] + results["e"], timed["d"], atol=1e-12)
+
+
+def test_audio_too_long_for_a_header_of_32_bits_is_never_cut_short(timed, monkeypatch):
+    monkeypatch.setattr(writers, "_MOST_BYTES", 1000)
+    report(f"replay t.csv {NLMS} --out o.wav")
+    assert (soundfile.info("o.wav").format, soundfile.info("o.wav").frames) == ("RF64", 500)
+    assert "AIFF holds at most 4 GiB" in run(f"replay t.csv {NLMS} --out o.aiff").stderr
+    assert not Path("o.aiff").exists()
 
 
 def test_standard_output_gets_the_same_csv_and_nothing_else(timed):

@@ -15,7 +15,7 @@ from livetaps.samples import Array, Shape
 from livetaps_client.recordings.audio import explained
 from livetaps_client.recordings.results import Contents, Results, Writer
 
-_MOST_WAV_BYTES = 2**32 - 2**16  # its header counts in 32 bits
+_MOST_BYTES = 2**32 - 2**16  # in WAV and AIFF, whose headers count in 32 bits
 
 
 def _add_array(
@@ -63,6 +63,9 @@ class AudioWriter(Writer):
         )
 
     def write(self, draft: Path, results: Results) -> list[str]:
+        too_long = self._format in ("WAV", "AIFF") and 4 * results.count * self._channels > _MOST_BYTES
+        if too_long and self._format == "AIFF":
+            raise Refused(f"cannot write {self.path}: AIFF holds at most 4 GiB; use .wav or .caf")
         peak, missing, heard = 0.0, 0, self.contents.heard
         for e in results.blocks(heard):
             known = np.isfinite(e)
@@ -71,7 +74,6 @@ class AudioWriter(Writer):
         fits = peak <= (float(np.finfo(np.float32).max) if self._subtype == "FLOAT" else 1.0)
         gain = 1.0 if fits else 1 / peak
         stored = np.float32 if self._subtype == "FLOAT" else np.float64  # libsndfile narrows slowly
-        too_long = self._format == "WAV" and 4 * results.count * self._channels > _MOST_WAV_BYTES
         with (
             explained(f"cannot write {self.path}"),
             self._open(draft, "RF64" if too_long else self._format) as sound,
