@@ -1,6 +1,5 @@
 """A spec's regressor and target as a few signals, each seen at some lags, and the samples that count."""
 
-from fractions import Fraction
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from livetaps.samples import Array
 from livetaps.spec import Spec
-from livetaps.spec.terms import filling_of, group_sizes
+from livetaps.spec.terms import cycles_of, filling_of, group_sizes
 
 _FRAME_VALUES = 1 << 20
 
@@ -50,8 +49,7 @@ class Signals:
             np.array([*combinations_with_replacement(range(inputs * taps), order)])
             for order in range(2, (spec["volterra"] or 1) + 1)
         ]
-        tones = [Fraction(str(tone)) / Fraction(str(spec["rate"])) for tone in spec["tones"] or ()]
-        self._cycles = [tone * k for tone in tones for k in range(1, spec["harmonics"] + 1)]
+        self._cycles = cycles_of(spec)
 
         tapped, products = inputs * (spec["polynomial"] or 1) if taps else 0, sizes.get("volterra", 0)
         plain = products + sizes.get("tones", 0)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from fractions import Fraction
 from itertools import pairwise
 from typing import Any
 
@@ -22,6 +23,12 @@ def has_terms(spec: Mapping[str, Any]) -> bool:
 def frequencies(spec: Spec) -> list[float]:
     """In Hz: each tone, followed by its harmonics."""
     return [tone * k for tone in spec["tones"] or () for k in range(1, spec["harmonics"] + 1)]
+
+
+def cycles_of(spec: Spec) -> list[Fraction]:
+    """The same in cycles a sample. They are read as decimals, so that 49.95 Hz stays exact for ever."""
+    tones = (Fraction(str(tone)) / Fraction(str(spec["rate"])) for tone in spec["tones"] or ())
+    return [tone * k for tone in tones for k in range(1, spec["harmonics"] + 1)]
 
 
 def group_shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
