@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from livetaps import Filter, Refused
-from signals import OTHER_PLANT, PLANT, distance, listening, noise, through
+from signals import OTHER_PLANT, PLANT, distance, in_pieces, listening, noise, through
 
 slow = pytest.mark.slow
 in_both_precisions = pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=slow)])
@@ -99,6 +99,33 @@ def test_kalman_tracks_a_random_walk_as_theory_says():
     f = Filter("kalman", taps=taps, drift=(step / deviation) ** 2)
     y = f.process(x, clean + deviation * noise(len(x), 2))[0]
     assert rms((y - clean)[2000:]) ** 2 == pytest.approx(taps * step * deviation, rel=0.2)
+
+
+@pytest.mark.parametrize("taps", [1, 5, 20])
+@pytest.mark.parametrize("drift", [1e-6, 1e-4])
+@pytest.mark.parametrize("colour", [0, 0.95])
+def test_kalman_tracks_as_well_as_the_textbook(taps, drift, colour):
+    x = through(colour ** np.arange(80), noise(20_000))
+    rows = np.lib.stride_tricks.sliding_window_view(np.append(np.zeros(taps - 1), x / x.std()), taps)
+    clean = (rows * np.cumsum(drift**0.5 * noise(rows.shape, 1), 0)).sum(1)
+    d, w, p, textbook = clean + noise(len(x), 2), np.zeros(taps), np.eye(taps), []
+    for u, wanted in zip(rows, d, strict=True):
+        textbook.append(w @ u)
+        gain = p @ u / (1 + u @ p @ u)
+        w, p = w + gain * (wanted - w @ u), p - np.outer(gain, u @ p) + drift * np.eye(taps)
+    y = Filter("kalman", taps=taps, drift=drift, delta=1).process(x / x.std(), d)[0]
+    assert rms((y - clean)[2000:]) == pytest.approx(rms((textbook - clean)[2000:]), rel=0.03)
+
+
+@pytest.mark.parametrize("algorithm", ["rls", "kalman"])
+@pytest.mark.parametrize("taps", [3, 21])
+def test_it_learns_exactly_the_same_however_samples_and_gaps_are_cut(algorithm, taps):
+    x = noise(3000)
+    d = np.where(noise(3000, 1) > 0.3, np.nan, through(PLANT, x) + noise(3000, 2))
+    whole, cut = (Filter(algorithm, taps=taps, bias=True) for _ in range(2))
+    listening(whole), listening(cut)
+    assert_allclose(in_pieces(cut, x, d), whole.process(x, d), atol=1e-9)
+    assert_array_equal(cut.weights, whole.weights)
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,12 @@ import numpy as np
 
 from livetaps.kernels.jit import Array
 from livetaps.kernels.least_squares import recursive
+from livetaps.kernels.least_squares.drift import LEVEL_SAMPLES
 from livetaps.kernels.least_squares.recursive import BASED, BATCH, OPENING
-from livetaps.kernels.least_squares.rotations import ALPHA, COUNTERS, GAINS, GROUP, LEVELS, TARGETS
-from livetaps.kernels.simd import REGISTER_BYTES
-from livetaps.rules import Rule, setup_of
+from livetaps.kernels.least_squares.rotations import ANSWERS, COUNTERS, GAINS, LEVELS, OWED, TARGETS
+from livetaps.kernels.rows import TILE, fields_for
+from livetaps.kernels.simd import REGISTER_BYTES, REGISTERS
+from livetaps.rules import Rule, setup_of, starts_of
 from livetaps.spec import Spec
 
 FLOORS = {32: 1e-5, 64: 1e-10}  # by bits: the least known of any direction, over its input's energy
@@ -27,24 +29,37 @@ class Rls(Rule):
         limits = np.finfo(self.dtype)
         self.adapt, self._tiny = recursive.adapt, float(limits.tiny / limits.eps)
         self._columns = self.width + spec["bias"]
-        self._rows = self._columns + -self._columns % GROUP
-        register = REGISTER_BYTES // self.dtype.itemsize
-        lanes = max(register, GROUP)
-        self._stride = self._rows + -self._rows % lanes + lanes
+        lanes = REGISTER_BYTES // self.dtype.itemsize
+        group = 8 if self._columns > 4 and lanes >= 8 and REGISTERS >= 32 else 4  # rows swept together
+        tile = max(TILE * lanes, group)
+        self._rows = self._columns + -self._columns % group
+        self._stride = max(self._rows + -self._rows % lanes + lanes, 8)
         self.size = (self._rows + TARGETS + 2 * self.outputs) * self._stride
-        slot, sources = self._stride + ALPHA + 1 + -(ALPHA + 1) % lanes, self.inputs + spec["bias"]
-        spare = BATCH * (slot + sources)
-        self.work = spare + (1 + self.outputs) * self._stride
+        regressor = fields_for(self.width, False, self.dtype)
+        slot, sources = regressor["row"] + tile, self.inputs + spec["bias"]
+        ceilings, samples = ANSWERS + 2 * self.outputs, max(BATCH, self._rows) + group
+        line = ceilings + sources
+        work = starts_of(
+            {"slots": BATCH * slot, "before": group * line, "ledger": samples * line}
+            | {"notes": 2 * group * samples, "stage": group * group}
+            | {"changes": (group + 1 + self.outputs) * tile, "solution": self.outputs * self._stride},
+            lanes,
+        )
+        self.work = work["end"]
         drift, self._growth = spec.get("drift", 0.0), 1 / spec.get("forget", 1.0)
         self.setup = setup_of(
+            **work | regressor,
+            group=np.zeros(group, self.dtype),
             rows=self._rows,
             stride=self._stride,
             slot=slot,
+            tile=np.zeros(tile, self.dtype),
+            line=line,
             sources=sources,
-            ceilings=BATCH * slot,
-            spare=spare,
+            ceilings=ceilings,
             columns=self._columns,
-            unit=np.eye(1, 2 * register, register, self.dtype)[0],  # a window on it has a 1 in any lane
+            outputs=self.outputs,
+            level_share=1 / (LEVEL_SAMPLES * self._columns),
             width=self.width,
             inputs=self.inputs,
             floor=FLOORS[limits.bits],
@@ -67,7 +82,8 @@ class Rls(Rule):
         return shown_parts(self, base) | {
             "factor": [row[j + 1 :] for j, row in enumerate(upper)],
             "gains": [rest[GAINS, : self._columns]],
-            "levels": [rest[LEVELS, : self._columns]],
+            "levels": [rest[LEVELS, : self.inputs]],
+            "owed": [rest[OWED, : self._columns]],
             "counters": [rest[COUNTERS, : BASED + 1]],
             "targets": [z],
         }
