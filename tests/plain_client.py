@@ -28,6 +28,14 @@ class Peer:
     def receive(self):
         return msgpack.unpackb(self.socket.recv_multipart()[-1])
 
+    def receive_bundled(self, count):
+        """So many replies, however they are grouped."""
+        found = []
+        while len(found) < count:
+            found += frame if isinstance(frame := self.receive(), list) else [frame]
+        assert len(found) == count
+        return found
+
     def ask(self, op, stream="room", **fields):
         self.send(op, stream, **fields)
         return self.receive()

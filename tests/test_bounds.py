@@ -148,3 +148,24 @@ def test_objects_that_come_and_go_do_not_keep_causing_full_collections():
         for script in (CHURN, CHURN.replace("process.settle_in()", ""))
     )
     assert ours <= usual // 2
+
+
+LEAK = """
+import gc, time, weakref
+from livetaps.server import process
+process.settle_in()
+class Knot:
+    pass
+knot = Knot()
+knot.itself, seen = knot, weakref.ref(knot)
+gc.collect(1)
+del knot
+ballast = b"1" * (200 << 20)
+while seen():
+    time.sleep(0.05)
+"""
+
+
+@pytest.mark.slow
+def test_old_garbage_is_collected_once_memory_has_grown():
+    subprocess.run([sys.executable, "-c", LEAK], check=True, timeout=60)

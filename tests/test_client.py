@@ -87,10 +87,12 @@ class Scripted:
             while not self.stopping:
                 if socket.poll(5):
                     sender, frame = socket.recv_multipart()
-                    self.requests.append(request := msgpack.unpackb(frame))
-                    if not self.mute:
-                        reply = {"ok": True, "id": request.get("id", 0)} | self.answer(request)
-                        socket.send_multipart([sender, msgpack.packb(reply)])
+                    found = msgpack.unpackb(frame)
+                    for request in found if isinstance(found, list) else [found]:
+                        self.requests.append(request)
+                        if not self.mute:
+                            reply = {"ok": True, "id": request.get("id", 0)} | self.answer(request)
+                            socket.send_multipart([sender, msgpack.packb(reply)])
 
     def answer(self, request):
         name = request.get("stream")

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from conftest import running
-from livetaps import Filter, Refused, certificates
+from livetaps import Filter, Refused, certificates, store
 from livetaps.sharding import hop
 from livetaps.sharding.placement import SLOTS, Address, slot_for
 from livetaps_client import AsyncClient, Client, Monitor, NoAnswer, link, overview, routes, session
@@ -105,6 +105,7 @@ def _impatient(monkeypatch):
     monkeypatch.setattr(routes, "PATIENCE", 0.5)
     monkeypatch.setattr(routes, "_LONGEST_PAUSE", 0.25)
     monkeypatch.setattr(session, "IDLE", 0.05)
+    monkeypatch.setattr(store, "_GATHER", 60.0)  # or a push may be synced by its reply, and so not be kept
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import plain_client
-from livetaps import Filter, wire
+from livetaps import Filter, wire, wire
 from plain_client import SPEC, D, X, samples
 
 wires = plain_client.wires
@@ -92,6 +92,8 @@ def mutated_frames(rng, saved):
     if way < 0.025:
         spec = rng.choice(SPECS) | {rng.choice(["taps", "inputs", "bank", "delay"]): 1 << rng.randint(25, 63)}
         return [msgpack.packb({"op": "open", "stream": rng.choice(NAMES), "spec": spec})]
+    if way < 0.05:
+        return [wire.bundle([mutated_frames(rng, saved)[0] for _ in range(3)])]
     if way < 0.3:
         return [mutated_bytes(rng, msgpack.packb(request))]
     for _ in range(rng.choice([1, 1, 1, 2])):
@@ -112,19 +114,24 @@ def test_mutated_requests_harm_nobody(wires, caplog, count):
             for name in {each["stream"] for each in fuzzer.do("list")["streams"]} - {"bystander"}:
                 fuzzer.ask("delete", name)
         fuzzer.ask("open", rng.choice(NAMES), spec=rng.choice(SPECS), replace=True)
+        owed = 0
         for _ in range(BATCH):
-            fuzzer.socket.send_multipart(mutated_frames(rng, saved))
+            fuzzer.socket.send_multipart(frames := mutated_frames(rng, saved))
+            request = wire.read_request(frames[0], len(frames[0]))
+            owed += len(request.parts) if isinstance(request, wire.Bundle) and len(frames) == 1 else 1
         for _ in range(BATCH // 10):
             feed.socket.send_multipart(mutated_frames(rng, saved))
         start, stop = 16 * batch, 16 * batch + 16
         e = np.frombuffer(bystander.do("push", "bystander", at=start, **samples(start, stop))["e"])
         np.testing.assert_array_equal(e, twin.process(X[start:stop], D[start:stop])[1])
-        for _ in range(BATCH):
-            reply = msgpack.Unpacker(raw=True, strict_map_key=False)  # an id comes back as odd as it went
-            reply.feed(fuzzer.socket.recv_multipart()[-1])
-            reply.read_map_header()
-            assert reply.unpack() == b"ok"
-            codes["ok" if reply.unpack() else (reply.unpack(), reply.unpack().decode())[1]] += 1
+        while owed:
+            for frame in wire.unbundled(fuzzer.socket.recv_multipart()[-1]):
+                reply = msgpack.Unpacker(raw=True, strict_map_key=False)  # an id comes back as odd as it went
+                reply.feed(frame)
+                reply.read_map_header()
+                assert reply.unpack() == b"ok"
+                codes["ok" if reply.unpack() else (reply.unpack(), reply.unpack().decode())[1]] += 1
+                owed -= 1
 
     assert not [
         record.exc_info or record.message for record in caplog.records if record.levelno >= logging.ERROR

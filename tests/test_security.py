@@ -4,6 +4,7 @@ import shutil
 import socket
 import stat
 
+import msgpack
 import pytest
 import zmq
 from click.testing import CliRunner
@@ -111,6 +112,9 @@ def test_a_read_only_key_reads_and_changes_nothing(locked):
     ]:
         reply = viewer.ask(op, id=7, **fields)
         assert (reply["code"], reply["id"]) == ("forbidden", 7)
+    bundle = [{"op": "get", "stream": "room"}, {"op": "push", "stream": "room"} | samples(0, 5)]
+    viewer.socket.send(msgpack.packb(bundle))
+    assert [reply.get("code") for reply in viewer.receive_bundled(2)] == [None, "forbidden"]
     assert locked.admin.do("save")["saved"] == before
     assert len(locked.admin.do("list")["streams"]) == 1
 

@@ -34,7 +34,9 @@ def read(frame):
 
 @given(st.binary() | values.map(msgpack.packb))
 def test_what_is_no_request_gets_a_short_printable_refusal(frame):
-    error = read(frame).error
+    if isinstance(request := read(frame), wire.Bundle):
+        request = read(request.parts[0])
+    error = request.error
     assert isinstance(error, Refused)
     assert str(error).isprintable()
     assert len(str(error)) < 500

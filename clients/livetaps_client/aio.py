@@ -47,15 +47,13 @@ class AsyncStream(StreamVerbs["AsyncStream"], Awaited):
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""
         writer, client = self._writer, self._client
         try:
-            if (
-                t is None
-                and writer.takes_as_number(x, d)
-                and not client._closed
-                and self.name not in client._turns
-            ):
-                writer.numbers += x, d
-            else:
-                await self._run(writer.send(x, d, t, sure))
+            if t is None and not client._closed and self.name not in client._turns:
+                if writer.takes_as_number(x, d):
+                    writer.numbers += x, d
+                    return
+                if writer.batches(x, d):
+                    return
+            await self._run(writer.send(x, d, t, sure))
         finally:
             if not writer.listed:
                 client._linger(writer)
@@ -144,8 +142,7 @@ class AsyncClient(ServiceVerbs[AsyncStream], Awaited):
         link, loop = self._link, asyncio.get_running_loop()
         link.transmit()
         for answered in link.replies(signalled):
-            if answered:
-                self._wake(answered)
+            self._wake(answered)
         if None in self._waiters and self._session.unanswered_bytes < WINDOW:
             self._make_way()
         if link.can_transmit:

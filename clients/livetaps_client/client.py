@@ -41,10 +41,14 @@ class Stream(StreamVerbs["Stream"], Blocking):
         """Like `process`, but it does not wait for the result. A later verb raises any refusal."""
         writer, client = self._writer, self._client
         try:
-            if t is None and writer.takes_as_number(x, d) and not client._closed:
-                writer.numbers += x, d
-            else:
-                client._run(writer.send(x, d, t, sure))
+            if t is None and not client._closed:
+                if writer.takes_as_number(x, d):
+                    writer.numbers += x, d
+                    return
+                with client._lock:
+                    if writer.batches(x, d):
+                        return
+            client._run(writer.send(x, d, t, sure))
         finally:
             if not writer.listed:
                 client._linger(writer)

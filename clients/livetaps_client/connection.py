@@ -16,6 +16,7 @@ TICK = 0.02  # seconds that a client waits for a reply before it looks after its
 NOW, IN, OUT = int(zmq.DONTWAIT), int(zmq.POLLIN), int(zmq.POLLOUT)
 send, receive = zmq.backend.Socket.send, zmq.backend.Socket.recv  # quicker than through `zmq.Socket`
 poll = zmq.backend.zmq_poll
+_MOST_BUNDLED = 128  # so that the service can begin on the first while the rest are on their way
 _PING = wire.encode({"op": "info"})
 
 
@@ -108,17 +109,35 @@ class Connection:
                 send(self.socket, _PING, NOW)
                 self.used, self.ping_due, self.pinged = True, False, time.monotonic()
             while unsent and not self.held:
-                call = unsent[0]
-                if call.id in wanted:
-                    send(self.socket, call.frame, NOW)
+                calls, taken = self._next_calls(wanted)
+                if calls:
+                    frame = calls[0].frame if len(calls) == 1 else wire.bundle([each.frame for each in calls])
+                    send(self.socket, frame, NOW)
                     self.used = True
+                for call in calls:
                     call.sent += 1
-                else:
-                    self.calls.pop(call.id, None)
-                unsent.popleft()
+                for _ in range(taken):
+                    unsent.popleft()
         except zmq.Again:  # there is no connection, since the queue has no limit
             return not self.used
         return True
+
+    def _next_calls(self, wanted: Mapping[int, Call]) -> tuple[list[Call], int]:
+        """Those for one frame, and how many of the unsent that takes, with any that are no longer wanted."""
+        calls: list[Call] = []
+        taken = 0
+        for call in self.unsent:
+            large = len(call.frame) >= wire.WORTH_BUNDLING
+            if len(calls) == _MOST_BUNDLED or (large and calls):
+                break
+            taken += 1
+            if call.id not in wanted:
+                self.calls.pop(call.id, None)
+                continue
+            calls.append(call)
+            if large:
+                break
+        return calls, taken
 
     def end_handshake(self) -> int | None:
         """If it was being watched: the event of its failure, or 0."""

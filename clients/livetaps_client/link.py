@@ -72,12 +72,12 @@ class Link:
                 self._lose(connection)
                 return
 
-    def replies(self, signalled: Connection | None = None) -> Iterator[Call | None]:
-        """Take all that have come. Gives each one's call, if that is still wanted."""
+    def replies(self, signalled: Connection | None = None) -> Iterator[Call]:
+        """Take all that have come. Gives the calls that they answer."""
         for connection in self.routes.connections:
             if connection.calls or connection.pinging or connection is signalled:
                 while not connection.closed and connection.readable:
-                    yield self._note(connection, receive(connection.socket, NOW))
+                    yield from self._note_all(connection, receive(connection.socket, NOW))
 
     def exchange(self, push: Call) -> None:
         """Block until it has its answer. If it is alone and is taken at once, the session need not know."""
@@ -97,7 +97,7 @@ class Link:
         if push.sent:
             connection.calls[push.id] = session.unsent.pop()
         if frame is not None:
-            self._note(connection, frame)
+            self._note_all(connection, frame)
         self.silence = 0.0
         while push.answer is None:
             self.wait()
@@ -192,8 +192,16 @@ class Link:
             frame = receive(connection.socket, flags)
         except zmq.Again:
             return False
-        self._note(connection, frame)
+        self._note_all(connection, frame)
         return True
+
+    def _note_all(self, connection: Connection, frame: bytes) -> list[Call]:
+        """Gives the calls that it answers, if they are still wanted."""
+        return [
+            call
+            for reply in wire.unbundled(frame)
+            if not connection.closed and (call := self._note(connection, reply))
+        ]
 
     def _note(self, connection: Connection, frame: bytes) -> Call | None:
         if not self._greeted:

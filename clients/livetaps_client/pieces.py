@@ -8,7 +8,7 @@ import numpy as np
 from livetaps import wire
 from livetaps.samples import Array, Shapes
 from livetaps.spec import Spec
-from livetaps.timing import Times, spread
+from livetaps.timing import Times
 
 PUSH_BYTES = 120 << 10  # of x or d in one push
 BATCH_BYTES = 1 << 16  # of small sends that go out together
@@ -50,25 +50,31 @@ class Cutter:
 class Batch:
     """Small sends that wait for more."""
 
+    __slots__ = ("_d", "_t", "_x", "samples", "size")
+
     def __init__(self) -> None:
-        self.samples, self._x, self._d, self._t = 0, bytearray(), bytearray(), bytearray()
+        self.samples = self.size = 0
+        self._x: list[bytes] = []
+        self._d: list[bytes] = []
+        self._t: list[bytes] = []
 
-    @property
-    def full(self) -> bool:
-        return len(self._x) + len(self._d) >= BATCH_BYTES
-
-    def fits(self, piece: Piece) -> bool:
+    def fits(self, has_d: bool, has_t: bool) -> bool:
         """All of a push has d or none of it has, and likewise t."""
-        return bool(piece.d) == bool(self._d) and (piece.t is not None) == bool(self._t)
+        return not self.samples or (has_d == bool(self._d[0]) and has_t == bool(self._t))
 
-    def add(self, piece: Piece, rate: float | None) -> None:
-        if piece.t is not None:
-            self._t += spread(piece.t, piece.samples, rate).tobytes()
-        self._x += piece.x
-        self._d += piece.d
-        self.samples += piece.samples
+    def add(self, x: bytes, d: bytes, samples: int, t: bytes = b"") -> None:
+        self._x.append(x)
+        self._d.append(d)
+        if t:
+            self._t.append(t)
+        self.samples += samples
+        self.size += len(x) + len(d)
 
-    def take(self) -> Piece:
-        piece = Piece(self._x, self._d, self.samples, self._t or None)
-        self.samples, self._x, self._d, self._t = 0, bytearray(), bytearray(), bytearray()
-        return piece
+    def take(self) -> tuple[bytes, bytes, int, bytes | None]:
+        """The fields of a `Piece`."""
+        taken = _join(self._x), _join(self._d), self.samples, _join(self._t) or None
+        self.samples, self.size, self._x, self._d, self._t = 0, 0, [], [], []
+        return taken
+
+
+_join = b"".join

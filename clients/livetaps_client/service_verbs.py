@@ -129,10 +129,11 @@ class ServiceVerbs(ABC, Generic[Handle]):
         return self._in_turn(wire.check_name(name), self._repair(name))
 
     @verb
-    def flush(self) -> Steps[None]:
-        """`Stream.flush` for all its streams together, which waits for the disk once."""
+    def flush(self, disk: bool = True) -> Steps[None]:
+        """`Stream.flush` for all its streams together. Without `disk`, it waits only until they are taken."""
         yield from self._drain_all()
-        yield from self._session.sync(self._session.keepers.values())
+        if disk:
+            yield from self._session.sync(self._session.keepers.values())
         for writer in tuple(self._writers.values()):
             if writer.owes:
                 yield from writer.settle()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from livetaps import wire
 from livetaps.errors import Diverged, Refused, Storage
 from livetaps.samples import ONE_NUMBER, Array, Shape, shaped
-from livetaps.timing import Clock, Times
+from livetaps.timing import Clock, Times, spread
 from livetaps_client.instants import times_of
 from livetaps_client.kept import Kept
 from livetaps_client.offers import Released, offer_and_keep, offered, released
@@ -210,6 +210,27 @@ class Writer:
             and (self.listed or self._has_room())
         )
 
+    def batches(self, x: Any, d: Any) -> bool:
+        """A short cut past `send`. Whether it took the samples, which it does if they just join the batch."""
+        if self.joined or type(x) is not np.ndarray or x.nbytes >= BATCH_BYTES:
+            return False
+        x, d, _ = self.shapes.flatten(x, d)
+        batch, session = self._batch, self._session
+        if (
+            batch.size + x.nbytes + d.nbytes >= BATCH_BYTES
+            or self.numbers
+            or self._refused
+            or self._turned_away
+            or self.kept.behind
+            or session.unanswered_bytes >= WINDOW
+            or session.kept_bytes >= MOST_KEPT
+            or not batch.fits(len(d) > 0, False)
+        ):
+            return False
+        if count := len(x) if self.shapes.plain else self.shapes.count(x, d):
+            batch.add(x.tobytes(), d.tobytes(), count)
+        return True
+
     def send(self, x: Any, d: Any, t: Any = None, sure: bool = False) -> Steps[None]:
         if self.joined:
             yield from self.offer(t, x, d, sure=sure)
@@ -262,22 +283,31 @@ class Writer:
             self._add_to_batch(Piece(pairs[::2].tobytes(), pairs[1::2].tobytes(), size // 2, None))
 
     def _add_to_batch(self, piece: Piece) -> None:
-        if not self._batch.fits(piece):
+        x, d, samples, t = piece
+        alone = samples * self._cutter.sample_bytes >= BATCH_BYTES  # and so it need not be copied
+        if alone or not self._batch.fits(bool(d), t is not None):
             self._push_batch()
-        self._batch.add(piece, self._cutter.rate)
-        if self._batch.full:
+        if alone:
+            self._push_send(*piece)
+            return
+        times = b"" if t is None else spread(t, samples, self._cutter.rate).tobytes()
+        self._batch.add(bytes(x), bytes(d), samples, times)
+        if self._batch.size >= BATCH_BYTES:
             self._push_batch()
 
     def _push_batch(self) -> None:
         if self._batch.samples:
-            follows = bool(self._sends or self._held_up)
-            call = self._push(*self._batch.take(), False, self._token, follows, True)
-            call.watcher = self._sent
-            if self._held_up:  # it must not overtake them
-                self._turned_away.append(call)
-            elif not self._refused:
-                self._sends[call.id] = call
-                self._session.enqueue(call)
+            self._push_send(*self._batch.take())
+
+    def _push_send(self, x: Any, d: Any, samples: int, t: Any) -> None:
+        held_up = self._held_up
+        call = self._push(x, d, samples, t, False, self._token, held_up or bool(self._sends), True)
+        call.watcher = self._sent
+        if held_up:  # it must not overtake them
+            self._turned_away.append(call)
+        elif not self._refused:
+            self._sends[call.id] = call
+            self._session.enqueue(call)
 
     def _sent(self, call: Call) -> None:
         del self._sends[call.id]

@@ -52,8 +52,8 @@ def shared(name: str) -> Server:
     return service_process(stack) if name == "livetaps" else started(stack, *PEER_PROGRAMS, name)
 
 
-def dealer(stack: ExitStack, endpoint: str) -> zmq.Socket:
-    socket = stack.enter_context(zmq.Context.instance().socket(zmq.DEALER))
+def dealer(stack: ExitStack, endpoint: str, kind: int = zmq.DEALER) -> zmq.Socket:
+    socket = stack.enter_context(zmq.Context.instance().socket(kind))
     socket.linger, socket.rcvtimeo = 0, 1000 * PATIENCE
     socket.connect(endpoint)
     return socket

@@ -1,7 +1,8 @@
 """The messages, their limits and their topics. All framing is here; docs/protocol.md is the reference."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -30,11 +31,14 @@ MOST_NAME = 128
 MOST_TOPIC = 16 + 4 * MOST_NAME
 MOST_SUBSCRIPTIONS = 100_000
 MOST_ALSO = 1024
+MOST_BUNDLED = 1024
+WORTH_BUNDLING = 1 << 14  # bytes, below which a frame of its own costs more than a copy
 
 # A front leads what it relays with a frame that starts so, as no MessagePack does. The reply has it too.
 RELAYED = b"\xc1"
 FED = RELAYED + b"feed"  # leads a message that is to be taken as the feed's
 
+_LIST = b"\xdc"  # MessagePack's, with a length of two bytes
 _BITS = {"float": (16, 32, 64), "complex": (64, 128), "int": (8, 16, 32, 64), "uint": (8, 16, 32, 64)}
 SAMPLE_TYPES = {f"{kind}{n}": np.dtype(f"{kind}{n}") for kind, bits in _BITS.items() for n in bits}
 
@@ -200,9 +204,23 @@ class Unreadable(Request):
     stream: str | None = None
 
 
+class Bundle(Request):
+    """Stands for a frame that is a list of requests, which are yet to be read."""
+
+    parts: list[Raw] = []
+
+
+class _AnyMap(Struct, gc=False):
+    pass
+
+
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder().decode
-_request = msgspec.msgpack.Decoder(AnyRequest).decode
+_request = msgspec.msgpack.Decoder(
+    AnyRequest | Annotated[list[Raw], Meta(min_length=1, max_length=MOST_BUNDLED)]
+).decode
+_only_maps = msgspec.msgpack.Decoder(list[_AnyMap]).decode
+_parts = msgspec.msgpack.Decoder(list[Raw]).decode
 _outline = msgspec.msgpack.Decoder(_Outline).decode
 _MALFORMED = (ValueError, RecursionError, msgspec.MsgspecError)
 
@@ -212,11 +230,14 @@ def encoder(convert: Callable[[Any], Any]) -> Callable[[Any], bytes]:
     return msgspec.msgpack.Encoder(enc_hook=convert).encode
 
 
-def read_request(frame: bytes, length: int) -> Request:
+def read_request(frame: bytes | Raw, length: int) -> Request:
     try:
         if length > MOST_UNPACKED:
             _check_sizes(frame)
-        request: Request = _request(frame)
+        request: Request | list[Raw] = _request(frame)
+        if isinstance(request, list):
+            _only_maps(frame)
+            return Bundle(parts=request)
         if len(request.id) > MOST_ID:
             raise TooLarge(f"id takes {len(request.id):,} bytes; the limit is {MOST_ID:,}")
     except _MALFORMED as error:
@@ -224,7 +245,20 @@ def read_request(frame: bytes, length: int) -> Request:
     return request
 
 
-def _check_sizes(frame: bytes) -> None:
+def bundle(frames: Sequence[bytes]) -> bytes:
+    """Requests or replies as one frame."""
+    return b"".join([_LIST + len(frames).to_bytes(2), *frames])
+
+
+def unbundled(frame: bytes) -> list[Any]:
+    """The replies in a frame, each as a buffer."""
+    if frame.startswith(_LIST):
+        with suppress(*_MALFORMED):
+            return _parts(frame)
+    return [frame]
+
+
+def _check_sizes(frame: bytes | Raw) -> None:
     if len(frame) > MOST_MESSAGE and _text(_outline(frame).op) != "implant":
         raise TooLarge(
             f"the message has {len(frame):,} bytes; the limit is {MOST_MESSAGE:,}: cut it into several"
@@ -236,12 +270,13 @@ def _check_sizes(frame: bytes) -> None:
             )
 
 
-def _explain(frame: bytes, error: Exception) -> Unreadable:
+def _explain(frame: bytes | Raw, error: Exception) -> Unreadable:
     try:
         outline = _outline(frame)
     except _MALFORMED:
         refusal = Refused(
-            "a request must be one frame that holds one MessagePack map, with text keys and an op"
+            "a request must be one frame that holds one MessagePack map, with text keys and an op; "
+            f"a bundle is a list of 1 to {MOST_BUNDLED:,} of them, in at most {MOST_UNPACKED:,} bytes"
         )
         return Unreadable(error=error if isinstance(error, Refused) else refusal)
     op, stream = _text(outline.op), _text(outline.stream)

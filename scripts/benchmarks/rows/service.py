@@ -130,8 +130,8 @@ def through_client(traffic: Traffic, stack: ExitStack) -> Timed:
         send()
         if len(streams) == 1:
             streams[0].flush()
-        else:  # this waits for all that was sent. A flush of each would wait for the disk each time
-            client.list()
+        else:  # as the peer's client does, which waits for its replies
+            client.flush(disk=False)
 
     return Timed(run, units)
 

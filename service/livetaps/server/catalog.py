@@ -152,13 +152,8 @@ class Catalog:
                 log.error("%s: no snapshot was made, so its journal will be replayed: %s", name, error)
 
     def _snapshot_soon(self, journal: Journal) -> None:
-        async def snapshot() -> None:
-            stream = self.streams.get(name)
-            if stream and stream.journal.due:
-                await self._service.apart(stream, stream.snapshot)
-
         if (name := self._names.get(journal, "")) and not self.stopping:
-            self._service.in_lane(name, snapshot)
+            self._service.snapshot_soon(name)
 
     def _examine_nameless(self, journal: Journal) -> None:
         try:

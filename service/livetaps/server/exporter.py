@@ -18,8 +18,8 @@ from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollecto
 from prometheus_client.core import Metric
 
 from livetaps.errors import Refused, shown
+from livetaps.politeness import politely
 from livetaps.server.sockets import is_local
-from livetaps.server.tasks import politely
 
 log = logging.getLogger("livetaps.server")
 

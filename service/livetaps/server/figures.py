@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from livetaps.politeness import politely
 from livetaps.server.tally import Tally
-from livetaps.server.tasks import Slices, Tasks, politely
+from livetaps.server.tasks import Slices, Tasks
 
 if TYPE_CHECKING:  # a front reads snapshots, and needs no compiler
     from livetaps.server.catalog import Catalog

@@ -1,5 +1,6 @@
 """Reads requests from a socket, a turn's worth at a time."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -7,13 +8,16 @@ import zmq
 
 from livetaps import wire
 from livetaps.server.access import Access
-from livetaps.server.replies import NOW
+from livetaps.server.replies import NOW, Bundler
 from livetaps.server.sockets import Socket
 
 if TYPE_CHECKING:
     from livetaps.server.service import Service
 
 TURN_MESSAGES, TURN_BYTES = 128, 1 << 16
+# Journalling and filtering cost by the stream, not by the push. So while many streams are ahead of the
+# service its turns grow, until each has several pushes in one and it can keep up.
+_MANY, _MOST_TAKEN = 64, 4096
 _STREAK = 8  # turns in a row that leave a message waiting, which show that senders are ahead
 has_message = zmq.backend.zmq_poll  # at a fraction of what a `recv` costs that finds none and raises
 
@@ -32,6 +36,9 @@ class Intake:
         self.screen: Screen | None = access.screen if access else None
         self._streak, self._proof = 0, _STREAK if self._routed else 0  # the feed awaits no answers
         self.taken = 0  # messages in the last turn
+        self._most = TURN_MESSAGES
+        self._parts: deque[Any] = deque()  # what is left of a bundle
+        self._bundle: tuple[Any, Any] = None, None  # its sender and its frame
 
     def catch_up(self) -> None:
         """The loop was busy with something else, so the next turn is to take all that came meanwhile."""
@@ -43,31 +50,44 @@ class Intake:
         Until senders are ahead, each message is answered before looking for another: finding none raises
         an exception, which takes longer than a small push.
         """
-        service, receive = self._service, self._receive
-        messages = size = 0
+        service, receive, parts, screen = self._service, self._receive, self._parts, self.screen
+        handle, read = service.handle, wire.read_request
+        sender, frame = self._bundle
+        taken, room, most = 0, TURN_BYTES // TURN_MESSAGES * self._most, self._most
         while True:
-            try:
-                sender: Any = (receive(NOW),) if self._routed else None
-                frame = receive(NOW, False)
-            except zmq.Again:
+            if parts:
+                message = parts.popleft()
+            else:
+                try:
+                    sender = (receive(NOW),) if self._routed else None
+                    message = frame = receive(NOW, False)
+                except zmq.Again:
+                    break
+                if frame.more:
+                    sender, frame = unwrap(receive, sender, frame, self._relayed)
+                    message = frame
+            length = len(message)
+            request = read(message, length)
+            if type(request) is wire.Bundle:
+                parts += request.parts
+                sender = sender and Bundler(sender)
+                continue
+            if screen and length:
+                request = screen(frame, request)
+            taken += 1
+            room -= length
+            if not handle(sender, request, length) or taken == most or room <= 0:
                 break
-            if frame.more:
-                sender, frame = unwrap(receive, sender, frame, self._relayed)
-            length = len(frame)
-            request = wire.read_request(frame, length)
-            if self.screen and length:
-                request = self.screen(frame, request)
-            messages += 1
-            size += length
-            room = service.handle(sender, request, length)
-            if self._streak < self._proof or not room or messages == TURN_MESSAGES or size >= TURN_BYTES:
+            if self._streak < self._proof and not parts:
                 break
-        service.end_turn()
-        self.taken = messages
-        if has_message(self._watch, 0):
+        self._bundle, self.taken = (sender, frame) if parts else (None, None), taken
+        streams = service.end_turn()
+        if parts or has_message(self._watch, 0):
             self._streak += 1
+            if taken == most:
+                self._most = min(2 * most, _MOST_TAKEN) if streams >= _MANY else TURN_MESSAGES
             return True
-        self._streak = 0
+        self._streak, self._most = 0, TURN_MESSAGES
         return False
 
 

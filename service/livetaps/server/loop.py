@@ -67,7 +67,8 @@ class Loop:
     def run(self) -> None:
         self._tasks.start(self._rounds.run())
         requests, publish, feed, alarm = self._descriptors
-        service, publisher, backlogs = self._service, self._publisher, self._replies.backlogs
+        service, publisher, replies = self._service, self._publisher, self._replies
+        backlogs = replies.backlogs
         poll, unread, held = self._poll.poll, self._unread, self._held
         read_requests = self._requests.turn
 
@@ -92,7 +93,7 @@ class Loop:
                 self._requests.catch_up()
                 unread.add(requests)
             if backlogs:
-                self._replies.retry()
+                replies.retry()
                 unread.add(requests)
             if feed in unread:
                 if not self._feed.turn():
@@ -102,6 +103,9 @@ class Loop:
                 unread.add(requests)
             if requests in unread and requests not in held and not read_requests():
                 unread.discard(requests)
+            if replies.bundled:
+                replies.send_bundle()
+                unread.add(requests)
             if publisher.due is not None and publisher.publish_due():
                 self._requests.catch_up()
             if publisher.used:

@@ -7,9 +7,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.utils import floatToGoString
 
 from livetaps import __version__, errors, wire
+from livetaps.politeness import politely
 from livetaps.server.figures import Row, Snapshot, foremost
 from livetaps.server.tally import BUCKETS
-from livetaps.server.tasks import politely
 
 Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
 Counter, Gauge = CounterMetricFamily, GaugeMetricFamily

@@ -32,6 +32,7 @@ from livetaps.timing import check_time
 HISTORY_BYTES = 4 << 20  # of each array in one reply
 
 LIMITS = {
+    "bundle": wire.MOST_BUNDLED,
     "message_bytes": wire.MOST_MESSAGE,
     "list_bytes": wire.MOST_UNPACKED,
     "taps": keys.MOST_TAPS,

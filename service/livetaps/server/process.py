@@ -1,14 +1,18 @@
 """Fitting a whole process to a service, which a `Server` within another program leaves alone."""
 
 import gc
+import itertools
 import resource
 import signal
 import sys
+import threading
+import time
 from contextlib import suppress
 from typing import Protocol
 
 _GROWTH = 1.5  # of the process's peak memory, from one full collection to the next
-_NEVER = 2**31 - 1
+_LOOK_AGAIN = 0.5  # seconds
+_YOUNG, _NEVER = 20_000, 2**31 - 1  # objects
 
 
 class Runnable(Protocol):
@@ -33,24 +37,27 @@ def settle_in() -> None:
     bytes(31 << 20)
     sys.setswitchinterval(0.0005)  # how long a thread can keep the loop from the interpreter
     gc.freeze()  # or each full collection would walk all of numba
-    gc.callbacks.append(_FullCollections())
+    # What a turn of the loop makes and frees stays below the first, so no turn is spent walking it.
+    gc.set_threshold(_YOUNG, 1, _NEVER)
+    threading.Thread(target=_collect, args=[_peak_memory()], name="livetaps-collector", daemon=True).start()
 
 
-class _FullCollections:
-    """Allows one only when memory has grown, since it stops the loop for as long as it walks every stream.
+def _collect(collected_at: int) -> None:
+    """A full collection stops the loop while it walks every stream, so it waits until memory has grown.
 
     Python's own rule counts the objects that lived for a while, even those that have long been freed.
     """
+    for look in itertools.count(1):
+        time.sleep(_LOOK_AGAIN)
+        if _peak_memory() > _GROWTH * collected_at:
+            gc.collect()
+            collected_at = _peak_memory()
+        else:  # a few objects in a cycle can hold a whole message
+            gc.collect(0 if look % 10 else 1)
 
-    def __init__(self) -> None:
-        self._usual, self._from_peak = gc.get_threshold(), 0.0
 
-    def __call__(self, phase: str, info: dict[str, int]) -> None:
-        if phase == "stop" and info["generation"]:
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            if info["generation"] == 2:
-                self._from_peak = _GROWTH * peak
-            gc.set_threshold(*self._usual[:2], self._usual[2] if peak > self._from_peak else _NEVER)
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def stop_on_signals(service: Runnable) -> None:

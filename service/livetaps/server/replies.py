@@ -16,9 +16,16 @@ Sender = tuple[bytes, ...]  # the frames that lead a reply back
 MOST_UNREAD = 64 << 20  # bytes of replies kept for one client, beyond ZeroMQ's own queue
 _LARGE = 1 << 18  # ZeroMQ's queue counts messages, so replies from this size are also counted in bytes
 _MOST_QUEUED = 16 << 20
+_MOST_BUNDLED = 128
 _OVERHEAD = 100  # bytes that Python adds to each
 MORE, NOW = int(zmq.SNDMORE | zmq.DONTWAIT), int(zmq.DONTWAIT)
 send_frame = zmq.backend.Socket.send  # what `zmq.Socket.send` calls, at half its cost
+
+
+class Bundler(tuple[bytes, ...]):
+    """The sender of a request that came in a bundle, whose reply may go in one."""
+
+    __slots__ = ()
 
 
 class Tracked:
@@ -55,17 +62,36 @@ class Replies:
         self._socket = socket
         self._large: dict[bytes, Tracked] = {}
         self.backlogs: dict[bytes, _Backlog] = {}
+        self.bundled: list[bytes] = []  # replies that wait for `send_bundle`
+        self._bundler: Sender = ()
 
     def send(self, sender: Sender, reply: bytes) -> None:
-        if (self.backlogs and sender[0] in self.backlogs) or not self._offer(sender, reply):
+        if type(sender) is Bundler and len(reply) < wire.WORTH_BUNDLING:
+            if sender != self._bundler or len(self.bundled) == _MOST_BUNDLED:
+                self.send_bundle()
+                self._bundler = sender
+            self.bundled.append(reply)
+            return
+        if self.bundled:
+            self.send_bundle()
+        if self.backlogs or not self._offer(sender, reply):
+            self._queue(sender, reply, 1)
+
+    def send_bundle(self) -> None:
+        if replies := self.bundled:
+            self.bundled = []
+            self._queue(self._bundler, wire.bundle(replies), len(replies))
+
+    def _queue(self, sender: Sender, frame: bytes, replies: int) -> None:
+        if sender[0] in self.backlogs or not self._offer(sender, frame):
             backlog = self.backlogs.setdefault(sender[0], _Backlog())
             if backlog.dropped or backlog.size > MOST_UNREAD:
                 if not backlog.dropped:
                     log.warning("A client is not reading its replies; further ones to it are dropped.")
-                backlog.dropped += 1
+                backlog.dropped += replies
             else:
-                backlog.replies.append((sender, reply))
-                backlog.size += len(reply) + _OVERHEAD
+                backlog.replies.append((sender, frame))
+                backlog.size += len(frame) + _OVERHEAD
 
     def retry(self) -> None:
         for peer, backlog in list(self.backlogs.items()):

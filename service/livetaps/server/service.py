@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ log = logging.getLogger("livetaps.server")
 _OVERHEAD = 400  # bytes that a waiting request takes beyond its frame
 _SMALL = 1 << 18  # a larger push goes through its lane, so that its bytes are counted until it has run
 _COPIED = 1 << 14  # bytes of results, below which a copy is cheaper than a view
+_REPLIED_TOGETHER = 32  # streams. Close together, replies wake ZeroMQ's thread only once
 _LISTING = "/"  # the lane for `list`, which is no stream's name
 
 Reply = dict[str, Any]
@@ -61,7 +63,7 @@ class Service:
         self.joining = Joining(self, tasks, publisher)
         self.tally: Tally | None = None  # nothing is counted without one
         self._gathering_since = 0.0
-        self._gathering: dict[Stream, None] = {}
+        self._gathering: list[Stream] = []
         self._work = 0  # multiply-adds in what is gathered
         self.lanes: dict[str, deque[Waiting]] = {}  # for each busy stream, the requests that wait for it
         self.waiting_bytes = [0, 0]  # in the lanes: from the requests socket, and from the feed
@@ -80,15 +82,19 @@ class Service:
                     if self.joining.take(stream, sender, request):
                         return True
                 elif work := stream.try_gather(sender, request):
-                    self._gathering[stream] = None
+                    if len(stream.gathered) == 1:
+                        self._gathering.append(stream)
                     self._work += work
                     return self._work < wire.LIGHT_WORK // 2  # so that another like it would still be light
         arrived = monotonic()
-        self.end_turn()
         name = _LISTING if type(request) is wire.List else getattr(request, "stream", None)
+        if type(request) is not wire.Push or name not in self.lanes:  # which would wait there anyway
+            self.end_turn()
         if name is None:
             self._tasks.start(self._answer(sender, request, arrived))
             return False
+        if request.id:
+            request.id = request.id.copy()  # or it would keep its whole frame, which may be a bundle
         busy = name in self.lanes
         self.lanes.setdefault(name, deque()).append((sender, request, size + _OVERHEAD, arrived))
         self.waiting_bytes[sender is None] += size + _OVERHEAD
@@ -96,22 +102,41 @@ class Service:
             self._tasks.start(self._work_through(name))
         return busy
 
-    def end_turn(self) -> None:
-        """Run what was gathered."""
-        gathering, self._gathering, self._work = self._gathering, {}, 0
+    def end_turn(self) -> int:
+        """Run what was gathered. Gives the number of streams."""
+        gathering, self._gathering, self._work = self._gathering, [], 0
         since, outcomes = self._gathering_since, []
         for stream in gathering:
             if stream.next - stream.count > stream.light or stream.journal.due or self.sync_always:
                 self.lanes[stream.name] = deque()
                 self._tasks.start(self._work_through(stream.name, len(stream.gathered), since))
             else:
-                outcomes.append((stream, len(stream.gathered), stream.run()))
-        for stream, pushes, outcome in outcomes:  # close together, replies wake ZeroMQ's thread only once
-            self._conclude(stream, outcome)
-            if self.tally:
-                self.tally.served("push", since, pushes)
+                outcomes.append((stream, stream.run()))
+                if len(outcomes) == _REPLIED_TOGETHER:
+                    self._conclude_all(outcomes, since)
+        self._conclude_all(outcomes, since)
         if self.joining.pending:
             self.joining.end_turn()
+        return len(gathering)
+
+    def _conclude_all(self, outcomes: list[tuple[Stream, Outcome | Exception]], since: float) -> None:
+        if self.tally and outcomes:
+            self.tally.served("push", since, sum([len(stream.gathered) for stream, _ in outcomes]))
+        for stream, outcome in outcomes:
+            self._conclude(stream, outcome)
+            if stream.journal.due and not isinstance(outcome, Exception):
+                self._tasks.call_soon(partial(self.snapshot_soon, stream.name))
+        outcomes.clear()
+
+    def snapshot_soon(self, name: str) -> None:
+        """If it is still due in its turn. Between two pushes, it holds up neither."""
+
+        async def snapshot() -> None:
+            stream = self.streams.get(name)
+            if stream and stream.journal.due:
+                await self.apart(stream, stream.snapshot)
+
+        self.in_lane(name, snapshot)  # after a failure the next push tries again, and is told
 
     def attend(self, stream: Stream) -> None:
         """Have a joined stream run what it has put by. A lane that is busy will do so anyway."""

@@ -269,7 +269,7 @@ class Stream:
         events = self.events  # not through self, so that a deleted stream is freed without the collector
         taps.on_event = lambda *event: events.append(event)
         spec = taps.spec
-        self._spec = {key: spec[key] for key in _SHOWN}
+        self._spec = {key: spec[key] for key in (*_SHOWN, "rate")}
         self.forms, self.d_is_held_back = Forms(Shapes(spec)), spec["delay"] < 0
         self._dtype = self.forms.shapes.dtype
         self.count = self.next = taps.count  # `next` counts the gathered samples too
@@ -291,7 +291,7 @@ class Stream:
     def _snapshot_of(
         self, taps: Filter, opened_with: Spec, settings: Settings, join: JoinState | None
     ) -> tuple[bytes, bytes]:
-        spec = taps.spec
+        spec = self._spec if taps is self.filter else taps.spec  # copying it is a quarter of a snapshot
         summary = _summary(self.name, spec, taps.stats | {"speed": 0.0, "idle": 0.0})
         label: dict[str, Any] = {
             "summary": summary,

@@ -7,7 +7,7 @@ import socket
 import time
 import types
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -80,21 +80,6 @@ class Tasks:
     def _resume_soon(self, task: Task) -> None:
         self._ready.append(task)
         self.ring()
-
-
-def politely(items: Iterable[Result]) -> Iterator[Result]:
-    """For a thread's long job in Python. It rests between slices, and after the last.
-
-    The loop lets go of the interpreter at each call to ZeroMQ, and such a job would keep it for a whole
-    switch interval each time: a few milliseconds for every push.
-    """
-    ends = time.monotonic() + _LEAST_SLICE
-    for item in items:
-        yield item
-        if time.monotonic() > ends:
-            time.sleep(3 * _LEAST_SLICE)
-            ends = time.monotonic() + _LEAST_SLICE
-    time.sleep(_LEAST_SLICE)
 
 
 class Slices:

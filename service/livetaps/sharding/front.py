@@ -151,15 +151,20 @@ class Front:
         sender, frame = (receive(NOW),), receive(NOW, False)
         if frame.more:
             sender, frame = unwrap(receive, sender, frame)
-        request, data = glance(frame, self._access)
-        self._lanes.add(sender, request, data, monotonic())
-        return len(data)
+        for request, data in glance(frame, self._access):
+            self._lanes.add(sender, request, data, monotonic())
+        return len(frame)
 
     def _read_feed(self) -> int:
         receive: Any = self._sockets.feed.recv
-        frame, feedings = receive(NOW, False), self._feedings
-        request, data = glance(unwrap(receive, None, frame)[1] if frame.more else frame, self._access)
+        frame = receive(NOW, False)
+        for request, data in glance(unwrap(receive, None, frame)[1] if frame.more else frame, self._access):
+            self._feed(request, data)
         self._fed_at = monotonic()
+        return len(frame)
+
+    def _feed(self, request: wire.Request, data: bytes) -> None:
+        feedings = self._feedings
         try:
             if isinstance(request, wire.Push) and request.also:
                 for index, part in split(request, len(feedings)).items():
@@ -171,7 +176,6 @@ class Front:
         except Refused as error:
             self._forwarding.refusals[error.code] += 1
             self._merging.refused(getattr(request, "stream", None), str(error))
-        return len(data)
 
     def _takes_requests(self) -> bool:
         """A busy shard slows the senders, as a single server would. One that is away has them refused."""

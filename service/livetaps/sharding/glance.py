@@ -1,5 +1,6 @@
 """What the front reads of a message: enough to find its shards, and nothing of its samples."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -23,13 +24,20 @@ class _Push(msgspec.Struct, gc=False):
 _push = msgspec.msgpack.Decoder(_Push).decode
 
 
-def glance(frame: zmq.Frame | bytes, access: Access | None) -> tuple[wire.Request, bytes]:
-    """The request or its refusal, and its bytes. Whatever else is wrong with a push, its shard will say."""
+def glance(frame: zmq.Frame | bytes, access: Access | None) -> Iterator[tuple[wire.Request, bytes]]:
+    """Each request or its refusal, and its bytes. Whatever else is wrong with a push, its shard will say."""
+
+    def read(data: bytes) -> wire.Request:
+        return _outline(data) or wire.read_request(data, len(data))
+
     data = frame if isinstance(frame, bytes) else frame.bytes
-    request = _outline(data) or wire.read_request(data, len(data))
-    if access and isinstance(frame, zmq.Frame) and data and access.screen(frame, request) is not request:
-        return access.screen(frame, wire.read_request(data, len(data))), data
-    return request, data
+    found = [(whole := read(data), data)]
+    if type(whole) is wire.Bundle:
+        found = [(read(part), part) for part in map(bytes, whole.parts)]
+    for request, data in found:
+        if access and isinstance(frame, zmq.Frame) and data and access.screen(frame, request) is not request:
+            request = access.screen(frame, wire.read_request(data, len(data)))
+        yield request, data
 
 
 def _outline(data: bytes) -> wire.Push | None:

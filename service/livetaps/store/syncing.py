@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Container
 
+from livetaps.politeness import politely
 from livetaps.store.chapter import Chapter, End
 from livetaps.store.disk import Disk
 from livetaps.store.journal import Journal
@@ -16,7 +17,7 @@ def through_log(
     """Sync those that have only added a little to their last chapters. Gives the others."""
     entries: list[Entry] = []
     logged, others = [], []
-    for journal in journals:
+    for journal in politely(journals, rest=1):
         journal.dirty = False  # first, so that no write goes unnoticed
         if journal.chapters and journal not in exempt:
             chapter = journal.chapters[-1]
