@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import plain_client
-from livetaps import Filter, wire, wire
+from livetaps import Filter, wire
 from plain_client import SPEC, D, X, samples
 
 wires = plain_client.wires
