@@ -1,5 +1,6 @@
 """Tables as people save them: the same samples, or a message that names the cause."""
 
+import io
 import re
 import subprocess
 import sys
@@ -9,10 +10,13 @@ import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from livetaps import Refused
 from livetaps_client.recordings import Hints, delimited, open_recording
+from livetaps_client.recordings.pieces import whole_rows
 
 NAN = np.nan
 TABLE = [[1.5, -2], [0.25, 4], [3000, 1e-3]]
@@ -297,6 +301,13 @@ file = open_recording(Path("-"))
 for block in file.blocks(file.signals):
     print(*block.ravel(), flush=True)
 """
+
+
+@given(st.text("\r\n1é", min_size=8), st.integers(1, 9), st.sampled_from(["utf-8-sig", "utf-16"]))
+def test_line_ends_are_taken_as_python_takes_them_wherever_the_bytes_are_cut(text, size, encoding):
+    data = text.encode(encoding)
+    pieces = whole_rows("t.csv", (data[at : at + size] for at in range(0, len(data), size)), encoding)
+    assert b"".join(pieces).decode() == io.TextIOWrapper(io.BytesIO(data), encoding).read()
 
 
 def test_standard_input_is_answered_line_by_line():
