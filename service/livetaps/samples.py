@@ -161,3 +161,11 @@ class Shapes:
         )
         keys = "".join(f"bank={size} and " for size in self.members) + f"{key}={columns[0]}"
         raise Refused(f"{name} has shape {shape}, but with {keys} it must have shape {wanted}")
+
+
+def filled(rows: Array, missing: Array, before: Array) -> Array:
+    """With its column's last good value for each missing one, as a filter has x. `before` is a good row."""
+    if not missing.any():
+        return rows
+    last_good = np.maximum.accumulate(np.where(missing, 0, np.arange(1, len(rows) + 1)[:, None]))
+    return np.take_along_axis(np.vstack([before, rows]), last_good, 0)

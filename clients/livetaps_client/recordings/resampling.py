@@ -7,17 +7,10 @@ from itertools import chain
 import numpy as np
 import soxr
 
+from livetaps.samples import filled
 from livetaps_client.recordings.recording import BLOCK_VALUES, Samples
 
 _REACH = 256  # samples at the lower rate, beyond which soxr's filter has died away
-
-
-def _held(block: Samples, missing: Samples, before: Samples) -> Samples:
-    """With the last good value for each missing one, which would otherwise spread over the whole filter."""
-    if not missing.any():
-        return block
-    last_good = np.maximum.accumulate(np.where(missing, 0, np.arange(1, len(block) + 1)[:, None]))
-    return np.take_along_axis(np.vstack([before, block]), last_good, 0)
 
 
 def resampled(blocks: Iterable[Samples], rate: float, new_rate: float) -> Iterator[Samples]:
@@ -51,7 +44,7 @@ def resampled(blocks: Iterable[Samples], rate: float, new_rate: float) -> Iterat
     for block in map(parts, chain([first], blocks)):
         for at in range(0, len(block), size):
             unknown = ~np.isfinite(piece := block[at : at + size])
-            piece = _held(piece, unknown, last)
+            piece = filled(piece, unknown, last)  # or NaN would spread over the whole filter
             missing, taken, last = np.vstack([missing, unknown]), taken + len(piece), piece[-1]
             yield from finished(stream.resample_chunk(piece - level))
     ending = np.tile(last - level, (math.ceil(_REACH * max(step, 1)), 1))

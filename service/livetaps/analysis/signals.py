@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from livetaps.samples import Array
+from livetaps.samples import Array, filled
 from livetaps.spec import Spec
 from livetaps.spec.terms import cycles_of, filling_of, group_sizes
 
@@ -99,9 +99,7 @@ class Signals:
     def _mended(self, x: Array) -> tuple[Array, Array]:
         """x with the last good value for each missing one, and the samples that this spoils."""
         absent = np.isnan(x)
-        if absent.any():
-            latest = np.maximum.accumulate(np.where(absent, 0, np.arange(1, len(x) + 1)[:, None]))
-            x = np.take_along_axis(np.concatenate([self._last_good, x]), latest, 0)
+        x = filled(x, absent, self._last_good)
         self._last_good = x[-1:].copy()
         missing = self._missing.before(np.asarray(absent.any(1, keepdims=True)))[:, 0]
         in_a_row = missing[1:] & missing[:-1]
