@@ -3,6 +3,7 @@
 import sys
 import threading
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -103,3 +104,43 @@ def test_a_short_call_waits_while_another_thread_has_the_filter():
         f.set(weights=[2.0])
     thread.join()
     assert_array_equal(results, [2, 3])
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (4,)])
+@pytest.mark.parametrize("hold", [lambda result: result, memoryview, lambda result: (result,)])
+def test_results_that_are_still_held_never_change(shape, hold):
+    short, long = pair()
+    inputs = [values(shape, X[start:])[()] for start in range(20)]
+    held = [[hold(result) for result in short.process(x, x)] for x in inputs]
+    for kept, x in zip(held, inputs, strict=True):
+        assert [np.asarray(each).tobytes() for each in kept] == [
+            each.tobytes() for each in long.process(x, x)
+        ]
+
+
+def spoil(result, how):
+    if how == "frozen":
+        result.flags.writeable = False
+    elif how == "shrunk":
+        result.resize(2, refcheck=False)
+    else:
+        result.__setstate__(
+            np.zeros((2, 2) if how == "reshaped" else 4, "f8" if how == "reshaped" else "i1").__reduce__()[2]
+        )
+
+
+@pytest.mark.parametrize("how", ["frozen", "shrunk", "reshaped", "retyped"])
+def test_what_was_done_to_a_result_that_was_let_go_is_not_seen_in_the_next(how):
+    short, long = pair()
+    for start in range(6):
+        x = X[start : start + 4]
+        for ours, theirs in zip(short.process(x, x), long.process(x, x), strict=True):
+            assert_array_equal(ours, theirs, strict=True)
+            assert ours.flags.writeable
+            spoil(ours, how)
+
+
+def test_a_weak_reference_never_shows_a_later_result():
+    f = Filter("nlms", taps=2)
+    watched = weakref.ref(f.process(X[:4], X[:4])[1])
+    assert all(f.process(X[:4], X[:4])[1] is not watched() for _ in range(4))

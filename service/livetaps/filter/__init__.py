@@ -78,8 +78,8 @@ class Filter:
         Without d nothing adapts, and e is NaN.
         """
         design = self._design
-        room = design.per_thread.room
-        results = design.shortcut(design.form, room, self._lock.bars, self._fed, self._late.rings, x, d)
+        shortcut, room = design.shortcut, design.per_thread.room
+        results = shortcut(design.form, design.past, room, self._lock.bars, self._fed, self._late.rings, x, d)
         if results is not None:
             return results if type(results) is tuple else self._with_news(*results)
         x, d, shape = design.shapes.flatten(x, d)
@@ -91,7 +91,9 @@ class Filter:
         shapes, room = design.shapes, design.per_thread.room
         if not shapes.plain:
             x, d = d if shapes.predicts else x, shapes.aims(x, d)
-        results = design.shortcut(design.flat_form, room, self._lock.bars, self._fed, self._late.rings, x, d)
+        results = design.shortcut(
+            design.flat_form, design.past, room, self._lock.bars, self._fed, self._late.rings, x, d
+        )
         if results is not None:
             return results if type(results) is tuple else self._with_news(*results)
         size = len(x) // shapes.inputs * shapes.outputs

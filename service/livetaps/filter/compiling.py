@@ -25,7 +25,7 @@ from livetaps.kernels import keeping, pipeline, shortcut
 from livetaps.kernels.bank.in_turn import Bank, BankScratch
 from livetaps.kernels.bank.seats import GROUP, SEAT
 from livetaps.kernels.block import adapt_types, array_type
-from livetaps.kernels.jit import Compiled, cache_root, cached, compiled, name_of
+from livetaps.kernels.jit import Compiled, cache_root, cached, compiled, name_of, tune_compiler
 from livetaps.kernels.objects import ANY, Object
 from livetaps.kernels.state import PLAN, PROGRESS, READING, Scratch, State
 from livetaps.rules import Rule, rule_for
@@ -87,7 +87,7 @@ def _needs(rule: Rule) -> list[Group]:
     form, room = Object(array_type(shortcut.FORM)), Object(types.Tuple([scratch, samples]))
     rings = types.NamedTuple([array_type(np.int64), array_type(np.uint8), samples], keeping.Rings)
     small = (
-        (shortcut.process, form, room, ANY, Object(state), Object(rings), ANY, ANY),
+        (shortcut.process, form, ANY, room, ANY, Object(state), Object(rings), ANY, ANY),
         (unwrap(keeping.lacks), samples, types.float64),
         (unwrap(keeping.keep), array_type(PLAN), array_type(PROGRESS), *[samples] * 3, rings),
     )
@@ -145,6 +145,7 @@ def _compile_in_children(lacking: dict[Group, tuple[Rule, int]], root: Path) -> 
 
 def compile_as_child() -> None:
     gc.disable()
+    tune_compiler()
     for need in _needs(rule_for(json.load(sys.stdin)))[int(sys.argv[1])]:
         compiled(*need)
     os._exit(0)  # the parent waits, and tearing the compiler down is slow

@@ -16,6 +16,7 @@ from livetaps.kernels.block import ALIGNMENT, SLACK, aligned_zeros, period_of
 from livetaps.kernels.guard import BY_POWER
 from livetaps.kernels.jit import Array
 from livetaps.kernels.keeping import Rings
+from livetaps.kernels.shortcut import PAST
 from livetaps.kernels.state import ON_DIVERGENCE, PLAN, PROGRESS, READING, Scratch, State
 from livetaps.rules import Rule, rule_for
 from livetaps.samples import Shape, Shapes
@@ -43,7 +44,7 @@ class PerThread(threading.local):
         live, measured, intact = np.zeros((3, rows), bool)
         d, room = aligned_zeros(targets, dtype), aligned_zeros(work, dtype)
         self.scratch = Scratch(live, measured, steps, d, room, intact, _new_log(LOGGED_AT_ONCE, 1))
-        self.room = self.scratch, np.zeros(4, dtype)  # as the shortcut takes it
+        self.room = self.scratch, np.zeros(2, dtype)  # as the shortcut takes it
 
 
 _per_thread: WeakValueDictionary[tuple[Any, ...], PerThread] = WeakValueDictionary()
@@ -78,6 +79,7 @@ class Design:
             form_for(self.shapes, kernels.process.address, most, bool(self.reach), flat)
             for flat in (False, True)
         )
+        self.past = [None] * PAST
         self.setup = rule.setup.view(np.uint8)
         self.plan = np.zeros(1, PLAN)
         plan = {

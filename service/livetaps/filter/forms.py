@@ -13,7 +13,8 @@ def form_for(shapes: Shapes, process: int, most: int, keeps: bool, flat: bool) -
     numbers = REAL_NUMBERS + COMPLEX_NUMBERS * (shapes.dtype.kind == "c")
     form = np.zeros(1, FORM)
     form[["process", "most", "keeps", "flat"]] = process, most, keeps, flat
-    form[["none", "ndarray", "dtype"]] = id(None), id(np.ndarray), id(shapes.dtype)
+    known = None, np.ndarray, shapes.dtype.type, shapes.dtype
+    form[["none", "ndarray", "scalar", "dtype"]] = tuple(map(id, known))
     form["numbers"][0, : len(numbers)] = list(map(id, numbers))
     form[["inputs", "outputs"]] = shapes.inputs, shapes.outputs
     if not flat:

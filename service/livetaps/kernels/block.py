@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 
 from livetaps.kernels.jit import Array
@@ -70,13 +71,24 @@ def adapt_types(setup: np.dtype[Any], dtype: np.dtype[Any]) -> tuple[Any, ...]:
     return array_type(setup), samples, samples, block
 
 
+def _slim(builder: Any, kind: Any, value: Any) -> Any:
+    """Without those fields of its arrays that only numba's runtime reads, so that they need not be passed."""
+    if isinstance(kind, types.Array):
+        for field in range(2):  # meminfo and parent
+            value = builder.insert_value(value, value.type.elements[field](ir.Undefined), field)
+    for index, part in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        value = builder.insert_value(value, _slim(builder, part, builder.extract_value(value, index)), index)
+    return value
+
+
 def _call_at(result: Any, *kinds: Any) -> Any:
     """The typing of a call to the kernel at an address. Arrays are passed alike whatever they hold."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         calls = context.call_conv
         pointer = builder.inttoptr(args[0], calls.get_function_type(result, kinds).as_pointer())
-        status, value = calls.call_function(builder, pointer, result, kinds, args[1:])
+        given = [_slim(builder, *pair) for pair in zip(kinds, args[1:], strict=True)]
+        status, value = calls.call_function(builder, pointer, result, kinds, given)
         with builder.if_then(status.is_error, likely=False):
             calls.return_status_propagate(builder, status)
         return value

@@ -5,14 +5,15 @@ samples that follow. The plant has changed if they no longer fit, by more than x
 a bad step spoils only the present weights, so the good ones acquit it. All else is judged once a period.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from livetaps.kernels import guard
 from livetaps.kernels.block import Block
-from livetaps.kernels.jit import Array, inlined, kernel, summing
-from livetaps.kernels.state import ZERO, Scratch, State, at, energy, power
+from livetaps.kernels.jit import Array, inlined, kernel, rare
+from livetaps.kernels.state import ZERO, Scratch, State, any_beyond, at, energy, power
 
 CONVERGING, STEADY, CHANGED = range(3)  # the phases
 PERIOD, CHANGE, STALL = range(3)  # what a reading reports
@@ -22,6 +23,7 @@ TRIGGER = 25.0  # of one sample: five standard deviations
 CONVICTS = 5.0  # over a trial, and over its second half
 RISEN = 3.0  # over a period, against the best that has lasted
 MOST_NOVELTY = 1e12
+_JUST_UNDER = 0.999  # which allows for rounding
 
 HALF = 20  # samples in half a trial
 MOST_APART = 256  # samples from the first half to the second, which waits for a spike to leave the taps
@@ -106,19 +108,12 @@ def _verdict(plan: Any, now: Any, log: Array, count: int) -> None:
         now.risen = 0
 
 
-@summing
+@inlined
 def any_doubt(now: Any, e: Array, rows: int, outputs: int, e_energy: float) -> bool:
     """A quick look at a whole block, which may raise a false alarm but misses nothing."""
     if now.trial or not 0 < now.trigger < e_energy:
         return bool(now.trial)
-    trigger, beyond = now.trigger, 0
-    if outputs == 1:
-        for i in range(rows):
-            beyond += power(e[at(i)]) > trigger
-    else:
-        for i in range(rows):
-            beyond += energy(e, i * outputs, outputs) > trigger
-    return beyond > 0
+    return any_beyond(e, ZERO, rows * outputs, math.sqrt(_JUST_UNDER * now.trigger / outputs))
 
 
 @inlined
@@ -136,7 +131,7 @@ def _testify(state: State, scratch: Scratch, now: Any, sample: Block) -> None:
     now.trial_x += energy(sample.line, sample.first + sample.width - sample.hop, sample.hop)
 
 
-@kernel
+@rare
 def examine(state: State, scratch: Scratch, block: Block, e: Array, done: int) -> None:
     """Judge each sample of a block, which begins `done` samples after `count`."""
     plan, now, outputs = state.plan[0], state.progress[0], block.outputs

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from livetaps.kernels.block import Block, call_rule
-from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.jit import Array, inlined, kernel, rare
 from livetaps.kernels.levels import FADING
 from livetaps.kernels.state import ZERO, Scratch, State, at, copy, energy, power
 
@@ -49,7 +49,7 @@ def _usual_load(plan: Any, now: Any) -> float:
     return load
 
 
-@kernel
+@rare
 def restrain(plan: Any, now: Any, block: Block) -> None:
     """Lower the steps that are unsafe, as is done for a while after a divergence."""
     # A step by power is safe only well inside its limit of 2, since the power varies from sample to sample.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from livetaps.kernels.block import SLACK
-from livetaps.kernels.jit import Array, inlined, kernel, summing
+from livetaps.kernels.jit import Array, inlined, rare, summing
 from livetaps.kernels.state import ZERO, Scratch, State, at, copy, energy, fill, power
 
 
@@ -20,7 +20,7 @@ def _take(source: Array, start: int, target: Array, to: int, count: int) -> floa
     return total
 
 
-@kernel
+@rare
 def _hold_back(now: Any, held: Array, values: Array, start: int, count: int) -> float:
     """Exchange values for those that have waited in the ring, and give the energy of these."""
     done = 0
@@ -34,7 +34,7 @@ def _hold_back(now: Any, held: Array, values: Array, start: int, count: int) -> 
     return energy(values, start, count)
 
 
-@kernel
+@rare
 def _mend_x(plan: Any, now: Any, line: Array, live: Array, intact: Array, rows: int) -> float:
     """Replace each missing input by the one before it, and mark the samples that this spoils."""
     inputs, taps, limit, end = plan.inputs, plan.taps, plan.largest**2, now.end
@@ -55,7 +55,7 @@ def _mend_x(plan: Any, now: Any, line: Array, live: Array, intact: Array, rows: 
     return energy(line, end, rows * inputs)
 
 
-@kernel
+@rare
 def _mend_d(plan: Any, d: Array, live: Array, measured: Array, rows: int) -> None:
     outputs, limit, blind = plan.outputs, plan.largest**2, plan.blind
     for column in range(outputs):

@@ -52,14 +52,23 @@ class _CalleeLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
                     function.linkage = linkage
 
 
+class _RareLibrary(_CalleeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration and not function.linkage:  # the kernel's own
+                function.attributes.add("noinline")
+                function.attributes.add("cold")
+        super().add_ir_module(module)
+
+
 class _EntryLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     """It keeps its callees to itself. Their names are unique only within the process that compiled them."""
 
     def _optimize_final_module(self) -> None:
-        super()._optimize_final_module()
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = "internal"
+        super()._optimize_final_module()
 
 
 class _CalleeCompiler(compiler.Compiler):  # type: ignore[misc]
@@ -75,8 +84,12 @@ class _EntryCompiler(_CalleeCompiler):
     library = _EntryLibrary
 
 
-def _jit(**options: Any) -> Callable[[Function], Function]:
-    decorator = numba.njit(**_OPTIONS | options, no_cpython_wrapper=True, pipeline_class=_CalleeCompiler)
+class _RareCompiler(_CalleeCompiler):
+    library = _RareLibrary
+
+
+def _jit(pipeline: type = _CalleeCompiler, **options: Any) -> Callable[[Function], Function]:
+    decorator = numba.njit(**_OPTIONS | options, no_cpython_wrapper=True, pipeline_class=pipeline)
     return cast("Callable[[Function], Function]", decorator)
 
 
@@ -85,6 +98,9 @@ kernel = _jit()
 
 inlined = _jit(forceinline=True)
 """The same, always inlined: for small helpers, and those that take or return vectors."""
+
+rare = _jit(_RareCompiler, forceinline=False)  # which it would otherwise inherit from its caller
+"""The same, never inlined: for what most calls skip, which then pay nothing to get ready for it."""
 
 summing = _jit(fastmath={"contract", "reassoc"})
 """The same, with leave to reorder its sums so that LLVM can vectorise them."""
@@ -132,6 +148,14 @@ def compiled(function: Callable[..., Any], *argument_types: Any) -> Compiled:
             dispatcher._cache.disable()
             dispatcher.compile(argument_types)
         return _loaded.setdefault((function, argument_types), _entry(dispatcher.overloads[argument_types]))
+
+
+def tune_compiler() -> None:
+    """It lasts for good, so it is for a process that compiles nothing else. It changes no result.
+
+    Many loops here make few trips, and unrolling those costs more in setting out than it saves.
+    """
+    llvm.set_option("", "-unroll-runtime=false")
 
 
 def _entry(result: Any) -> Compiled:

@@ -7,7 +7,7 @@ were cut into calls. They start short and double, so that a new filter soon know
 from typing import Any
 
 from livetaps.kernels.block import Block
-from livetaps.kernels.jit import Array, inlined, kernel, summing
+from livetaps.kernels.jit import Array, inlined, kernel, rare, summing
 from livetaps.kernels.state import D_CENTRE, D_SUM, E_SUM, at, power
 
 FIRST_PERIOD = 16
@@ -53,7 +53,7 @@ def add_to_sums(now: Any, sums: Array, d: Array, e: Array, outputs: int, rows: i
     now.measured += measured
 
 
-@kernel
+@rare
 def count_correct(now: Any, block: Block, live: Array) -> None:
     """Of classes that tie, the first is the one chosen."""
     for i in range(block.mu.size):

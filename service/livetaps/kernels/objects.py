@@ -11,7 +11,6 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.np.arrayobj import populate_array
 
 from livetaps.kernels.simd import intrinsic
 
@@ -26,8 +25,9 @@ _FIELDS = {  # of PyArrayObject_fields
     "base": _POINTER,
     "descr": _POINTER,
     "flags": _INT,
+    "weakreflist": _POINTER,
 }
-_CONTIGUOUS_AND_ALIGNED = 0x101
+_CONTIGUOUS_AND_ALIGNED, _OWN_AND_WRITABLE = 0x101, 0x404
 _API = {"PyArray_Scalar": 60, "PyArray_Empty": 184}  # places in NumPy's table, which never change
 
 
@@ -67,17 +67,24 @@ def _field(builder: Any, array: Any, name: str) -> Any:
     return builder.load(cgutils.gep_inbounds(builder, fields, 0, list(_FIELDS).index(name)))
 
 
+def _has_flags(builder: Any, array: Any, flags: int) -> Any:
+    return builder.icmp_signed("==", builder.and_(_field(builder, array, "flags"), _INT(flags)), _INT(flags))
+
+
 def _extent(builder: Any, array: Any, axis: Any, name: str = "dimensions") -> Any:
     return builder.load(builder.gep(_field(builder, array, name), [axis]))
 
 
 def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any], strides: Any = None) -> Any:
-    array, step = (
-        context.make_array(kind)(context, builder),
-        context.get_abi_sizeof(context.get_data_type(kind.dtype)),
-    )
-    populate_array(
-        array, builder.bitcast(data, array.data.type), shape, strides or [_WORD(step)], _WORD(step), None
+    array = context.make_array(kind)(context, builder)
+    step = context.get_abi_sizeof(context.get_data_type(kind.dtype))
+    context.populate_array(
+        array,
+        data=builder.bitcast(data, array.data.type),
+        shape=shape,
+        strides=strides or [_WORD(step)],
+        itemsize=_WORD(step),
+        meminfo=None,
     )
     return array._getvalue()
 
@@ -137,11 +144,29 @@ def plain_dtype(_: Any, array: Any) -> Any:
     """id(array.dtype), or 0 unless the array is contiguous and aligned."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wanted = _INT(_CONTIGUOUS_AND_ALIGNED)
-        plain = builder.icmp_signed("==", builder.and_(_field(builder, args[0], "flags"), wanted), wanted)
+        plain = _has_flags(builder, args[0], _CONTIGUOUS_AND_ALIGNED)
         return builder.select(plain, builder.ptrtoint(_field(builder, args[0], "descr"), _WORD), _WORD(0))
 
     return types.intp(array), emit
+
+
+@intrinsic
+def references(_: Any, given: Any) -> Any:
+    """1 if it has just one. Later Pythons keep flags beside the count, which then only seems higher."""
+    return types.intp(given), lambda _, builder, __, args: builder.load(
+        builder.bitcast(args[0], _WORD.as_pointer())
+    )
+
+
+@intrinsic
+def is_private(_: Any, array: Any) -> Any:
+    """Whether it owns its data, may be written, and has no weak reference."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        unwatched = cgutils.is_null(builder, _field(builder, args[0], "weakreflist"))
+        return builder.and_(_has_flags(builder, args[0], _OWN_AND_WRITABLE), unwatched)
+
+    return types.boolean(array), emit
 
 
 @intrinsic
@@ -161,6 +186,14 @@ def values_of(_: Any, array: Any, size: Any, like: Any) -> Any:
     """The first values of a contiguous array, flat. They have the type of those of `like`."""
     return like(array, types.intp, like), lambda context, builder, _, args: _array(
         context, builder, like, _field(builder, args[0], "data"), [args[1]]
+    )
+
+
+@intrinsic
+def value_of(_: Any, scalar: Any, like: Any) -> Any:
+    """That of a NumPy scalar, as a writable array like this one."""
+    return like(scalar, like), lambda context, builder, _, args: _array(
+        context, builder, like, builder.gep(args[0], [_WORD(_HEAD.count)]), [_WORD(1)]
     )
 
 
@@ -221,6 +254,15 @@ def new_scalar(_: Any, values: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def new_reference(_: Any, given: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        context.get_python_api(builder).incref(args[0])
+        return args[0]
+
+    return ANY(given), emit
+
+
+@intrinsic
 def new_none(_: Any) -> Any:
     return ANY(), lambda context, builder, *_: context.get_python_api(builder).make_none()
 
@@ -254,9 +296,31 @@ def new_list(_: Any, first: Any, second: Any, integer: Any) -> Any:
     return ANY(first, second, types.intp), emit
 
 
+def _list(builder: Any, given: Any) -> Any:
+    """The rest of a PyListObject: its length, and where its items lie."""
+    fields = ir.LiteralStructType([_WORD, _POINTER.as_pointer()])
+    return builder.load(builder.bitcast(builder.gep(given, [_WORD(_HEAD.count)]), fields.as_pointer()))
+
+
 @intrinsic
 def length(_: Any, given: Any) -> Any:
     """len(given), of a list."""
-    return types.intp(given), lambda context, builder, _, args: context.get_python_api(builder).list_size(
-        *args
+    return types.intp(given), lambda _, builder, __, args: builder.extract_value(_list(builder, *args), 0)
+
+
+@intrinsic
+def item(_: Any, given: Any, index: Any) -> Any:
+    """given[index], of a list. It is borrowed."""
+    return ANY(given, types.intp), lambda _, builder, __, args: builder.load(
+        builder.gep(builder.extract_value(_list(builder, args[0]), 1), [args[1]])
     )
+
+
+@intrinsic
+def set_item(_: Any, given: Any, index: Any, value: Any) -> Any:
+    """given[index] = value, of a list. It takes over the value. Releasing the old may run any code."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        context.get_python_api(builder).list_setitem(*args)
+
+    return types.none(given, types.intp, value), emit

@@ -7,7 +7,7 @@ import numpy as np
 from livetaps.kernels import detector, guard, levels, plateau, regulariser
 from livetaps.kernels.block import Block, call_rule
 from livetaps.kernels.intake import take_samples
-from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.jit import Array, inlined, kernel, rare
 from livetaps.kernels.schedules import fill_steps, is_constant
 from livetaps.kernels.state import D_CENTRE, IGNORE, STOP, ZERO, Scratch, State, at, fill, power
 
@@ -33,7 +33,7 @@ def _scheduled(state: State, mu: Array) -> None:
     fill_steps(state.schedule, now.adapted, state.plan[0].batch, now.lowered, mu)
 
 
-@kernel
+@rare
 def _blank(values: Array, column: int, columns: int, live: Array, rows: int, blank: Any) -> None:
     """Replace one column's values in the samples that are not live."""
     for i in range(rows):
@@ -60,7 +60,7 @@ def _choose_steps(state: State, live: Array, usable: int, mu: Array) -> None:
         _blank(mu, ZERO, ZERO + 1, live, mu.size, mu.dtype.type(0))
 
 
-@kernel
+@rare
 def _inspect(state: State, scratch: Scratch, block: Block, live: Array, index: int) -> int:
     """Judge each sample, up to one at which the weights must be replaced. Gives its place, or -1."""
     plan, now, outputs = state.plan[0], state.progress[0], block.outputs
@@ -165,23 +165,29 @@ def _mostly_skipped(plan: Any, now: Any) -> bool:
     return news
 
 
+@rare
+def _review(state: State, log: Array) -> int:
+    plan, now = state.plan[0], state.progress[0]
+    news = MOSTLY_SKIPPED * _mostly_skipped(plan, now)
+    guard.review(now, state.learned, state.candidate, state.good)
+    measured, skipped_share = now.measured, now.period_skipped / (now.period_end - now.period_start)
+    levels.close_period(plan, now, state.sums)
+    regulariser.review(plan, now, measured)
+    detector.review(plan, now, log, measured, skipped_share)
+    return news
+
+
 @inlined
 def advance(state: State, log: Array, rows: int) -> int:
     """Count the samples that were taken, and review the period if they end it. Gives the news."""
-    plan, now, news = state.plan[0], state.progress[0], 0
+    now = state.progress[0]
     now.count += rows
     now.age += rows
-    if now.age == now.period_end:
-        news = MOSTLY_SKIPPED * _mostly_skipped(plan, now)
-        guard.review(now, state.learned, state.candidate, state.good)
-        measured, skipped_share = now.measured, now.period_skipped / (now.period_end - now.period_start)
-        levels.close_period(plan, now, state.sums)
-        regulariser.review(plan, now, measured)
-        detector.review(plan, now, log, measured, skipped_share)
+    news = _review(state, log) if now.age == now.period_end else 0
     return news | (LOGGED if log[0].count else 0)
 
 
-@inlined
+@rare
 def _next_step(state: State, scratch: Scratch) -> None:
     plan, now = state.plan[0], state.progress[0]
     _scheduled(state, scratch.mu[:1])

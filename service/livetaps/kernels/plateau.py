@@ -6,7 +6,7 @@ in whole stretches. So no decision depends on how the samples were cut into call
 
 from typing import Any
 
-from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.jit import Array, inlined, rare
 from livetaps.kernels.schedules import JUMP, PLATEAU, SCALE
 from livetaps.kernels.state import at, power
 
@@ -33,7 +33,7 @@ def left_of_stretch(plan: Any, now: Any) -> int:
     return left
 
 
-@kernel
+@rare
 def watch(plan: Any, now: Any, table: Array, live: Array, e: Array) -> None:
     """Take the errors of samples that lie within one stretch, and that `adapted` has counted."""
     for i in range(e.size // plan.outputs):

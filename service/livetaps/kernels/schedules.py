@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 
 from livetaps.kernels.elementary import Lanes, decay, log, quarter_sine, switch, where
-from livetaps.kernels.jit import Array, inlined, kernel
+from livetaps.kernels.jit import Array, inlined, kernel, rare
 from livetaps.kernels.simd import Vector, as_vector, intrinsic
 
 _STEPS = Vector(types.float64, 2)
@@ -73,8 +73,14 @@ def is_constant(table: Array) -> bool:
 @kernel
 def fill_steps(table: Array, k: int, batch: int, lowered: int, out: Array) -> None:
     """out[i] = mu((k + i) // batch). `lowered` counts the plateaus."""
-    if out.size == 0:
-        return
+    if is_constant(table):
+        _fill(out, 0, out.size, table[2])
+    elif out.size:
+        _fill_varying(table, k, batch, lowered, out)
+
+
+@rare
+def _fill_varying(table: Array, k: int, batch: int, lowered: int, out: Array) -> None:
     update, taken, updates = k, 0, out.size
     if batch > 1:
         update, taken = k // batch, k % batch

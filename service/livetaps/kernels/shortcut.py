@@ -14,6 +14,7 @@ from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.keeping import keep, lacks
 from livetaps.kernels.state import ZERO, fill, power
 
+PAST = 4
 _ONE, _UNFIT = -1, -2  # in place of the length of the time axis
 
 _LARGEST_INTEGER = 2.0**63  # NumPy takes no int beyond it for a number
@@ -38,12 +39,9 @@ FORM = np.dtype(
         # The ids of Python's objects
         ("none", "i8"),
         ("ndarray", "i8"),
+        ("scalar", "i8"),
         ("dtype", "i8"),
-        (
-            "numbers",
-            "i8",
-            len(REAL_NUMBERS + COMPLEX_NUMBERS),
-        ),  # the types that may stand for an array of one value
+        ("numbers", "i8", len(REAL_NUMBERS + COMPLEX_NUMBERS)),  # types that may stand for one value
     ],
     align=True,
 )
@@ -85,20 +83,48 @@ def _are_classes(d: Array, classes: int) -> bool:
 
 
 @kernel
-def _new_results(form: Any, time: int, size: int, spare: Array) -> tuple[Any, Array]:
-    """An array for y or e, and its values."""
+def _result(form: Any, past: Any, which: int, time: int, size: int, spare: Array) -> tuple[Any, Array]:
+    """An array or a scalar for y or e, and its values.
+
+    Making one takes as long as filtering a few samples. So one that only `past` refers to is used again.
+    """
     axes, first, second = form.y_row[0], form.y_row[1], form.y_row[2]
+    scalar, rows = time == _ONE and not axes, size if form.flat else time
+    for slot in range(which, PAST, 2):
+        old = objects.item(past, slot)
+        if objects.references(old) != 1 or objects.type_of(old) != (form.scalar if scalar else form.ndarray):
+            continue
+        if scalar:
+            return objects.new_reference(old), objects.value_of(old, spare)
+        alike = (
+            objects.plain_dtype(old) == form.dtype and _time_in(objects.shape_of(old), form.y_row)[0] == rows
+        )
+        if alike and objects.is_private(old):
+            return objects.new_reference(old), objects.values_of(old, size, spare)
+    if scalar:
+        new = objects.new_scalar(spare, form.dtype)
+        return new, objects.value_of(new, spare)
     if time == _ONE:
-        array = objects.new_array(axes, (first, second), form.dtype)
+        new = objects.new_array(axes, (first, second), form.dtype)
     else:
-        array = objects.new_array(axes + 1, (size if form.flat else time, first, second), form.dtype)
-    return array, objects.values_of(array, size, spare)
+        new = objects.new_array(axes + 1, (rows, first, second), form.dtype)
+    return new, objects.values_of(new, size, spare)
 
 
-def process(forms: Any, room: Any, bars: Any, arrays: Any, backlog: Any, x: Any, d: Any) -> Any:
+@inlined
+def _remember(past: Any, which: int, result: Any) -> None:
+    """Two calls' results are kept, since a loop still holds the last ones as it makes its next call."""
+    if objects.references(result) == 1:
+        latest = objects.new_reference(objects.item(past, which))
+        objects.set_item(past, which, objects.new_reference(result))
+        objects.set_item(past, which + 2, latest)
+
+
+def process(forms: Any, past: Any, room: Any, bars: Any, arrays: Any, backlog: Any, x: Any, d: Any) -> Any:
     """Gives the tuple (y, e), or the list [y, e, news] if there is any, or None if it declines.
 
-    `room` is the scratch and an array of four values. `bars` is a list, which must be empty.
+    `room` is the scratch and an array of two values. `bars` is a list, which must be empty.
+    `past` is a list of `PAST` earlier results.
     """
     form, (scratch, spare) = objects.contents(forms)[0], objects.contents(room)
     if form.predicts and objects.identity(x) == form.none:
@@ -120,17 +146,14 @@ def process(forms: Any, room: Any, bars: Any, arrays: Any, backlog: Any, x: Any,
     if waits and not keep(state.plan, state.progress, objects.flat(state.line), x_values, d_values, rings):
         return objects.new_none()
 
-    scalar = time == _ONE and not form.y_row[0]
-    y, e, y_values, e_values = d, d, spare[2:3], spare[3:]
-    if not scalar:
-        y, y_values = _new_results(form, time, size, spare)
-        e, e_values = _new_results(form, time, size, spare)
+    y, y_values = _result(form, past, ZERO, time, size, spare)
+    e, e_values = _result(form, past, ZERO + 1, time, size, spare)
     if form.classes and d_values.size:  # the aims borrow e, which the pipeline writes after it has read them
         fill(e_values, ZERO, size, 0.0)
         for i in range(d_values.size):
             e_values[i * form.classes + int(d_values[i].real)] = 1
         d_values = e_values
     news = call_pipeline(form.process, state, scratch, x_values, d_values, y_values, e_values)
-    if scalar:
-        y, e = objects.new_scalar(y_values, form.dtype), objects.new_scalar(e_values, form.dtype)
+    _remember(past, ZERO, y)
+    _remember(past, ZERO + 1, e)
     return objects.new_list(y, e, news) if news else objects.new_pair(y, e)

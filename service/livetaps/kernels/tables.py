@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.np.arrayobj import populate_array
 
 from livetaps.kernels.jit import Array
 from livetaps.kernels.simd import intrinsic
@@ -25,7 +24,8 @@ def table(_: Any, place: Any, dtype: Any) -> Any:
         words = context.make_array(place)(context, builder, args[0]).data
         address, size = (builder.load(builder.gep(words, [word(index)]), typ=word) for index in (0, 1))
         array, step = context.make_array(kind)(context, builder), word(context.get_abi_sizeof(element))
-        populate_array(array, builder.inttoptr(address, element.as_pointer()), [size], [step], step, None)
+        data = builder.inttoptr(address, element.as_pointer())
+        context.populate_array(array, data=data, shape=[size], strides=[step], itemsize=step, meminfo=None)
         return array._getvalue()
 
     return kind(place, dtype), emit
