@@ -106,7 +106,10 @@ def compare(keys, bank=19, cuts=CUTS, eventful=True, between=None, tolerance=1e-
     ids=str,
 )
 def test_members_are_as_lone_filters_through_every_trouble(keys):
-    compare({"algorithm": "nlms", "taps": 4} | keys)
+    # A spike throws the weights of `lms` so far that y is the small difference of huge terms.
+    compare(
+        {"algorithm": "nlms", "taps": 4} | keys, tolerance=1e-8 if keys.get("algorithm") == "lms" else 1e-9
+    )
 
 
 @pytest.mark.parametrize("keys", [{"taps": 4, "delay": 450}, {"taps": 4, "mu": SCHEDULE}], ids=str)

@@ -77,6 +77,8 @@ SHAPES = [
     *({"taps": taps} for taps in (1, 3, 8, 10, 16, 17, 33, 100, 159, 200, 600, 1000, 2048)),
     {"taps": 1, "inputs": 37, "outputs": 2, "bias": True, "leak": 0.01},
     {"taps": 3, "inputs": 2, "outputs": 3, "bias": True, "leak": 0.01},
+    {"taps": 5, "inputs": 7, "leak": 1.5},
+    {"taps": 50, "outputs": 3},
     {"taps": 27, "outputs": 3, "bias": True, "leak": 0.01},
     {"taps": 40, "inputs": 3, "outputs": 2, "bias": True, "leak": 0.01},
     {"taps": 700, "inputs": 2, "outputs": 3, "bias": True, "leak": 0.001},

@@ -123,7 +123,9 @@ def test_silence_and_an_exact_fit_do_not_stop_it_following_a_change(keys):
     x[:300] = x[3000:6000] = 0
     d = np.concatenate([through(PLANT, x)[:7000], through(OTHER_PLANT, x)[7000:]])
     whole, cut = new(keys), new(keys)
-    assert_allclose(in_pieces(cut, x, d), whole.process(x, d), atol=1e-7)
+    # At an exact fit a sign chatters by a few millionths of d, and rounding decides which way.
+    chatter = 2e-5 if keys.get("loss") == "absolute" else 1e-7
+    assert_allclose(in_pieces(cut, x, d), whole.process(x, d), atol=chatter)
     assert distance(whole, OTHER_PLANT) < 1e-3
 
 

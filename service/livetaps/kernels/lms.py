@@ -12,12 +12,11 @@ from numba import types
 from numpy import uintp
 
 from livetaps.kernels.block import Block
-from livetaps.kernels.either import either
 from livetaps.kernels.jit import Array, inlined, kernel, summing
 from livetaps.kernels.losses import shaped
+from livetaps.kernels.pairs import add_conjugate, add_products, doubled, joined, times
 from livetaps.kernels.simd import (
     REGISTER_BYTES,
-    conjugate,
     fma,
     intrinsic,
     load,
@@ -26,7 +25,6 @@ from livetaps.kernels.simd import (
     masked,
     partwise_fma,
     store,
-    swapped,
     total,
     zeros,
 )
@@ -97,24 +95,13 @@ def rows_for(width: int, dtype: np.dtype[Any]) -> dict[str, Any]:
     return {"pitch": width + -width % tile, "tail": mask_of((width - 1) % tile + 1, tile, dtype)}
 
 
-# Σ w u from sums of w and u part by part, and of w and u with its parts swapped.
-_product = either(lambda straight, _: straight, lambda s, c: complex(s.real - s.imag, c.real + c.imag))
-_both_parts = either(lambda value: value, lambda value: value.real + value.imag)
-_crossed = either(lambda _, w, u, sums: sums, lambda _, w, u, sums: partwise_fma(w, swapped(u), sums))
-
-
-@inlined
-def sum_of_parts(vector: Any) -> Any:
-    return _both_parts(total(vector))
-
-
 @inlined
 def _tile(learned: Array, at: int, old: Any, new: Any, update: Any, sums: Any) -> Any:
     w, (learning, keep, gain) = load(learned, at, old), update
     if learning:
-        w = fma(gain, conjugate(old), w if keep == 1 else keep * w)
+        w = add_conjugate(gain, old, w if keep == 1 else times(doubled(keep, w), w))
         store(learned, at, w)
-    return partwise_fma(w, new, sums[0]), _crossed(learned, w, new, sums[1]), partwise_fma(new, new, sums[2])
+    return add_products(w, new, sums[0]), partwise_fma(new, new, sums[1])
 
 
 @inlined
@@ -122,12 +109,13 @@ def _sweep(settings: Any, learned: Array, w: int, line: Array, old: int, new: in
     """Update a row of weights along the regressor at `old`. Gives w·u and ‖u‖² of the one at `new`."""
     tail = load_field(settings.tail)
     zero = zeros(line, tail)
-    sums, last = (zero, zero, zero), settings.pitch - len(settings.tail)
+    sums, last = ((zero, zero), zero), settings.pitch - len(settings.tail)
     for k in range(0, last, len(settings.tail)):
         sums = _tile(learned, w + k, load(line, old + k, tail), load(line, new + k, tail), update, sums)
     ends = masked(load(line, old + last, tail), tail), masked(load(line, new + last, tail), tail)
-    straight, crossed, squares = _tile(learned, w + last, ends[0], ends[1], update, sums)
-    return _product(total(straight), total(crossed)), sum_of_parts(squares)
+    (straight, crossed), squares = _tile(learned, w + last, ends[0], ends[1], update, sums)
+    power = total(squares)
+    return total(joined(straight, crossed)), power.real + power.imag
 
 
 @kernel
@@ -172,8 +160,3 @@ def flush_leaked(settings: Any, learned: Array, block: Block) -> None:
         for j in range(len(learned)):
             w = learned[j]
             learned[j] = 0 if abs(w.real) + abs(w.imag) < tiny else w
-
-
-def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
-    one_by_one(setup[0], learned, block, 0, len(block.mu))
-    flush_leaked(setup[0], learned, block)

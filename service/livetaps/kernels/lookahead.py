@@ -69,13 +69,14 @@ class Tile(NamedTuple):
     pending: int  # where its y lie in `work`
 
 
-def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[Any]) -> dict[str, Any]:
-    """The fields that `adapt` needs in its record: sizes, and where each array starts in `work`.
+def tile_for(dtype: np.dtype[Any]) -> int:
+    """Fewer taps than this cost as much."""
+    return TILE * REGISTER_BYTES // dtype.itemsize
 
-    There are none if the plain loop is cheaper.
-    """
-    register = REGISTER_BYTES // dtype.itemsize
-    tile = TILE * register
+
+def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[Any]) -> dict[str, Any]:
+    """The fields that `adapt` needs in its record: sizes, and where each array starts in `work`."""
+    tile = tile_for(dtype)
 
     def padded(levels: int) -> int:
         return taps + -taps % (tile << levels)
@@ -84,19 +85,17 @@ def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[
         """Of a sample, in multiply-adds of one lane. The factors are measured."""
         correlations = 2 * padded(levels) * (1.45 * 0.75**levels if levels else 1)
         longer_lags = (tile << levels) - tile
-        recursion = outputs * (4 * inputs + 3) * tile + (5 * inputs + outputs) * longer_lags
+        recursion = (4 * inputs + 3 * outputs) * tile + (5 * inputs + outputs) * longer_lags
         return recursion + inputs * outputs * correlations
 
     allowed = [n for n in range(MOST_LEVELS + 1) if not n or inputs * (taps + period) << n <= _MOST_LINES]
     levels = min(allowed, key=cost)
-    if cost(levels) > outputs * (40 * register + 6 * taps * inputs):
-        return {}
     stride, terms = tile << levels, tile * 3**levels
     row = padded(levels) + tile
     span = ((row + period + 3 * stride) // tile | 1) * tile  # odd, so that lines do not share cache sets
     sizes = {
         "products": stride,  # conj(u[j])·u[j + lag] from lag 1, for the next sample j
-        "table": tile * stride,  # a row of those for each sample of one tile
+        "table": (tile + 1) * stride,  # a row of those for each sample of one tile, and one to spare
         "steps": period,
         "scales": period + tile,
         "pending": outputs * stride,  # y so far, which gives way to the gains
@@ -230,6 +229,7 @@ def _substitute_half(
     (at, output, pending), (now, y, products) = tile, carried
     x, taps, inputs, apart = plan.lines + at, plan.taps, plan.inputs, plan.span << plan.levels
     table, steps, scales = plan.table, plan.steps + at, plan.scales + at
+    tabulates = run.levels > 0 or block.outputs > 1
     for j in range(first, min(first + _HALF * lanes(work), run.samples - at)):
         step, scale = work[uintp(steps + j)].real, work[uintp(scales + j)].real
         place = uintp((run.start + at + j) * block.outputs + output)
@@ -238,7 +238,10 @@ def _substitute_half(
         y = rotate(y)
         now = fma(gain, lane(products, 0), lane(y, 0))  # as a scalar it is ready sooner
         y = fma(gain, _front(products, y), y)
-        if run.levels:
+        if output:  # the first has left them
+            products = load(work, table + (j + 1) * run.stride, TILE)
+            continue
+        if tabulates:
             store(work, table + j * run.stride, products)
         products = _slid(work, products, x + j, taps, ZERO, inputs, apart)
     return now, y, products
@@ -247,14 +250,17 @@ def _substitute_half(
 @inlined
 def _substitute(plan: Any, learned: Array, work: Array, block: Block, run: Run, tile: Tile) -> None:
     """Finish y for a tile of samples, and leave their gains in its place."""
-    y, products = load(work, tile.pending, TILE), load(work, plan.products, TILE)
+    y, products = (
+        load(work, tile.pending, TILE),
+        load(work, plan.table if tile.output else plan.products, TILE),
+    )
     store(work, tile.pending, zeros(work, TILE))
     now, y, products = _substitute_half(
         plan, learned, work, block, run, tile, ZERO, (lane(y, 0), y, products)
     )
     rest = now, _front(y, _HALF), products  # half of y is done with
     products = _substitute_half(plan, learned, work, block, run, tile, _HALF * lanes(work), rest)[2]
-    if tile.output == block.outputs - 1:
+    if not tile.output:
         store(work, plan.products, products)
 
 

@@ -290,18 +290,42 @@ def lane(_: Any, vector: Any, index: Any) -> Any:
     )
 
 
+def _folded(builder: Any, left: Any, right: Any, floats: int, half: int) -> Any:
+    """In the first floats of the two, each stretch of `half` plus the next."""
+    sides = ([i for i in range(floats) if i // half % 2 == side] for side in (0, 1))
+    return builder.fadd(*(shuffled(builder, left, right, side) for side in sides), flags=("contract",))
+
+
+def _summed(builder: Any, values: list[Any], vector: Vector) -> Any:
+    """A lane for each vector's sum. Those within a register are folded in pairs, to share the shuffles."""
+    half = vector.lanes * vector.parts
+    while (half := half // 2) >= vector.parts or len(values) > 1:
+        floats, pairs = values[0].type.count, zip(values[::2], values[1::2], strict=True)
+        if half < vector.parts:
+            values = [shuffled(builder, *pair, range(2 * floats)) for pair in pairs]
+        elif len(values) > 1 and floats * vector.dtype.bitwidth <= 8 * REGISTER_BYTES * vector.parts:
+            values = [_folded(builder, *pair, 2 * floats, half) for pair in pairs]
+        else:
+            values = [_folded(builder, value, value, floats, half) for value in values]
+    return values[0]
+
+
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
     """The sum of the lanes. Their number is a power of two."""
+    return vector.dtype(vector), lambda context, builder, _, args: _lane(
+        context, builder, vector, _summed(builder, [*args], vector), INDEX(0)
+    )
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = args[0]
-        while (half := value.type.count // 2) >= vector.parts:
-            low, high = (shuffled(builder, value, value, range(start, start + half)) for start in (0, half))
-            value = builder.fadd(low, high)
-        return _lane(context, builder, vector, value, INDEX(0))
 
-    return vector.dtype(vector), emit
+@intrinsic
+def totals(_: Any, vectors: Any) -> Any:
+    """A vector of the `total` of each of a tuple. Their number is a power of two as well."""
+    each = vectors.dtype
+    result = Vector(each.dtype, each.registers * len(vectors) / each.lanes)
+    return result(vectors), lambda _, builder, __, args: _summed(
+        builder, cgutils.unpack_tuple(builder, *args), each
+    )
 
 
 def _define_operator(python_operator: Callable[..., Any], instruction: str) -> None:

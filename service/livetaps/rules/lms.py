@@ -1,8 +1,11 @@
 """Least mean squares, plain and normalised: w ← (1 − μ·leak) w + step · ψ(e) · conj(u)."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from livetaps.kernels import lms, lookahead, medium_lms, short_lms
+from livetaps.kernels import grouped_lms, lms, lookahead, short_lms
 from livetaps.kernels.guard import ABSOLUTE, BY_POWER, UNKNOWN
 from livetaps.kernels.jit import Array
 from livetaps.rules import Rule, losses, setup_of
@@ -18,14 +21,8 @@ class Lms(Rule):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        fields = lms.rows_for(self.width, self.dtype)
-        self.adapt, self._row = lms.adapt, fields["pitch"]
-        if plan := medium_lms.plan_for(self.taps, self.inputs, spec["leak"], self.period, self.dtype):
-            self.adapt, self.work, fields = medium_lms.adapt, plan["end"], plan | fields
-        elif (mask := short_lms.mask_for(self.width, self.dtype)) is not None:
-            self.adapt, self._row, fields = short_lms.adapt, len(mask), {"mask": mask}
-        elif plan := lookahead.plan_for(self.taps, self.inputs, self.outputs, self.period, self.dtype):
-            self.adapt, self.work, fields = lookahead.adapt, plan["end"], plan | fields
+        self.adapt, fields = self._kernel()
+        self._row, self.work = fields["pitch"], fields["end"]
         self._thresholds = self.outputs * (self._row + 1)
         self.size = self._thresholds + self.outputs * losses.follows(spec)
         if not is_plain(spec):
@@ -35,6 +32,15 @@ class Lms(Rule):
         # These go last: numba warns when one record that a function is given begins like another.
         fields |= lms.settings_for(spec["leak"], spec["bias"], self.normalised, self.dtype)
         self.setup = setup_of(**fields)
+
+    def _kernel(self) -> tuple[Callable[..., None], dict[str, Any]]:
+        """The one that suits the filter's size, and its plan."""
+        if self.inputs == 1 and (plan := short_lms.plan_for(self.taps, self.period, self.dtype)):
+            return short_lms.adapt, plan
+        rows, shared = lms.rows_for(self.width, self.dtype), (self.outputs, self.period, self.dtype)
+        if self.taps < lookahead.tile_for(self.dtype) and self.inputs > 1:
+            return grouped_lms.adapt, grouped_lms.plan_for(self.width, *shared) | rows
+        return lookahead.adapt, lookahead.plan_for(self.taps, self.inputs, *shared) | rows
 
     def parts(self, learned: Array) -> dict[str, list[Array]]:
         rows, offsets, thresholds = np.split(
