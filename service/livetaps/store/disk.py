@@ -57,6 +57,12 @@ class Disk:
             if _syncfs(descriptor):
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
+    def uncache(self, path: Place) -> None:
+        """Let the system reuse the memory of a file that is on disk."""
+        if sys.platform == "linux":
+            with suppress(OSError), _reading(path) as descriptor:
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
     @contextmanager
     def opened(self, path: Place, create: bool = False) -> Iterator[int]:
         descriptor = self.open(path, create)

@@ -9,6 +9,7 @@ from livetaps.store.journal import Journal
 from livetaps.store.shared_log import Entry, SharedLog
 
 FEW = 4  # with fewer journals than this for the log, their own files are synced
+_WORTH_UNCACHING = 1 << 20  # bytes
 
 
 def through_log(
@@ -54,7 +55,7 @@ def in_place(disk: Disk, journals: Collection[Journal], check_owner: Callable[[]
                 ends[chapter] = chapter.end
     try:
         disk.sync(ends)
-        drafts = [chapter for chapter in ends if chapter.draft]
+        drafts = dict.fromkeys(chapter for chapter in ends if chapter.draft)
         for chapter in drafts:
             disk.rename(chapter, chapter.path_as(draft=False))
             chapter.draft = False
@@ -71,5 +72,10 @@ def in_place(disk: Disk, journals: Collection[Journal], check_owner: Callable[[]
     for journal, chapter in latest.items():
         if chapter in ends:
             journal.synced = ends[chapter][1]
+        if chapter in drafts:
+            # Few chapters are ever read again, and new pages cost more to write to than reused ones.
+            for old in journal.chapters[-3:-2]:
+                if old.size >= _WORTH_UNCACHING:
+                    disk.uncache(old)
     for chapter, end in ends.items():
         chapter.note_filed(end)
