@@ -11,7 +11,6 @@ from livetaps.spec import Spec
 from livetaps.timing import Times
 
 PUSH_BYTES = 120 << 10  # of x or d in one push
-BATCH_BYTES = 1 << 16  # of small sends that go out together
 
 
 class Piece(NamedTuple):
@@ -33,6 +32,10 @@ class Cutter:
         # A few more pushes cost less than the service's handing each to a thread.
         self.per_push: int = max(1, light if most // 4 <= light < most else most)
 
+    def is_large(self, samples: int) -> bool:
+        """Whether they are worth a push of their own, which spares them a copy."""
+        return 4 * samples > 3 * self.per_push
+
     def pieces(self, x: Array, d: Array, t: Times | None) -> Iterator[Piece]:
         """Of flat arrays."""
         count, inputs, targets = self.shapes.count(x, d), self.shapes.inputs, self.shapes.targets
@@ -50,17 +53,18 @@ class Cutter:
 class Batch:
     """Small sends that wait for more."""
 
-    __slots__ = ("_d", "_t", "_x", "samples", "size")
+    __slots__ = ("_d", "_t", "_x", "samples")
 
     def __init__(self) -> None:
-        self.samples = self.size = 0
+        self.samples = 0
         self._x: list[bytes] = []
         self._d: list[bytes] = []
         self._t: list[bytes] = []
 
-    def fits(self, has_d: bool, has_t: bool) -> bool:
+    def fits(self, samples: int, most: int, has_d: bool, has_t: bool) -> bool:
         """All of a push has d or none of it has, and likewise t."""
-        return not self.samples or (has_d == bool(self._d[0]) and has_t == bool(self._t))
+        alike = not self.samples or (has_d == bool(self._d[0]) and has_t == bool(self._t))
+        return alike and self.samples + samples <= most
 
     def add(self, x: bytes, d: bytes, samples: int, t: bytes = b"") -> None:
         self._x.append(x)
@@ -68,12 +72,11 @@ class Batch:
         if t:
             self._t.append(t)
         self.samples += samples
-        self.size += len(x) + len(d)
 
     def take(self) -> tuple[bytes, bytes, int, bytes | None]:
         """The fields of a `Piece`."""
         taken = _join(self._x), _join(self._d), self.samples, _join(self._t) or None
-        self.samples, self.size, self._x, self._d, self._t = 0, 0, [], [], []
+        self.samples, self._x, self._d, self._t = 0, [], [], []
         return taken
 
 

@@ -16,12 +16,12 @@ from livetaps.timing import Clock, Times, spread
 from livetaps_client.instants import times_of
 from livetaps_client.kept import Kept
 from livetaps_client.offers import Released, offer_and_keep, offered, released
-from livetaps_client.pieces import BATCH_BYTES, Batch, Cutter, Piece
+from livetaps_client.pieces import PUSH_BYTES, Batch, Cutter, Piece
 from livetaps_client.session import OVERHEAD, WINDOW, Call, Reply, Session, Steps
 
 MOST_KEPT = 64 << 20
 LINGER = 0.005  # seconds that small sends wait for more
-_MOST_NUMBERS = BATCH_BYTES // 8
+_MOST_NUMBERS = 8192
 
 
 class _Push(msgspec.Struct, tag_field="op", tag="push", omit_defaults=True, gc=False):
@@ -212,23 +212,16 @@ class Writer:
 
     def batches(self, x: Any, d: Any) -> bool:
         """A short cut past `send`. Whether it took the samples, which it does if they just join the batch."""
-        if self.joined or type(x) is not np.ndarray or x.nbytes >= BATCH_BYTES:
+        if self.joined or type(x) is not np.ndarray or x.nbytes > PUSH_BYTES // 2:
             return False
-        x, d, _ = self.shapes.flatten(x, d)
-        batch, session = self._batch, self._session
-        if (
-            batch.size + x.nbytes + d.nbytes >= BATCH_BYTES
-            or self.numbers
-            or self._refused
-            or self._turned_away
-            or self.kept.behind
-            or session.unanswered_bytes >= WINDOW
-            or session.kept_bytes >= MOST_KEPT
-            or not batch.fits(len(d) > 0, False)
-        ):
+        shapes, batch = self.shapes, self._batch
+        x, d, _ = shapes.flatten(x, d)
+        count = len(x) if shapes.plain else shapes.count(x, d)
+        if self.numbers or self._refused or self._turned_away or self.kept.behind or not self._has_room():
             return False
-        if count := len(x) if self.shapes.plain else self.shapes.count(x, d):
-            batch.add(x.tobytes(), d.tobytes(), count)
+        if not count or not batch.fits(count, self._cutter.per_push, len(d) > 0, False):
+            return False
+        batch.add(x.tobytes(), d.tobytes(), count)
         return True
 
     def send(self, x: Any, d: Any, t: Any = None, sure: bool = False) -> Steps[None]:
@@ -284,16 +277,14 @@ class Writer:
 
     def _add_to_batch(self, piece: Piece) -> None:
         x, d, samples, t = piece
-        alone = samples * self._cutter.sample_bytes >= BATCH_BYTES  # and so it need not be copied
-        if alone or not self._batch.fits(bool(d), t is not None):
+        large = self._cutter.is_large(samples)
+        if large or not self._batch.fits(samples, self._cutter.per_push, bool(d), t is not None):
             self._push_batch()
-        if alone:
+        if large:
             self._push_send(*piece)
-            return
-        times = b"" if t is None else spread(t, samples, self._cutter.rate).tobytes()
-        self._batch.add(bytes(x), bytes(d), samples, times)
-        if self._batch.size >= BATCH_BYTES:
-            self._push_batch()
+        else:
+            times = b"" if t is None else spread(t, samples, self._cutter.rate).tobytes()
+            self._batch.add(bytes(x), bytes(d), samples, times)
 
     def _push_batch(self) -> None:
         if self._batch.samples:

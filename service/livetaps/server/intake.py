@@ -14,7 +14,7 @@ from livetaps.server.sockets import Socket
 if TYPE_CHECKING:
     from livetaps.server.service import Service
 
-TURN_MESSAGES, TURN_BYTES = 128, 1 << 16
+TURN_MESSAGES, TURN_BYTES = 128, 1 << 18
 # Journalling and filtering cost by the stream, not by the push. So while many streams are ahead of the
 # service its turns grow, until each has several pushes in one and it can keep up.
 _MANY, _MOST_TAKEN = 64, 4096
