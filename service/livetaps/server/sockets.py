@@ -15,9 +15,9 @@ from livetaps.listening import listen
 
 Socket = zmq.Socket[bytes]
 _TCP = re.compile(r"tcp://(.+):([0-9]{1,5}|\*)")
-# Messages that ZeroMQ reads ahead from one sender. It cannot count their bytes, and nothing else holds back
-# the feed's senders. With fewer, its thread stops and starts so often that small pushes cost a third more.
-_QUEUED = {"requests": 128, "publish": 1000, "feed": 32}
+# Messages that ZeroMQ reads ahead from one sender. It cannot count their bytes, so this bounds memory. With
+# 128, small pipelined pushes would cost a quarter less, but large ones could take gigabytes.
+_QUEUED = 32
 
 
 class Sockets(NamedTuple):
@@ -68,7 +68,7 @@ def bound(
         for role, socket, endpoint in zip(Sockets._fields, sockets, addresses, strict=True):
             # A frame over MAXMSGSIZE ends the connection without a word, so an honest mistake must fit.
             socket.maxmsgsize = 4096 if role == "publish" else 4 * wire.MOST_MESSAGE
-            socket.rcvhwm = _QUEUED[role]
+            socket.rcvhwm = 1000 if role == "publish" else _QUEUED
             socket.backlog = 1024
             socket.linger = 1000
             socket.ipv6 = "[" in endpoint
