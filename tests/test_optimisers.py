@@ -103,13 +103,21 @@ def test_moments_decay_to_zero_instead_of_sticking_as_denormals(optimizer):
     assert not np.any([parts[name] for name in OPTIMISERS[optimizer].moments])
 
 
-def test_so_do_those_of_a_network_that_steps_at_every_sample():
-    f = Filter("mlp", taps=1, hidden=[], normalize=False, optimizer="momentum")
+@pytest.mark.parametrize("hidden", [[], [3]])
+def test_so_do_those_of_a_network_that_steps_at_every_sample(hidden):
+    f = Filter("mlp", taps=1, hidden=hidden, normalize=False, optimizer="momentum")
     f.process(noise(100), noise(100, 1))
     f.process(np.zeros(8000), noise(8000))
-    biases, weights = f._design.rule.parts(f._state.learned)["momentum velocities"]
+    biases, weights = f._design.rule.parts(f._state.learned)["momentum velocities"][:2]
     assert biases.all()
     assert not weights.any()
+
+
+def test_the_root_of_v_keeps_its_precision_from_tiny_to_huge():
+    sizes = np.append(0, np.logspace(-160, 130, 4000))
+    f = Filter("lms", taps=1, inputs=len(sizes), optimizer="rmsprop", mu=1.0, on_divergence="ignore")
+    f.process(sizes, 1.0)
+    assert_allclose(f.weights.ravel(), sizes / (np.sqrt(0.1) * sizes + 1e-8), rtol=1e-12)
 
 
 def test_a_gradient_whose_square_overflows_does_not_stop_learning_for_good():

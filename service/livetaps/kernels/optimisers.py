@@ -8,6 +8,7 @@ Without β₁, m is g, and without β₂ there is no division. Adam's correction
 (1 − β₁) √(1 − β₂ᵗ) / (1 − β₁ᵗ) at update t.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -15,18 +16,22 @@ import numpy as np
 
 from livetaps.kernels.elementary import Lanes, formula, where
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.pairs import powers
+from livetaps.kernels.pairs import doubled, powers
 from livetaps.kernels.simd import fma, lanes, load, store, zeros
 from livetaps.kernels.state import at
 
 EPSILON = 1e-8
 FLUSH_EVERY = 32  # updates, in which no moment can decay from what `flushed` leaves into the denormals
 
+_HALVED = 0x5FE6EB50C7B537A9  # less half the bits of a float64 v, it gives an r within 4% of 1 / √v
+_MENDING = (-0.31279793, 1.31467191, -2.19095136, 2.18907663)  # a cubic within 8e-7 of 1 / √t, for t = v r²
+_LEAST_ROOT = 1e-100  # so that v = 0 does not make 0 / 0
+
 # The weights start `learned`, and these say where the rest is. The first three are laid out like them.
 SETUP = [
     ("changes", np.intp),  # the batch's summed descent. It follows the weights, so this is also their size
     ("velocities", np.intp),  # m
-    ("squares", np.intp),  # v. A complex weight has it in both parts
+    ("squares", np.intp),  # v / (1 − β₂), which is a plain sum like m. A complex weight has it in both parts
     ("corrections", np.intp),  # 1 − β₁ᵗ and 1 − β₂ᵗ
     ("filled", np.intp),  # how many samples are in the batch so far
     ("momentum", np.float64),
@@ -50,14 +55,23 @@ def flush(learned: Array, start: int, stop: int) -> None:
 
 @formula
 def _bounded(g: Lanes) -> Lanes:
-    """An infinite v would never decay."""
-    limit = math.sqrt(g.format.max) / 2
+    """An infinite v would never decay. This leaves room for the sums, and for their products."""
+    limit = math.sqrt(g.format.max) / 1024
     return g.at_most(limit).at_least(-limit)
 
 
 @formula
-def _over_root(m: Lanes, v: Lanes) -> Lanes:
-    return m / (v.call("sqrt") + EPSILON)
+def _over_root(m: Lanes, v: Lanes, epsilon: Lanes) -> Lanes:
+    """Half of m / (√v + ε). A root in float64 would keep the divider twice as long as the division does.
+
+    So s comes near √v by multiplying, and Heron's (s + v / s) / 2, good to 3e-13, shares the division.
+    """
+    if v.format.bits == 32:
+        return 0.5 * m / (v.call("sqrt") + epsilon)
+    r = v.bitwise("lshr", 1).bitwise("xor", -1).bitwise("add", _HALVED + 1)
+    t = v * r * r
+    s = v * r * functools.reduce(lambda p, c: p * t + c, _MENDING[1:], v.like(_MENDING[0])) + _LEAST_ROOT
+    return m * s / (s * (s + 2 * epsilon) + v)
 
 
 @inlined
@@ -75,6 +89,7 @@ class Update(NamedTuple):
     squares: int
     momentum: float
     decay: float
+    epsilon: float  # these two are for v as it is kept, and for `_over_root`
     mu: float
     keep: float
 
@@ -83,24 +98,39 @@ class Update(NamedTuple):
 def next_update(plan: Any, learned: Array, mu: float, keep: float) -> Update:
     if plan.corrected:
         mu *= _correction(plan, learned)
+    root = math.sqrt(1 - plan.decay)
+    mu *= 2 / root if plan.decay else 1
     velocities, squares = plan.velocities if plan.momentum else 0, plan.squares if plan.decay else 0
-    return Update(velocities, squares, plan.momentum, plan.decay, mu, keep)
+    return Update(velocities, squares, plan.momentum, plan.decay, EPSILON / root, mu, keep)
 
 
 @inlined
-def descend(update: Update, learned: Array, j: int, g: Any, flushing: bool) -> None:
-    """Step the weights from learned[j] on. Without `flushing`, the caller must `flush` the moments."""
-    velocities, squares, momentum, decay, mu, keep = update
-    step = g = _bounded(g) if squares else g
-    if velocities:
-        step = fma(momentum, load(learned, velocities + j, g), g)
-        step = flushed(step) if flushing else step
-        store(learned, velocities + j, step)
-    if squares:
-        v = fma(decay, load(learned, squares + j, g), (1 - decay) * powers(g))
-        store(learned, squares + j, flushed(v) if flushing else v)
-        step = _over_root(step, v)
-    store(learned, j, fma(mu, step, keep * load(learned, j, g)))
+def add_to_moments(update: Update, learned: Array, j: int, g: Any, flushing: bool) -> tuple[Any, Any]:
+    """Gives m and v of the weights from learned[j] on. Without `flushing`, the caller must `flush` them."""
+    m = v = g = _bounded(g) if update.squares else g
+    if update.velocities:
+        m = fma(update.momentum, load(learned, update.velocities + j, g), g)
+        m = flushed(m) if flushing else m
+        store(learned, update.velocities + j, m)
+    if update.squares:
+        v = fma(update.decay, load(learned, update.squares + j, g), powers(g))
+        store(learned, update.squares + j, flushed(v) if flushing else v)
+    return m, v
+
+
+@inlined
+def step_by_moments(update: Update, learned: Array, j: int, m: Any, v: Any) -> Any:
+    """Gives the new weights."""
+    step = _over_root(m, v, doubled(update.epsilon, v)) if update.squares else m
+    weights = fma(update.mu, step, update.keep * load(learned, j, m))
+    store(learned, j, weights)
+    return weights
+
+
+@inlined
+def descend(update: Update, learned: Array, j: int, g: Any, flushing: bool) -> Any:
+    m, v = add_to_moments(update, learned, j, g, flushing)
+    return step_by_moments(update, learned, j, m, v)
 
 
 @kernel

@@ -71,13 +71,16 @@ class Mlp(Rule):
 
         Longer groups pass over the first layer less often, but have more updates to look ahead over.
         """
-        if not self._net["direct"]:
-            row = self.width + 2 * int(self.setup["padded"].sum())
-            return batched.adapt, ROWS * min(max(LARGE_GROUP // (ROWS * row), 1), 10)
         small = self.width * self._net["padded"] * self.dtype.itemsize <= SMALL_LAYER
-        if small and self.spec["activation"][1:] == ["linear"] and not self.spec["classes"]:
-            return swept.adapt, swept.SAMPLES
-        return grouped.adapt, ROWS if small else 3 * ROWS
+        shallow = self.spec["activation"][1:] == ["linear"] and not self.spec["classes"]
+        if self._net["direct"]:
+            if small and shallow:
+                return swept.adapt, swept.SAMPLES
+            return grouped.adapt, ROWS if small else 3 * ROWS
+        if self.batch == 1 and shallow:
+            return swept.adapt_with_optimiser, swept.SAMPLES
+        row = self.width + 2 * int(self.setup["padded"].sum())
+        return batched.adapt, ROWS * min(max(LARGE_GROUP // (ROWS * row), 1), 10)
 
     def _choose_statistics(self) -> None:
         """softmax, tanh and sigmoid outputs fix the units of d, and relu fixes its zero."""
@@ -103,30 +106,31 @@ class Mlp(Rule):
             layer["biases"], layer["weights"] = space.take(units), space.take(units * layer["stride"])
         net["size"] = space.used
         if not net["direct"]:
-            net["changes"] = space.take(net["size"])
+            net["changes"] = space.take(net["size"] * (self.batch > 1))
+            net["moments"] = space.used
             for name in self._optimiser.moments:
                 net[name] = space.take(net["size"])
-            net["filled"], net["corrections"] = space.take(1), space.take(2)
+            net["corrections"], net["filled"] = space.take(2), space.take(1)
         self._statistics = standardise.HEADER + net["columns"] * standardise.FIELDS
         net["statistics"] = space.take(self._statistics)
         self.size = int(space.used)
 
     def _lay_out_work(self) -> None:
         space, net, wide = _Space(self._lanes), self._net, WIDE * self._lanes
-        group = net["group"]
+        group, in_rows = net["group"], self.adapt is batched.adapt
         for layer in self.setup:
             layer["span"] = self._stride(_rounded_up(layer["units"], wide))
             layer["live"] = space.take(layer["span"])
         net["centres"], net["gains"] = space.take(self.width), space.take(self.width)
-        net["cleared"], rows = space.used, 1 if net["direct"] else group
+        net["cleared"], rows = space.used, group if in_rows else 1
         for layer in self.setup:
             layer["outputs"], layer["deltas"] = (space.take(rows * layer["span"]) for _ in range(2))
-        if net["direct"]:
+        if self.adapt is grouped.adapt:
             net["sums"], net["pending"] = (space.take(group * net["span"]) for _ in range(2))
+        if not in_rows:
             net["cleared"] = space.used
-        net["regressor_stride"] = self._stride(
-            self._lanes + self.width + swept.SLIDE * (self.adapt is swept.adapt)
-        )
+        slide = swept.SLIDE * (self.adapt in (swept.adapt, swept.adapt_with_optimiser))
+        net["regressor_stride"] = self._stride(self._lanes + self.width + slide)
         net["regressors"] = space.take(group * net["regressor_stride"]) + self._lanes
         net["targets"], net["scales"] = space.take(group * self.outputs), space.take(group * self.outputs)
         net["rates"], net["ones"], net["products"] = (space.take(group) for _ in range(3))
@@ -151,7 +155,7 @@ class Mlp(Rule):
     def parts(self, learned: Array) -> dict[str, list[Array]]:
         net = self._net
         parts = {"weights": self._like_weights(learned)}
-        if not net["direct"]:
+        if self.batch > 1:
             parts["batch"] = [learned[net["filled"] :][:1], *self._like_weights(learned[net["changes"] :])]
         # These bear the optimiser's name, so that a change of spec hands them to no other.
         for name in self._optimiser.moments:

@@ -41,7 +41,7 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
             update = next_update(net, learned, mu, 1 - mu * net.leak)
             _descend(setup, learned, work, block.width, count - 1, update)
             if updates % FLUSH_EVERY == 0:
-                flush(learned, net.changes + net.size, net.filled)  # the moments lie between
+                flush(learned, net.moments, net.corrections)
             updates += 1
         else:
             _gather(setup, learned, work, block.width, count)

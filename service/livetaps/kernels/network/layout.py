@@ -32,7 +32,7 @@ _LAYER = [
     ("weights", np.intp),
     ("stride", np.intp),
     # In `work`, padded to WIDE registers:
-    ("outputs", np.intp),  # unless `direct`, these two have a row for each sample of a group
+    ("outputs", np.intp),  # in `batched`, these two have a row for each sample of a group
     ("deltas", np.intp),
     ("span", np.intp),  # the stride of such rows
     ("live", np.intp),  # 1 for each unit: it masks the padding, which would otherwise learn
@@ -45,6 +45,7 @@ _NETWORK = [
     ("holding", np.bool_),  # the statistics stay as they are: training sets it once they know the set
     ("group", np.intp),
     ("size", np.intp),  # of all the weights, with which `learned` starts
+    ("moments", np.intp),  # where the optimiser's begin. They end at its corrections
     # In `work`, with a row for each of the `group` samples that the kernel holds at once:
     ("regressors", np.intp),
     ("regressor_stride", np.intp),
@@ -85,7 +86,7 @@ def admit(
     """
     share = gradient_weight(net, power)
     mu = block.mu[np.uintp(i)]
-    work[np.uintp(net.rates + s)] = share * mu if net.direct else share
+    work[np.uintp(net.rates + s)] = share * mu if net.direct else share if mu else 0
     for o in range(block.outputs):
         at, sample = s * block.outputs + o, np.uintp(i * block.outputs + o)
         target, centre, scale = standard_target(net, learned, o, block.d[sample])
