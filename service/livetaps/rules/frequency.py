@@ -14,7 +14,7 @@ from livetaps.spec import Spec
 from livetaps.spec.families.frequency import ECHO_FRAME_SECONDS, USUAL_RATE, echo_frame, window_of
 
 _GRAIN = 32  # real numbers: whole registers, and whole complex values
-_TRANSFORMS = 4  # what the head costs by transforms, in multiply-adds for each sample of a window and stage
+_TRANSFORMS = 2.5  # what the head costs by transforms, in multiply-adds for each sample of a window and stage
 _IN_TURN = 2  # partitions that `echo` constrains in a frame, beside the head. All of them would gain 0.1 dB
 # Where `echo` looks first: power that falls by e in this many seconds, to a floor of this share.
 _REVERBERATION, _LATE = 0.045, 0.02
@@ -46,17 +46,16 @@ class Partitioned(Rule):
         self._at |= starts_of(own | {"each": 0}, _GRAIN)
         self.size = (self._at["shared"] + self.outputs * self._at["each"]) // self.floats
         self.work = max(work * self.bins // self.floats, (1 + self.inputs) * self.window + self.frame)
-        self._tables, twiddles = fft.tables_for(self.bins, self.real)
-        limits, stages = np.finfo(self.real), self.bins.bit_length() - 1
+        self._tables, transform = fft.tables_for(self.bins, self.real)
+        limits = np.finfo(self.real)
         self.setup = setup_of(
             **settings,
             **self._at,
             **{name: getattr(self, name) for name in ("taps", "inputs", "outputs", "frame", "window")},
             **{name: getattr(self, name) for name in ("bins", "partitions", "rows")},
             parts=self.floats,
-            stages=stages,
-            twiddles=twiddles,
-            long_run=_TRANSFORMS * self.window * stages // min(self.taps, self.frame),
+            **transform,
+            long_run=int(_TRANSFORMS * self.window * transform["stages"]) // min(self.taps, self.frame),
             tables=place_of(self._tables),
             in_turn=in_turn,
             turns=max(math.ceil((self.partitions - 1) / in_turn), 1),

@@ -4,62 +4,58 @@ A spectrum is M real parts and then M imaginary parts: the values of Σ x[n] t�
 So 2M real samples, read as M real and M imaginary parts, need no pass of their own and no special bins.
 
 Each pass cuts every block into four legs. The block is the polynomial's remainder by t^(4 leg) − ρ⁴, and
-its legs become the remainders by t^leg − ρ, + ρ, + iρ and − iρ. That leaves the bins in bit-reversed order.
-Where M is not a power of four, a first pass makes two halves.
+its legs become the remainders by t^leg − ρ, + ρ, + iρ and − iρ. Where M is not a power of four, a first pass
+makes two halves. The last two passes are made together, in registers. They leave the bins in bit-reversed
+order, but with each 16 transposed as a square. Spectra are saved, so that order holds on every processor.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 from numba.core import cgutils
 
 from livetaps.kernels.block import aligned_zeros
 from livetaps.kernels.frequency.spectra import Pair, against, get, minus, plus, put, scaled, times
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.simd import (
-    REGISTER_BYTES,
-    Vector,
-    _pointer,
-    call_llvm,
-    intrinsic,
-    lanes,
-    load,
-    shuffled,
-)
+from livetaps.kernels.simd import REGISTER_BYTES, intrinsic, lanes, load, load_field, shuffled, store
 from livetaps.kernels.tables import table
 
-_MOST_PASSES = 8
-_NARROW = min(REGISTER_BYTES, 32)  # bytes in a vector that spans blocks. Four fit in the least M
-_CELL = 16  # bytes within which shuffles are cheap
+_MOST_PASSES = 6  # before the last two
 _ROOT_HALF = math.sqrt(0.5)
 
 
-def frequencies(bins: int) -> Array:
-    """Each bin's ω, in radians a sample, where t = exp(−iω)."""
+def _bit_reversed(bins: int) -> Array:
     order = np.arange(bins).reshape([2] * (bins.bit_length() - 1)).T.ravel()
     omega: Array = 2 * np.pi * (np.fft.fftfreq(bins)[order] - 0.25 / bins)
     return omega
 
 
-def tables_for(bins: int, real: np.dtype[Any]) -> tuple[Array, Array]:
-    """The frequencies and then the twiddles, and where those of each pass start, from the shortest legs up.
+def frequencies(bins: int) -> Array:
+    """Each bin's ω, in radians a sample, where t = exp(−iω)."""
+    return _bit_reversed(bins).reshape(-1, 4, 4).swapaxes(1, 2).ravel()
 
-    A block has the parts of ρ, ρ² and ρ³. Where legs are shorter than a register, each of these is a vector.
+
+def tables_for(bins: int, real: np.dtype[Any]) -> tuple[Array, dict[str, Any]]:
+    """The frequencies and then the twiddles, and the fields that the plan needs beside their place.
+
+    A block has the parts of ρ, ρ² and ρ³. For the last two passes each of these is a vector, like `tile`.
     """
-    tables, starts = [omega := frequencies(bins)], np.zeros(_MOST_PASSES, np.intp)
-    for level in range((bins.bit_length() - 1) // 2):
-        leg, starts[level] = 4**level, sum(map(len, tables))
-        angles = -leg * omega[:: 4 * leg, None]
-        if leg * real.itemsize < REGISTER_BYTES:
-            angles = angles.repeat(leg).reshape(-1, _NARROW // real.itemsize)
-        tables.append(np.hstack([part(n * angles) for n in (1, 2, 3) for part in (np.cos, np.sin)]).ravel())
+    omega, across = _bit_reversed(bins), min(max(REGISTER_BYTES // real.itemsize, 4), bins // 4)
+
+    def twiddles(leg: int, repeats: int, columns: int) -> Array:
+        angles = -leg * omega[:: 4 * leg].repeat(repeats).reshape(-1, columns)
+        return np.hstack([part(n * angles) for n in (1, 2, 3) for part in (np.cos, np.sin)])
+
+    tables = [frequencies(bins), np.hstack([twiddles(4, 4, across), twiddles(1, 1, across)]).ravel()]
+    stages, starts = bins.bit_length() - 1, np.zeros(_MOST_PASSES, np.intp)
+    for level in range(stages // 2 - 2):
+        starts[level] = sum(map(len, tables))
+        tables.append(twiddles(16 << 2 * level, 1, 1).ravel())
     values = aligned_zeros(sum(map(len, tables)), real)
     values[:] = np.concatenate(tables)
-    return values, starts
+    return values, {"stages": stages, "twiddles": starts, "tile": np.zeros(across, real)}
 
 
 def samples_of(spectra: Array) -> Array:
@@ -72,68 +68,36 @@ def samples_of(spectra: Array) -> Array:
     return samples
 
 
-class _Blocks:
-    """Four narrow vectors of short blocks. They move in pieces of at least a cell, and turn within cells."""
-
-    def __init__(self, values: Any, leg: int) -> None:
-        self.values, self.turns = values, 2 if leg == 1 else 0
-        self.vector, self.cell = (
-            Vector(values.dtype, _NARROW / REGISTER_BYTES),
-            _CELL * 8 // values.dtype.bitwidth,
-        )
-        share = min(max(leg, self.cell) / self.vector.lanes, 1)
-        self.piece = Vector(values.dtype, share * self.vector.registers)
-
-    def _pointers(self, context: Any, builder: Any, array: Any, start: Any, n: int) -> list[Any]:
-        """To each piece of the vector for leg n."""
-        if n % 2:  # an empty instruction hides that pieces are neighbours, which LLVM would shuffle together
-            start = builder.asm(ir.FunctionType(start.type, [start.type]), "", "=r,0", [start], False)
-        offsets = range(n * self.piece.lanes, 4 * self.vector.lanes, 4 * self.piece.lanes)
-        places = (builder.add(start, start.type(offset)) for offset in offsets)
-        return [_pointer(context, builder, self.values, array, place, self.piece) for place in places]
-
-    def _mixed(self, builder: Any, two: list[Any], order: Sequence[int]) -> Any:
-        """In each cell, these of the lanes that the two vectors have there."""
-        size, cell = self.vector.lanes, self.cell
-        picks = (first + i % cell + i // cell * size for first in range(0, size, cell) for i in order)
-        return shuffled(builder, two[0], two[1], picks)
-
-    def load(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        legs, kind = [], context.get_value_type(self.piece)
-        for n in range(4):
-            pointers = self._pointers(context, builder, args[0], args[1], n)
-            pieces = [builder.load(pointer, align=1, typ=kind) for pointer in pointers]
-            legs.append(shuffled(builder, pieces[0], pieces[-1], range(self.vector.lanes)))
-        legs, orders = _fenced(builder, legs), [range(first, 2 * self.cell, 2) for first in (0, 1)]
-        for _ in range(self.turns):
-            legs = [self._mixed(builder, two, order) for order in orders for two in (legs[:2], legs[2:])]
-        return context.make_tuple(builder, signature.return_type, _fenced(builder, legs))
-
-    def store(self, context: Any, builder: Any, _: Any, args: Any) -> None:
-        legs, size = cgutils.unpack_tuple(builder, args[3]), self.piece.lanes
-        orders = np.arange(2 * self.cell).reshape(2, -1).T.reshape(2, -1).tolist()  # interleaved
-        for _ in range(self.turns):
-            legs = [self._mixed(builder, two, order) for two in (legs[::2], legs[1::2]) for order in orders]
-        for n, leg in enumerate(_fenced(builder, legs)):
-            for k, pointer in enumerate(self._pointers(context, builder, args[0], args[1], n)):
-                builder.store(shuffled(builder, leg, leg, range(k * size, (k + 1) * size)), pointer, align=1)
+def _exchanged(builder: Any, a: Any, b: Any, span: int) -> list[Any]:
+    """Of their runs of that many lanes, a's odd ones change places with b's even ones."""
+    size = a.type.count
+    return [
+        shuffled(builder, a, b, (i - (i & span) + half + size * bool(i & span) for i in range(size)))
+        for half in (0, span)
+    ]
 
 
-def _fenced(builder: Any, vectors: list[Any]) -> list[Any]:
-    """Or LLVM would merge the turns with their neighbours, into slower instructions."""
-    return [call_llvm(builder, "arithmetic.fence", vector) for vector in vectors]
+def _dealing(spans: tuple[int, ...], back: bool = False) -> Callable[..., Any]:
+    """Rounds of exchanges among four vectors. Two in a row, for spans 2n and n, transpose runs of n lanes."""
+
+    @intrinsic
+    def deal(_: Any, vectors: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            a, b, c, d = cgutils.unpack_tuple(builder, args[0])
+            for span in (span for span in spans if span < vectors.dtype.lanes):
+                if back:
+                    (a, c), (b, d) = _exchanged(builder, a, b, span), _exchanged(builder, c, d, span)
+                else:
+                    (a, b), (c, d) = _exchanged(builder, a, c, span), _exchanged(builder, b, d, span)
+            return context.make_tuple(builder, vectors, (a, b, c, d))
+
+        return vectors(vectors), emit
+
+    return deal
 
 
-@intrinsic
-def _load_legs(_: Any, values: Any, start: Any, leg: Any) -> Any:
-    """A vector for each of the four legs of the blocks from values[start] on."""
-    blocks = _Blocks(values, leg.literal_value)
-    return types.UniTuple(blocks.vector, 4)(values, types.intp, leg), blocks.load
-
-
-@intrinsic
-def _store_legs(_: Any, values: Any, start: Any, leg: Any, vectors: Any) -> Any:
-    return types.none(values, types.intp, leg, vectors), _Blocks(values, leg.literal_value).store
+# The first gives each vector one leg of every block of 16, and the second undoes that.
+_to_legs, _to_blocks, _transposed = _dealing((8, 4)), _dealing((4, 8), back=True), _dealing((2, 1))
 
 
 @inlined
@@ -156,36 +120,53 @@ def _merge(a: Pair, b: Pair, c: Pair, d: Pair, rho: Any) -> Any:
 
 
 @inlined
-def _three(factors: Array, at: int, step: int, size: Any) -> Any:
-    return load(factors, at, size), load(factors, at + step, size), load(factors, at + 2 * step, size)
+def _three(values: Array, at: int, step: int, like: Any) -> Any:
+    return load(values, at, like), load(values, at + step, like), load(values, at + 2 * step, like)
 
 
-def _short_pass(butterfly: Callable[..., Any], leg: int) -> Callable[..., None]:
+@inlined
+def _load_legs(values: Array, at: int, step: int, like: Any) -> Any:
+    a, b, c = _three(values, at, step, like)
+    return _to_legs((a, b, c, load(values, at + 3 * step, like)))
+
+
+@inlined
+def _store_legs(values: Array, at: int, step: int, legs: Any) -> None:
+    blocks = _to_blocks(legs)
+    for n in range(4):
+        store(values, at + n * step, blocks[n])
+
+
+def _last_passes(butterfly: Callable[..., Any], first: int, second: int) -> Callable[..., None]:
+    """Given where the twiddles of each are among the twelve vectors."""
+
     @inlined
-    def blocks(values: Array, bins: int, factors: Array, at: int) -> None:
-        k, step = 0, _NARROW * lanes(values) // REGISTER_BYTES
+    def apply(re: Any, im: Any, factors: Array, at: int, step: int) -> Any:
+        rho = _three(factors, at, step, re[0]) + _three(factors, at + 3 * step, step, re[0])
+        a, b, c, d = butterfly((re[0], im[0]), (re[1], im[1]), (re[2], im[2]), (re[3], im[3]), rho)
+        return (a[0], b[0], c[0], d[0]), (a[1], b[1], c[1], d[1])
+
+    @inlined
+    def blocks(plan: Any, values: Array) -> None:
+        bins, factors, tile = plan.bins, table(plan.tables, values.dtype), load_field(plan.tile)
+        k, step = 0, len(plan.tile)
         while k < bins:
-            re, im = _load_legs(values, k, leg), _load_legs(values, k + bins, leg)
-            rho = _three(factors, at, step, re[0]) + _three(factors, at + 3 * step, step, re[0])
-            a, b, c, d = butterfly((re[0], im[0]), (re[1], im[1]), (re[2], im[2]), (re[3], im[3]), rho)
-            _store_legs(values, k, leg, (a[0], b[0], c[0], d[0]))
-            _store_legs(values, k + bins, leg, (a[1], b[1], c[1], d[1]))
-            k, at = k + 4 * step, at + 6 * step
+            re, im = _load_legs(values, k, step, tile), _load_legs(values, k + bins, step, tile)
+            at = bins + 3 * k  # past the frequencies
+            re, im = apply(re, im, factors, at + first * step, step)
+            re, im = apply(_transposed(re), _transposed(im), factors, at + second * step, step)
+            _store_legs(values, k, step, re)
+            _store_legs(values, k + bins, step, im)
+            k += 4 * step
 
     return blocks
 
 
-def _any_pass(butterfly: Callable[..., Any]) -> Callable[..., None]:
-    ones, fours = _short_pass(butterfly, 1), _short_pass(butterfly, 4)
-
+def _long_pass(butterfly: Callable[..., Any]) -> Callable[..., None]:
     @inlined
     def blocks(plan: Any, values: Array, level: int) -> None:
-        bins, leg, at = plan.bins, 1 << 2 * level, plan.twiddles[np.uintp(level)]
+        bins, leg, at = plan.bins, 16 << 2 * level, plan.twiddles[np.uintp(level)]
         factors, k = table(plan.tables, values.dtype), 0
-        if leg == 1:
-            return ones(values, bins, factors, at)
-        if leg == 4 < lanes(values):
-            return fours(values, bins, factors, at)
         while k < bins:
             own, end = factors[np.uintp(at) :], k + leg
             rho = own[0], own[1], own[2], own[3], own[4], own[5]
@@ -200,12 +181,12 @@ def _any_pass(butterfly: Callable[..., Any]) -> Callable[..., None]:
                 put(values, k + 3 * leg, bins, d)
                 k += lanes(values)
             k, at = k + 3 * leg, at + 6
-        return None
 
     return blocks
 
 
-_splits, _merges = _any_pass(_split), _any_pass(_merge)
+_splits, _merges = _long_pass(_split), _long_pass(_merge)
+_last_splits, _first_merges = _last_passes(_split, 0, 6), _last_passes(_merge, 6, 0)
 
 
 @kernel
@@ -216,15 +197,17 @@ def forward(plan: Any, values: Array) -> None:
         b = scaled((b[0] - b[1], b[0] + b[1]), _ROOT_HALF)
         put(values, k, bins, plus(a, b))
         put(values, half + k, bins, minus(a, b))
-    for level in range(plan.stages // 2 - 1, -1, -1):
+    for level in range(plan.stages // 2 - 3, -1, -1):
         _splits(plan, values, level)
+    _last_splits(plan, values)
 
 
 @kernel
 def backward(plan: Any, values: Array) -> None:
     """It leaves M times the samples."""
     bins, half = plan.bins, plan.bins // 2
-    for level in range(plan.stages // 2):
+    _first_merges(plan, values)
+    for level in range(plan.stages // 2 - 2):
         _merges(plan, values, level)
     for k in range(0, half * (plan.stages % 2), lanes(values)):
         a, b = get(values, k, bins), get(values, half + k, bins)

@@ -12,8 +12,6 @@ These functions use up the start of `work`: a spectrum for sums, one for each in
 
 from typing import Any
 
-from numba.np.arrayobj import populate_array
-
 from livetaps.kernels.block import Block
 from livetaps.kernels.frequency.fft import backward, forward
 from livetaps.kernels.frequency.spectra import get, plus_times, put
@@ -40,6 +38,8 @@ def reals(_: Any, values: Any) -> Any:
     kind = values.copy(dtype=real)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        from numba.np.arrayobj import populate_array  # which takes long, and only compiling needs
+
         given, view = (
             context.make_array(values)(context, builder, args[0]),
             context.make_array(kind)(context, builder),
