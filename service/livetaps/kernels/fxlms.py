@@ -1,7 +1,8 @@
 """Filtered-x LMS: the drive w·u reaches the microphone through a path, so w learns from u through its model.
 
 `learned` holds a row of weights, then the memories of the filtered x and of the drive. `work` holds those two
-signals, each after its memory, and the power of each filtered regressor.
+signals, each after its memory, and two products for each sample: the power of its filtered regressor, and its
+regressor times the last filtered one. With that the weights may lag by two updates, as in `equalisers`.
 """
 
 import math
@@ -14,10 +15,10 @@ from livetaps.kernels.lms import divisor_of, flush_leaked
 from livetaps.kernels.memory import recall, remember
 from livetaps.kernels.pairs import scaled
 from livetaps.kernels.rows import TILE, Regressor, dot, regressor, step_along, sweep
-from livetaps.kernels.simd import lanes, load
+from livetaps.kernels.simd import fma, lanes, load
 from livetaps.kernels.state import ZERO, at, fill, power
 from livetaps.kernels.tables import table
-from livetaps.kernels.windows import Line, combine, inner_products
+from livetaps.kernels.windows import Line, combine, inner_products, onward
 
 
 @inlined
@@ -55,20 +56,30 @@ def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     heard, filtered = Line(block.line, block.first + width - len(model) * hop, hop), Line(work, hop, hop)
     combine(work, width, samples * hop, model, ZERO, len(model), heard)
     inner_products(work, plan.powers, samples if plan.normalised else ZERO, filtered, filtered, width, 0.0)
-    keep, gain = real(1), number(0)
+    inputs, none = Line(block.line, block.first, hop), (real(1), number(0))
+    work[at(plan.products)] = 0
+    inner_products(work, plan.products + 1, samples - 1, filtered, onward(inputs, ZERO + 1), width, 0.0)
+    older = newer = none
+    t = v = regressor(plan, work, ZERO)
     for i in range(samples):
         u, mu = regressor(plan, block.line, block.first + i * hop), block.mu[at(i)]
-        work[at(drives + i)] = drive = sweep(learned, ZERO, keep, gain, regressor(plan, work, i * hop), u)
+        t, v = v, regressor(plan, work, i * hop)
+        if plan.leak:
+            drive = scaled(sweep(learned, ZERO, older[0], older[1], t, u), newer[0])
+        else:
+            drive = sweep(learned, ZERO, real(1), older[1], t, u)
+        work[at(drives + i)] = drive = fma(newer[1], work[at(plan.products + i)], drive)
+        older, newer = newer, none
         if plan.residual:
             e, block.y[at(i)] = _hear(block, i, -drive), -drive
         else:
             block.y[at(i)] = y = _echo(path, work, drives + i) + path[at(len(path) - 1)] * drive
             e = block.d[at(i)] - y
         divisor = divisor_of(eps + work[at(plan.powers + i)].real, plan.normalised, plan.tiny)
-        keep, gain = real(1), number(0)
         if mu and divisor < math.inf:
-            keep, gain = real(1 - mu * plan.leak), scaled(e, real(mu / divisor))
-    step_along(learned, ZERO, keep, gain, regressor(plan, work, samples * hop))
+            newer = real(1 - mu * plan.leak), scaled(e, real(mu / divisor))
+    step_along(learned, ZERO, older[0], older[1], v)
+    step_along(learned, ZERO, newer[0], newer[1], regressor(plan, work, samples * hop))
 
     remember(filtered_memory, block.age + samples, work, samples * hop)
     remember(drive_memory, block.age + samples, work, drives - plan.reach + samples)

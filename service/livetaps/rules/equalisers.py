@@ -35,7 +35,7 @@ class Equaliser(InRows):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.adapt, self.work, self.batch = equalisers.adapt, self.period, spec["oversampling"]
+        self.adapt, self.work, self.batch = equalisers.adapt, 2 * self.period, spec["oversampling"]
         points, real = points_of(spec), np.finfo(self.dtype).dtype.type
         self._points = points.astype(self.dtype)
         spacing, edges = _grid(points)

@@ -29,6 +29,7 @@ class FilteredX(InRows):
                 "filtered": self.width + self.period * self.inputs + SLACK,
                 "drives": len(self._path) + self.period,
                 "powers": self.period,
+                "products": self.period,
             }
         )
         self.work = scratch["end"]
