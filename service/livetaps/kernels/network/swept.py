@@ -116,7 +116,8 @@ def _optimiser_rows(update: Update, rest: tuple[Any, ...]) -> Any:
     return _known_rows(Update(velocities, squares, momentum, decay, epsilon, mu, 1.0), *rest)
 
 
-_any_plain_rows, _any_optimiser_rows, _known_rows = map(_summing, (_plain_step, _optimiser_step, _known_step))
+_any_plain_rows = _summing(_plain_step)
+_any_optimiser_rows, _known_rows = _summing(_optimiser_step), _summing(_known_step)
 
 
 def _tiling(way: _Way, registers: int) -> Callable[..., int]:
