@@ -21,12 +21,15 @@ from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.lms import flush_leaked
 from livetaps.kernels.losses import SQUARED, slope, threshold_for
 from livetaps.kernels.pairs import doubled, scaled, times
+from livetaps.kernels.registers import local
 from livetaps.kernels.rows import as_regressor, copy_regressor, dot, inner, regressor, step_along, sweep
 from livetaps.kernels.simd import conjugate, fma, lanes, load, store, zeros
 from livetaps.kernels.state import ZERO, at, copy
 from livetaps.kernels.windows import Line, inner_products, onward
 
 LONGEST = 256  # samples in a run
+UNROLLED = 4  # the highest order that has a kernel of its own
+_COLUMNS = 4 * UNROLLED
 
 
 class Run(NamedTuple):
@@ -36,17 +39,24 @@ class Run(NamedTuple):
 
 
 @inlined
+def _order(plan: Any) -> int:
+    """A low order is in the record's type too. As a constant, it unrolls the loops over U's rows."""
+    order: int = len(plan.unrolled) - 1 or plan.order
+    return order
+
+
+@inlined
 def _in_ring(plan: Any, run: Run, n: int) -> int:
     """Where the ring has the regressor of the run's sample n, which is at least −order and at most 0."""
     slot = run.free - n
-    place: int = plan.regressors + (slot if slot < plan.order else slot - plan.order) * plan.row
+    place: int = plan.regressors + (slot if slot < _order(plan) else slot - _order(plan)) * plan.row
     return place
 
 
 @inlined
 def _product(plan: Any, lag: int, n: int) -> int:
     """Where `work` has u[n]·conj(u[n − lag]). So entry (i, j ≥ i) of U Uᴴ is at lag j − i of n − i."""
-    place: int = plan.products + lag * (plan.order + LONGEST) + plan.order + n
+    place: int = plan.products + lag * (_order(plan) + LONGEST) + _order(plan) + n
     return place
 
 
@@ -55,11 +65,11 @@ def _multiply(plan: Any, learned: Array, work: Array, block: Block, run: Run) ->
     """Make the products of the run's regressors with those before them."""
     us = onward(Line(block.line, block.first, block.hop), run.start)
     copy(work, plan.energies + run.start, work, _product(plan, ZERO, ZERO), run.samples)
-    for n in range(min(run.samples, plan.order - 1)):
+    for n in range(min(run.samples, _order(plan) - 1)):
         u = regressor(plan, us.values, us.first + n * us.hop)
-        for lag in range(n + 1, plan.order):
+        for lag in range(n + 1, _order(plan)):
             work[at(_product(plan, lag, n))] = inner(learned, _in_ring(plan, run, n - lag), u)
-    for lag in range(1, min(run.samples, plan.order)):
+    for lag in range(1, min(run.samples, _order(plan))):
         to, later = _product(plan, lag, lag), onward(us, lag)
         inner_products(work, to, run.samples - lag, us, later, block.width, plan.bias)
 
@@ -76,7 +86,7 @@ def _factor(plan: Any, work: Array, n: int, eps: float) -> None:
     Each entry is a register, for the samples from n on. A regressor that the newer ones all but span gets
     1/D = 0, which leaves it out.
     """
-    order, factors, step = plan.order, plan.factors, lanes(work)
+    order, factors, step = _order(plan), plan.factors, lanes(work)
     across = order * step
     for i in range(order):
         row, column = factors + i * across, factors + i * step
@@ -98,54 +108,55 @@ def _factor(plan: Any, work: Array, n: int, eps: float) -> None:
 
 @inlined
 def _project(plan: Any, learned: Array, work: Array, n: int, output: int, step: Any, d: Any, y: Any) -> None:
-    """Take a sample into one output's U, and update its shares and its y for the regressors there.
-
-    `work` has a, and then what the forward substitution leaves of each μ ψ(e).
-    """
-    (mu, keep, eps), order, number, apart = step, plan.order, learned.dtype.type, lanes(work)
+    """Take a sample into one output's U, and update its shares and its y for the regressors there."""
+    (mu, keep, eps), order, number, apart = step, _order(plan), learned.dtype.type, lanes(work)
     shares, ds, ys = plan.shares + output * order, plan.targets + output * order, plan.fits + output * order
-    factors, a, across = plan.factors + (n % apart), plan.solution, order * apart
+    factors, across = plan.factors + (n & apart - 1), order * apart
+    # Four columns: a, what the forward substitution leaves of each μ ψ(e), and the shares and ys so far.
+    columns = local(y, _COLUMNS) if len(plan.unrolled) > 1 else work[at(plan.columns) :]
+    a, rests, new_shares, new_ys = columns, columns[order:], columns[2 * order :], columns[3 * order :]
     threshold, share, plain = threshold_for(plan, learned, output, d, d - y), number(0), plan.loss == SQUARED
     for i in range(order):  # the older samples move down a place as it goes
         row = factors + i * across
         wanted = rest = scaled(d - y if plain else number(slope(plan, d - y, threshold)), mu)
         for k in range(i):
-            rest -= work[at(row + k * apart)] * work[at(a + k)]
-        work[at(a + i)], work[at(a + order + i)] = scaled(rest, work[at(row + i * apart)].real), rest
-        learned[at(shares + i)], share = scaled(share, keep), learned[at(shares + i)]
+            rest -= work[at(row + k * apart)] * a[at(k)]
+        a[at(i)], rests[at(i)] = scaled(rest, work[at(row + i * apart)].real), rest
+        new_shares[at(i)], share = scaled(share, keep), learned[at(shares + i)]
         learned[at(ds + i)], d = d, learned[at(ds + i)]
-        learned[at(ys + i)], y = scaled(y, keep) + wanted, learned[at(ys + i)]
+        new_ys[at(i)], y = scaled(y, keep) + wanted, learned[at(ys + i)]
     for i in range(order - 1, -1, -1):
-        column, rest = factors + i * apart, work[at(a + order + i)]
+        column, rest = factors + i * apart, rests[at(i)]
         for k in range(order - 1, i, -1):
-            rest -= work[at(column + k * across)].conjugate() * work[at(a + k)]
+            rest -= work[at(column + k * across)].conjugate() * a[at(k)]
         inverse = work[at(column + i * across)].real
-        work[at(a + i)] = share = scaled(rest, inverse)
-        learned[at(shares + i)] += share
-        learned[at(ys + i)] -= scaled(share, eps) if inverse else rest  # U Uᴴ a is μ ψ(e) less this
+        a[at(i)] = share = scaled(rest, inverse)
+        learned[at(shares + i)] = new_shares[at(i)] + share
+        unmet = scaled(share, eps) if inverse else rest  # U Uᴴ a is μ ψ(e) less this
+        learned[at(ys + i)] = new_ys[at(i)] - unmet
 
 
 @inlined
 def _unsettled(plan: Any, learned: Array, work: Array, n: int, output: int) -> Any:
     """What the shares add to y."""
     y = learned.dtype.type(0)
-    for lag in range(plan.order - 1, 0, -1):
-        y += learned[at(plan.shares + output * plan.order + lag - 1)] * work[at(_product(plan, lag, n))]
+    for lag in range(_order(plan) - 1, 0, -1):
+        y += learned[at(plan.shares + output * _order(plan) + lag - 1)] * work[at(_product(plan, lag, n))]
     return y
 
 
 @inlined
 def _leaving(plan: Any, learned: Array, block: Block, run: Run, n: int) -> Any:
     """The regressor that leaves U as sample n comes in."""
-    if n < plan.order:
-        return as_regressor(plan, learned, _in_ring(plan, run, n - plan.order))
-    return regressor(plan, block.line, block.first + (run.start + n - plan.order) * block.hop)
+    if n < _order(plan):
+        return as_regressor(plan, learned, _in_ring(plan, run, n - _order(plan)))
+    return regressor(plan, block.line, block.first + (run.start + n - _order(plan)) * block.hop)
 
 
 @kernel
 def _learn(plan: Any, learned: Array, work: Array, block: Block, run: Run) -> int:
     """Gives the ring's free slot after the run."""
-    order, real, outputs = plan.order, block.mu.dtype.type, block.outputs
+    order, real, outputs = _order(plan), block.mu.dtype.type, block.outputs
     for i in range(1, order):
         for j in range(i, order):
             work[at(_product(plan, j - i, -i))] = learned[at(plan.gram + (i - 1) * order + j - 1)]
@@ -183,7 +194,7 @@ def _is_learned(plan: Any, work: Array, block: Block, i: int) -> bool:
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     plan, samples, start = setup[0], len(block.mu), ZERO
-    free = int(learned[at(plan.free)].real) if 0 <= learned[at(plan.free)].real < plan.order else 0
+    free = int(learned[at(plan.free)].real) if 0 <= learned[at(plan.free)].real < _order(plan) else 0
     us = Line(block.line, block.first, block.hop)
     inner_products(work, plan.energies, samples, us, us, block.width, plan.bias)
     while start < samples:

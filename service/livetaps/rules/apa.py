@@ -26,13 +26,14 @@ class Apa(InRows):
             "energies": self.period,
             "products": products,
             "factors": order**2 * lanes,
-            "solution": 2 * order,
+            "columns": 4 * order,
         }
         scratch = starts_of(sizes, lanes)
         dependent = float(np.finfo(self.dtype).eps) ** (2 / 3)  # the share of a power that rounding may leave
         self.work = scratch["end"]
         self.setup = setup_of(
             order=order,
+            unrolled=np.zeros(1 + order * (order <= apa.UNROLLED), np.uint8),
             dependent=dependent,
             **fields | scratch | lms.settings_for(spec["leak"], spec["bias"], True, self.dtype),
         )

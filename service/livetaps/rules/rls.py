@@ -6,7 +6,7 @@ from livetaps.kernels.jit import Array
 from livetaps.kernels.least_squares import recursive
 from livetaps.kernels.least_squares.drift import LEVEL_SAMPLES
 from livetaps.kernels.least_squares.recursive import BASED, BATCH, OPENING
-from livetaps.kernels.least_squares.rotations import ANSWERS, COUNTERS, GAINS, LEVELS, OWED, TARGETS
+from livetaps.kernels.least_squares.rotations import ANSWERS, COUNTERS, GAINS, GROUP, LEVELS, OWED, TARGETS
 from livetaps.kernels.rows import TILE, fields_for
 from livetaps.kernels.simd import REGISTER_BYTES, REGISTERS
 from livetaps.rules import Rule, setup_of, starts_of
@@ -30,7 +30,7 @@ class Rls(Rule):
         self.adapt, self._tiny = recursive.adapt, float(limits.tiny / limits.eps)
         self._columns = self.width + spec["bias"]
         lanes = REGISTER_BYTES // self.dtype.itemsize
-        group = 8 if self._columns > 4 and lanes >= 8 and REGISTERS >= 32 else 4  # rows swept together
+        group = GROUP if self._columns > 4 and lanes >= 8 and REGISTERS >= 32 else 4  # rows swept together
         tile = max(TILE * lanes, group)
         self._rows = self._columns + -self._columns % group
         self._stride = max(self._rows + -self._rows % lanes + lanes, 8)

@@ -9,7 +9,6 @@ import math
 from typing import Any
 
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.least_squares.registers import width_of
 from livetaps.kernels.least_squares.rotations import (
     ALPHA,
     ANSWERS,
@@ -23,6 +22,7 @@ from livetaps.kernels.least_squares.rotations import (
     tile,
 )
 from livetaps.kernels.matrices import Matrix, clear
+from livetaps.kernels.registers import width_of
 from livetaps.kernels.simd import lanes, load_field, zeros
 from livetaps.kernels.state import ZERO, at
 

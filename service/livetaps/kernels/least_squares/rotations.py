@@ -17,12 +17,17 @@ from typing import Any
 
 from livetaps.kernels.elementary import Lanes, formula, where
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.least_squares.registers import local, negated, pushed, width_of
 from livetaps.kernels.matrices import Matrix
 from livetaps.kernels.pairs import doubled, over, powers, times
+from livetaps.kernels.registers import local, negated, pushed, width_of
 from livetaps.kernels.simd import conjugate, fma, lane, lanes, load, load_field, partwise_fma, store, zeros
 from livetaps.kernels.state import ZERO, at
 
+GROUP = 8  # the most rows in a group
+_SQUARE, _TILE = (
+    GROUP * GROUP,
+    GROUP * 32,
+)  # the most elements in its corner, and in two registers of each row
 GAINS, LEVELS, OWED, COUNTERS, TARGETS = range(5)  # the rows after U
 ALPHA, ANSWERS = range(2)  # in a line of the ledger
 
@@ -72,7 +77,12 @@ def corner(
     """
     nothing, values = zeros(work, load_field(setup.group)), u.values
     size, line, ledger, notes, stage = width_of(nothing), setup.line, setup.ledger, setup.notes, setup.stage
-    diagonals, rests, tops, ceilings = local(work[0]), local(work[0]), local(work[0]), local(ZERO)
+    diagonals, rests, tops, ceilings = (
+        local(work[0], _SQUARE),
+        local(work[0], _SQUARE),
+        local(work[0], GROUP),
+        local(ZERO, GROUP),
+    )
     for k in range(size):  # lane r of diagonal k is U[r, r + k], and likewise of the sample that row r is at
         store(work, stage + k * size, nothing)
         store(rests, k * size, nothing)
@@ -132,7 +142,7 @@ def corner(
 @inlined
 def tile(setup: Any, work: Array, u: Matrix, xs: Matrix, first: int, count: int, across: Any) -> None:
     """Apply the notes to as many columns as `across` has lanes, for the samples from `first` on."""
-    size, rows, width = width_of(load_field(setup.group)), local(work[0]), width_of(across)
+    size, rows, width = width_of(load_field(setup.group)), local(work[0], _TILE), width_of(across)
     for r in range(size):
         store(rows, r * width, load(u.values, u.start + r * u.stride, across))
     notes, place = setup.notes + 2 * size * first, xs.start + first * xs.stride

@@ -4,28 +4,31 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
-from numba.np.arrayobj import populate_array
 
 from livetaps.kernels.simd import intrinsic, lanewise, shuffled
 
-_MOST = 256  # elements
-
 
 @intrinsic
-def local(_: Any, like: Any) -> Any:
-    """An array of numbers of that type, which lasts as long as the call. It holds anything at first.
+def local(_: Any, like: Any, most: Any) -> Any:
+    """An array of a constant size, of numbers like that one, which lasts as long as the call.
 
-    Where every index is a constant once loops are unrolled, it takes no memory: its parts are variables.
+    It holds anything at first. Where every index is a constant once loops are unrolled, it is registers.
     """
     kind = types.Array(like, 1, "C")
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
+        from numba.np.arrayobj import populate_array  # slow to import, and needed only to compile
+
         element, array = context.get_data_type(like), context.make_array(kind)(context, builder)
-        size, count = (context.get_constant(types.intp, n) for n in (context.get_abi_sizeof(element), _MOST))
-        populate_array(array, cgutils.alloca_once(builder, element, _MOST), [count], [size], size, None)
+        size, count = (
+            context.get_constant(types.intp, n) for n in (context.get_abi_sizeof(element), most.literal_value)
+        )
+        populate_array(
+            array, cgutils.alloca_once(builder, element, most.literal_value), [count], [size], size, None
+        )
         return array._getvalue()
 
-    return kind(like), emit
+    return kind(like, most), emit
 
 
 @intrinsic
