@@ -151,9 +151,9 @@ def test_every_algorithm_makes_a_bank_that_can_be_saved_and_set(algorithm):
 )
 def test_other_types_sizes_and_options(keys):
     single = keys.get("dtype") in ("float32", "complex64")
-    compare(
-        {"algorithm": "nlms", "taps": 4} | keys, 37, eventful=not single, tolerance=1e-4 if single else 1e-9
-    )
+    # A sign amplifies rounding.
+    tolerance = 1e-4 if single else 1e-8 if keys.get("loss") == "absolute" else 1e-9
+    compare({"algorithm": "nlms", "taps": 4} | keys, 37, eventful=not single, tolerance=tolerance)
 
 
 @pytest.mark.parametrize("keys", [{}, {"mu": SCHEDULE, "delay": -3}], ids=str)

@@ -32,13 +32,13 @@ class Steered(InRows):
         unbounded = batches or tune == "gngd" or spec["sign_data"] or losses.is_steep(spec)
         self.stability = UNKNOWN if unbounded else ABSOLUTE
 
-        span, powers = (size + -size % (ALIGNMENT // self.dtype.itemsize) for size in (self.taps, self.width))
+        span = self.taps + -self.taps % (ALIGNMENT // self.dtype.itemsize)
         transform = {
             "tables": cosines.TABLES * span,
             "cosines": span * self.inputs,
             "sines": span * self.inputs,
         }
-        transform |= {"powers": powers, "oldest": self.inputs, "loudest": 1, "expected": 1}
+        transform |= {"powers": span * self.inputs, "oldest": self.inputs, "loudest": 1, "expected": 1}
         fields = self.lay_out(
             {"changes": self.outputs if tune or batches else 0}  # a batch's sum, or a tuned step's trace
             | {name: self.outputs * (name in optimiser.moments) for name in ("velocities", "squares")},
@@ -47,16 +47,14 @@ class Steered(InRows):
             | {"tuned": 2 * self.outputs if tune else 0},
         )
         rho = spec.get("rho") or (0.1 if tune == "gngd" else 0.2 / math.sqrt(self.width + 16))
-        fading = 1 - 1 / (
-            32 * (self.width + 16)
-        )  # of a trace, which would else outlive the steps it tells of
+        memory = 32 * (self.width + 16)  # of a trace, which would else outlive the steps it tells of
         self.setup = setup_of(
             direction=next((code for key, code in _DIRECTIONS.items() if spec.get(key)), directions.STRAIGHT),
             proportionate=float(spec.get("proportionate", 0)),
             tune=_TUNINGS[tune],
             rho=float(rho),
             factors=np.exp(np.array([-1, 1]) * min(rho, 100)),  # far less takes a share from end to end
-            fading=fading,
+            fading=1 - 1 / memory,
             batch=self.batch,
             batches=batches,
             optimised=is_optimised(spec),

@@ -48,7 +48,12 @@ def within(_: Any, left: Any, right: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         flags = builder.fcmp_ordered("<=", *args)
-        flags = shuffled(builder, flags, flags, range(0, flags.type.count, left.parts))
+        if left.parts == 2:  # as pairs, since picking out flags is slow
+            pairs = ir.VectorType(ir.IntType(left.dtype.bitwidth), left.lanes)
+            spread = builder.sext(
+                flags, ir.VectorType(ir.IntType(left.dtype.bitwidth // 2), flags.type.count)
+            )
+            flags = builder.icmp_signed("<", builder.bitcast(spread, pairs), pairs(None))
         return builder.zext(
             builder.bitcast(flags, ir.IntType(left.lanes)), context.get_value_type(types.intp)
         )
@@ -70,16 +75,6 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @formula
-def times(real: Lanes, value: Lanes) -> Lanes:
-    return real * value
-
-
-@formula
-def over(value: Lanes, real: Lanes) -> Lanes:
-    return value / real
-
-
-@formula
 def add_square(value: Lanes, total: Lanes) -> Lanes:
     """Part by part."""
     return value.call("fmuladd", value, total)
@@ -88,8 +83,3 @@ def add_square(value: Lanes, total: Lanes) -> Lanes:
 @formula
 def if_above(left: Lanes, right: Lanes, chosen: Lanes, otherwise: Lanes) -> Lanes:
     return where(left > right, chosen, otherwise)
-
-
-@inlined
-def powers(values: Any) -> Any:
-    return both_parts(times(values, values))

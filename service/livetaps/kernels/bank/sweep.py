@@ -16,16 +16,14 @@ from livetaps.kernels.bank.lanes import (
     both_parts,
     everywhere,
     if_above,
-    over,
-    powers,
     prefetch,
-    times,
     width_of,
     within,
 )
 from livetaps.kernels.elementary import Lanes, decay, formula, tanh, where
 from livetaps.kernels.jit import Array, inlined, kernel
-from livetaps.kernels.simd import conjugate, fma, lanes, load, store, zeros
+from livetaps.kernels.pairs import add_conjugate, add_products, joined, over, powers, times
+from livetaps.kernels.simd import lanes, load, store, zeros
 
 # The tile's rows. The update that is owed is w ← (1 + LEAK) w + GAIN conj(u).
 GAIN, EPS, E_LIMIT, D_LIMIT = range(4)  # the limits are on a sample's powers
@@ -143,11 +141,14 @@ def _add_to_sums(tile: Array, base: int, samples: Columns, start: int, stop: int
 
 @inlined
 def _tap(tile: Array, weight: int, sample: int, gain: Any, running: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Update a weight by the sample that was under it, and then apply it to the one that is now."""
-    older, output, power = running
-    w, u = fma(gain, conjugate(older), load(tile, weight, UNIT)), load(tile, sample, UNIT)
+    """Update a weight by the sample that was under it, and then apply it to the one that is now.
+
+    Two sets of sums take turns, which halves the wait for them.
+    """
+    older, (output, power), other = running
+    w, u = add_conjugate(gain, older, load(tile, weight, UNIT)), load(tile, sample, UNIT)
     store(tile, weight, w)
-    return u, fma(w, u, output), add_square(u, power)
+    return u, other, (add_products(w, u, output), add_square(u, power))
 
 
 @inlined
@@ -166,7 +167,8 @@ def _filter(layout: Any, tile: Array, base: int, oldest: int, x: Any, gain: Any)
         output = load(tile, base + OFFSET * width, UNIT) + gain
         store(tile, base + OFFSET * width, output)
     weight, place = base + WEIGHTS * width, oldest
-    running = load(tile, line + oldest, UNIT), output, zeros(tile, UNIT)
+    zero = zeros(tile, UNIT)
+    running = load(tile, line + oldest, UNIT), ((zero, zero), zero), ((zero, zero), zero)
     if taps & 1:
         place = following(place, ring, width)
         weight, running = weight + width, _tap(tile, weight, line + place, gain, running)
@@ -174,7 +176,9 @@ def _filter(layout: Any, tile: Array, base: int, oldest: int, x: Any, gain: Any)
         for _half in range(2):
             place = following(place, ring, width)
             weight, running = weight + width, _tap(tile, weight, line + place, gain, running)
-    return running[1], both_parts(running[2])
+    _, (first, first_power), (second, second_power) = running
+    y = joined(first[0] + second[0], first[1] + second[1])
+    return y + output if layout.biased else y, both_parts(first_power + second_power)
 
 
 @inlined
