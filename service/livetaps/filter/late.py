@@ -114,7 +114,7 @@ class Late:
         return {"backlog": self._backlog and self._backlog.export(count)}
 
     def restore(self, contents: dict[str, Any], count: int) -> None:
-        if contents.get("backlog"):
+        if contents["backlog"]:
             self._opened().restore(contents["backlog"], count)
 
     def _opened(self) -> Backlog:

@@ -5,6 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from livetaps.kernels.jit import Array
 from livetaps.kernels.terms.powers import products_of
+from livetaps.samples import filled
 from livetaps.spec import Spec
 from livetaps.spec.terms import filling_of, frequencies, has_terms, shares_taps
 
@@ -34,9 +35,7 @@ def mended(x: Array, largest: float) -> Array:
     """With the last good value in place of each missing one."""
     if surely_good(x, largest):
         return x
-    good = abs(x) <= largest
-    last_good = np.maximum.accumulate(np.where(good, np.arange(1, len(x) + 1)[:, None], 0))
-    return np.take_along_axis(_after_zeros(x, 1), last_good, 0)
+    return filled(x, ~(abs(x) <= largest), np.zeros_like(x[0]))
 
 
 class Terms:

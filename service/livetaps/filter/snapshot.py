@@ -9,7 +9,7 @@ from livetaps.filter.design import Design
 from livetaps.kernels.bank.in_turn import OF_MEMBERS
 from livetaps.kernels.detector import CHANGED
 from livetaps.kernels.jit import Array
-from livetaps.kernels.state import DETECTOR, PROGRESS, State
+from livetaps.kernels.state import PROGRESS, State
 
 _SCALARS = PROGRESS.names or ()
 _COUNTS = [name for name in _SCALARS if PROGRESS[name].kind == "i"]
@@ -71,8 +71,6 @@ def restore(design: Design, state: State, contents: dict[str, Any]) -> None:
     """Into a new state. Contents that do not fit raise KeyError, TypeError, ValueError or OverflowError."""
     # Kernels check no bounds, so the counts that place things must make sense.
     scalars, now = contents["scalars"] | {"end": design.history.stop, "cursor": 0}, state.progress
-    for name in {*dict(DETECTOR), "reporting"} - scalars.keys():  # the detector can always start afresh
-        scalars[name] = packed(now[name]) if design.members else now[name].item()
     (_restore_columns if design.members else _restore_scalars)(state, scalars)
     if not ((now["period_start"] <= now["age"]) & (now["age"] < now["period_end"])).all():
         raise ValueError("its period has ended")

@@ -1,7 +1,6 @@
 """Any rule, on a regressor with more terms than x's taps: see `spec.terms`."""
 
 import math
-from fractions import Fraction
 from typing import Any, cast
 
 import numpy as np
@@ -79,14 +78,11 @@ class WithTerms(Rule):
         counts = [width] * (spec["polynomial"] or 1)  # of the terms of each order
         counts += [math.comb(width + order, order + 1) for order in range(1, spec["volterra"] or 0)]
         counts[0] += self._sizes.get("feedback", 0)
-        multiples = range(1, spec["harmonics"] + 1)
-        # As decimals, so that 49.95 Hz is just that however long it runs.
-        cycles = [Fraction(str(tone)) / Fraction(str(spec["rate"])) for tone in spec["tones"] or ()]
         return {
             "inner_setup": self.inner.setup.view(np.uint8) if self.inner else np.zeros(0, np.uint8),
             "counts": np.array(counts, np.float64),
             "products": products_of(width, spec["volterra"] or 1),
-            "tones": tones_of(each * k for each in cycles for k in multiples),
+            "tones": tones_of(terms.cycles_of(spec)),
         }
 
     def _lay_out(self, hop: int, width: int) -> dict[str, int]:
