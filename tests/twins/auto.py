@@ -66,7 +66,7 @@ class Twin:
 
     @property
     def length(self):
-        steady = min(self.steady / rule.GROWTH, self.memories[-1].weighted.mass / rule.STALE)
+        steady = min(self.steady / rule.REGROWTH, self.memories[-1].weighted.mass / rule.STALE)
         return int(np.clip(min(self.seen / rule.GROWTH, max(steady, self.span)), 2, self.longest))
 
     @property

@@ -36,11 +36,11 @@ class Rls(Rule):
         self._stride = max(self._rows + -self._rows % lanes + lanes, 8)
         self.size = (self._rows + TARGETS + 2 * self.outputs) * self._stride
         regressor = fields_for(self.width, False, self.dtype)
-        slot, sources = regressor["row"] + tile, self.inputs + spec["bias"]
+        slot, sources = max(regressor["row"], self._stride), self.inputs + spec["bias"]
         ceilings, samples = ANSWERS + 2 * self.outputs, max(BATCH, self._rows) + group
         line = ceilings + sources
         work = starts_of(
-            {"slots": BATCH * slot, "before": group * line, "ledger": samples * line}
+            {"slots": BATCH * slot + tile, "before": group * line, "ledger": samples * line}
             | {"notes": 2 * group * samples, "stage": group * group}
             | {"changes": (group + 1 + self.outputs) * tile, "solution": self.outputs * self._stride},
             lanes,

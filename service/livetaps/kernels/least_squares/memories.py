@@ -43,7 +43,7 @@ LOUD, WILD, WILDEST = 5.0, 1e3, 1e6
 RISING, FALLING = 256, 32  # spans over which the usual power follows
 STALE = 16  # a memory is solved when one part in this many is new, or this many spans
 PATIENCE = 16  # lengths of the main memory, over which its growth resumes after a drift
-GROWTH = 4  # a span is at most one part in this many of the samples so far, and of the steady ones
+GROWTH, REGROWTH = 4, 2  # a span is at most one part in so many of the samples so far, and of the steady ones
 HINT = 1.5  # evidence that is a sign of change
 MOST_COUNT = 1 << 22  # which float32 holds exactly
 
@@ -57,7 +57,7 @@ def _bounded(setup: Any, value: float) -> float:
 @inlined
 def span_length(setup: Any, learned: Array) -> int:
     """The first are short, so that learning starts at once. None is so long as to keep a solution waiting."""
-    steady = min(learned[STEADY].real / GROWTH, learned[at(setup.main + MASS)].real / STALE)
+    steady = min(learned[STEADY].real / REGROWTH, learned[at(setup.main + MASS)].real / STALE)
     length = min(learned[SEEN].real / GROWTH, max(steady, setup.span))
     return int(min(length, setup.longest_span)) if length > 2 else 2
 

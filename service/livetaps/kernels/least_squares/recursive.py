@@ -28,7 +28,7 @@ FLUSH = 1024  # samples between searches for values that are sinking into the sl
 
 @inlined
 def _take(setup: Any, block: Block, i: int, work: Array, slot: int) -> Any:
-    """Copy a regressor into its slot, with zeros after it, and give its energy."""
+    """Copy a regressor into its slot, with zeros that may spill into the next, and give its energy."""
     u = regressor(setup, block.line, block.first + i * block.hop)
     squares = partwise_fma(u.end, u.end, zeros(work, TILE))
     for j in range(0, u.last, TILE * lanes(work)):

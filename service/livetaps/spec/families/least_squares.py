@@ -36,7 +36,7 @@ def is_short(spec: Spec) -> bool:
 def _settle_auto(spec: Spec) -> None:
     if is_short(spec):
         width = spec["taps"] * spec["inputs"] + 3
-        limit_weights(width * (4 * width + 26 * spec["outputs"]), spec)
+        limit_weights(width * (4 * width + 26 * spec["outputs"]) + 128 * (width + spec["outputs"]), spec)
     else:
         frequency.ALGORITHMS["echo"].settle(spec)
 
