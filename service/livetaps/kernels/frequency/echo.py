@@ -267,10 +267,10 @@ def _update(plan: Any, state: Array, own: Array, work: Array, age: int) -> None:
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     plan, state, scratch, i = setup[0], reals(learned), reals(work), ZERO
-    partitions.resume(plan, state, scratch, block)
+    partitions.resume(plan, state, block)
     while i < len(block.mu):
         i, due = partitions.advance(plan, learned, work, block, i)
         if due:
             for output in range(plan.outputs):
                 _update(plan, state, state[own_start(plan, output) :], scratch, block.age + i)
-            partitions.conclude(plan, state, scratch, block.age + i)
+            partitions.conclude(plan, state, block.age + i)

@@ -53,9 +53,9 @@ def _update(plan: Any, state: Array, work: Array, age: int, eps: float) -> None:
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     plan, state, scratch, i = setup[0], reals(learned), reals(work), ZERO
-    partitions.resume(plan, state, scratch, block)
+    partitions.resume(plan, state, block)
     while i < len(block.mu):
         i, due = partitions.advance(plan, learned, work, block, i)
         if due:
             _update(plan, state, scratch, block.age + i, block.eps)
-            partitions.conclude(plan, state, scratch, block.age + i)
+            partitions.conclude(plan, state, block.age + i)

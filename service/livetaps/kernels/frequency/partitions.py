@@ -2,7 +2,7 @@
 
 Time is cut into frames of B samples and the weights into partitions of B taps. The newest partition, the
 head, is applied to samples as they come: directly, or by a transform if many come at once. The others see
-only whole past frames, so their output for a frame, the tail, is known before it begins. A rule's kernel
+only whole past frames, so their output for a frame, the tail, is made once for all its calls. A rule's kernel
 calls `resume`, and then `advance` and `conclude` in turn, changing the weights' spectra between the two.
 
 `learned` holds what the outputs share and then each one's own part. The plan gives places in real numbers.
@@ -15,20 +15,23 @@ from typing import Any
 from livetaps.kernels.block import Block
 from livetaps.kernels.frequency.fft import backward, forward
 from livetaps.kernels.frequency.spectra import get, plus_times, put
-from livetaps.kernels.jit import Array, inlined, kernel, summing
+from livetaps.kernels.jit import Array, _jit, inlined, kernel, summing
 from livetaps.kernels.products import dot
 from livetaps.kernels.simd import fma, intrinsic, lanes, lanewise, load, shuffled, store, zeros
 from livetaps.kernels.state import ZERO, at, energy, fill
 
 # What `learned` starts with: the age expected next, in two pieces that float32 can hold; how many errors are
-# gathered; whether they are of a frame that has ended; whether the spectra have moved on from the weights.
-AGE_LOW, AGE_HIGH, GATHERED, DUE, LOOSE = range(5)
+# gathered; whether they are of a frame that has ended; whether the spectra have moved on from the weights;
+# whether the tails are those of this frame.
+AGE_LOW, AGE_HIGH, GATHERED, DUE, LOOSE, FORESEEN = range(6)
 MUTED = 0  # the first of each output's `numbers`: the share of wᵀu that is kept out of y
 _PIECE = 1 << 22
 _STRETCH = 64  # steps that are looked at together
 # A transform spreads the rounding error of each sample to those before it. So it is not for a run with this
 # many times the energy of its first regressor.
 _SUDDEN = 1e4
+
+_apart = _jit(forceinline=False)  # or each inlined caller would get its own copy of the transform
 
 
 @intrinsic
@@ -90,7 +93,7 @@ def _move(
         target[at(to + n * stride)] = target.dtype.type(by) * source[at(start + n * step)]
 
 
-@kernel
+@_apart
 def _transform(
     plan: Any, values: Array, start: int, step: int, place: int, count: int, spectrum: Array
 ) -> None:
@@ -103,7 +106,7 @@ def _transform(
     forward(plan, spectrum)
 
 
-@kernel
+@_apart
 def _restore(
     plan: Any, spectrum: Array, place: int, count: int, values: Array, start: int, step: int
 ) -> None:
@@ -120,10 +123,10 @@ def transform_frame(plan: Any, own: Array, start: int, spectrum: Array) -> None:
     _transform(plan, own, start, ZERO + 1, plan.window - plan.frame, plan.frame, spectrum)
 
 
-@kernel
+@_apart
 def _constrain(plan: Any, state: Array, first: int, count: int, from_spectra: bool) -> None:
     """Make some partitions' spectra those of B taps, as learning does not leave them."""
-    inputs = plan.inputs
+    inputs, state[FORESEEN] = plan.inputs, 0
     for output in range(plan.outputs):
         own = state[own_start(plan, output) :]
         for partition in range(first, min(first + count, plan.partitions)):
@@ -136,7 +139,7 @@ def _constrain(plan: Any, state: Array, first: int, count: int, from_spectra: bo
                 _transform(plan, own, newest, -inputs, ZERO, taps, spectrum)
 
 
-@kernel
+@_apart
 def _hear(plan: Any, block: Block, i: int, unheard: int, spectra: Array) -> None:
     """Each input's spectrum for a frame, of which that many samples, from sample i on, count as zeros."""
     count, line = plan.window - unheard, reals(block.line)
@@ -147,7 +150,7 @@ def _hear(plan: Any, block: Block, i: int, unheard: int, spectra: Array) -> None
         )
 
 
-@kernel
+@inlined
 def _add_products(plan: Any, w: Array, x: Array, sums: Array) -> None:
     """Of one partition, for every input."""
     bins = plan.bins
@@ -157,15 +160,21 @@ def _add_products(plan: Any, w: Array, x: Array, sums: Array) -> None:
 
 
 @kernel
+def _sum_tail(plan: Any, state: Array, own: Array, sums: Array, age: int) -> None:
+    """The spectrum of an output's tail, for the frame that this age is in."""
+    fill(sums, ZERO, 2 * plan.bins, 0.0)
+    for row in range(plan.inputs, plan.rows, plan.inputs):
+        x = state[input_row(plan, age, row - plan.inputs) :]
+        _add_products(plan, own[plan.spectra + row * 2 * plan.bins :], x, sums)
+
+
+@inlined
 def _foresee(plan: Any, state: Array, work: Array, age: int) -> None:
-    """Each output's tail, for the frame that this age is in."""
     for output in range(plan.outputs if plan.partitions > 1 else 0):
         own = state[own_start(plan, output) :]
-        fill(work, ZERO, 2 * plan.bins, 0.0)
-        for row in range(plan.inputs, plan.rows, plan.inputs):
-            x = state[input_row(plan, age, row - plan.inputs) :]
-            _add_products(plan, own[plan.spectra + row * 2 * plan.bins :], x, work)
+        _sum_tail(plan, state, own, work, age)
         _restore(plan, work, plan.window - plan.frame, plan.frame, own, plan.tail, ZERO + 1)
+    state[FORESEEN] = 1
 
 
 @kernel
@@ -215,21 +224,24 @@ def _answer(plan: Any, learned: Array, work: Array, block: Block, start: int, st
     head, parts, outputs = min(plan.taps, plan.frame) * plan.inputs, plan.parts, block.outputs
     line, count = block.line[block.first + start * block.hop + block.width - head :], stop - start
     place, learning = (block.age + start) % plan.frame, block.mu[start] != 0
-    y, sums, unheard = (
-        work[(1 + plan.inputs) * plan.window :][:count],
-        reals(work),
-        plan.frame - place - count,
-    )
-    x = sums[2 * plan.bins :] if unheard else reals(learned)[input_row(plan, block.age + stop, ZERO) :]
+    state, sums, y = reals(learned), reals(work), work[(1 + plan.inputs) * plan.window :][:count]
+    unheard = plan.frame - place - count
+    x = sums[2 * plan.bins :] if unheard else state[input_row(plan, block.age + stop, ZERO) :]
     at_once = count >= plan.long_run and (
         energy(line, head, (count - 1) * block.hop) <= _SUDDEN * energy(line, ZERO, head)
     )
+    together = at_once and not unheard and not state[FORESEEN]  # the tail can share the head's transform
+    if not (together or state[FORESEEN]):
+        _foresee(plan, state, sums, block.age + start)
     if at_once or not unheard:
         _hear(plan, block, stop, unheard, x)
     for output in range(outputs):
         own = learned[own_start(plan, output) // parts :]
-        if at_once:
+        if together:
+            _sum_tail(plan, state, reals(own), sums, block.age + start)
+        elif at_once:
             fill(sums, ZERO, 2 * plan.bins, 0.0)
+        if at_once:
             _add_products(plan, reals(own)[plan.spectra :], x, sums)
             _restore(plan, sums, plan.window - plan.frame + place, count, reals(y), ZERO, ZERO + 1)
         else:
@@ -238,8 +250,9 @@ def _answer(plan: Any, learned: Array, work: Array, block: Block, start: int, st
         estimates, offset = own[plan.estimates // parts + place :], own[plan.offset // parts]
         muted = own[plan.numbers // parts].real
         first = start * outputs + output
-        for n in range(count):
+        for n in range(0 if together else count):
             y[at(n)] += tail[at(n)]
+        for n in range(count):
             block.y[at(first + n * outputs)] = y[at(n)] - muted * y[at(n)] + offset
         for n in range(count if learning else 0):
             mu, estimate = block.mu[at(start + n)], y[at(n)]
@@ -250,7 +263,7 @@ def _answer(plan: Any, learned: Array, work: Array, block: Block, start: int, st
 
 
 @inlined
-def resume(plan: Any, state: Array, work: Array, block: Block) -> None:
+def resume(plan: Any, state: Array, block: Block) -> None:
     """Start afresh from the weights and the line, unless the block follows on from the last."""
     age, after = block.age, block.age + len(block.mu)
     if state[AGE_LOW] != age % _PIECE or state[AGE_HIGH] != age // _PIECE % _PIECE:
@@ -260,7 +273,6 @@ def resume(plan: Any, state: Array, work: Array, block: Block) -> None:
             i = -(age % plan.frame) - back * plan.frame
             _hear(plan, block, i, ZERO, state[input_row(plan, age + i, ZERO) :])
         _drop_errors(plan, state)
-        _foresee(plan, state, work, age)
     state[AGE_LOW], state[AGE_HIGH] = after % _PIECE, after // _PIECE % _PIECE
 
 
@@ -287,14 +299,13 @@ def advance(plan: Any, learned: Array, work: Array, block: Block, i: int) -> tup
     Weights change only beside a sample that is learned from. So a frame that ends on another waits for one,
     as long as the next frame lasts.
     """
-    state, scratch, count = reals(learned), reals(work), len(block.mu)
+    state, count = reals(learned), len(block.mu)
     while i < count:
         learning = block.mu[i] != 0
         if learning and state[DUE]:
             return i, True
         if not learning and state[LOOSE]:  # what is frozen is exactly the weights that users see
             _constrain(plan, state, ZERO, plan.partitions, state[LOOSE] != 0)
-            _foresee(plan, state, scratch, block.age + i)
             state[LOOSE] = 0
         start, end = i, i + plan.frame - (block.age + i) % plan.frame
         i = _end_of_run(block.mu, start, min(end, count))
@@ -303,10 +314,9 @@ def advance(plan: Any, learned: Array, work: Array, block: Block, i: int) -> tup
         if i == end:
             if state[DUE]:
                 _drop_errors(plan, state)
-            state[DUE] = state[GATHERED] > 0
+            state[DUE], state[FORESEEN] = state[GATHERED] > 0, 0
             if learning:
                 return i, True
-            _foresee(plan, state, scratch, block.age + i)
     return i, False
 
 
@@ -320,11 +330,10 @@ def learn_offset(plan: Any, own: Array, step: float) -> None:
 
 
 @inlined
-def conclude(plan: Any, state: Array, work: Array, age: int) -> None:
+def conclude(plan: Any, state: Array, age: int) -> None:
     """After an update: constrain the head, and those of the other partitions whose turn it is."""
     turn = age // plan.frame % plan.turns
     for first, count in ((ZERO, ZERO + 1), (1 + turn * plan.in_turn, plan.in_turn)):
         _constrain(plan, state, first, count, state[DUE] != 0)
     state[LOOSE] = plan.turns > 1
     _drop_errors(plan, state)
-    _foresee(plan, state, work, age)
