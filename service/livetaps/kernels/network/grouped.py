@@ -21,6 +21,8 @@ from livetaps.kernels.network.activations import LINEAR, activate, activated, sl
 from livetaps.kernels.network.layout import admit_in_row, answer, prepare
 from livetaps.kernels.simd import fma, lanes, load, store, zeros
 
+_BAND = 16  # rows of a later layer that go back together
+
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
     net, last = setup[0], setup[setup[0].layers - 1]
@@ -86,16 +88,32 @@ def _forward(setup: Array, learned: Array, work: Array, width: int, s: int, ahea
 
 def _passing_back(registers: int) -> Callable[..., int]:
     @inlined
-    def tiles(layer: Any, below: Any, learned: Array, work: Array, to: int, keep: float, j: int) -> int:
-        """δ of the layer below from its unit j on, as far as whole tiles reach, while this layer learns."""
-        across, deltas, first, stride = registers * lanes(work), layer.deltas, layer.weights, layer.stride
+    def rows(layer: Any, learned: Array, work: Array, band: Any, j: int, inputs: Any, keep: float) -> Any:
+        deltas, first, stride = layer.deltas, layer.weights + j, layer.stride
+        sums = others = zeros(work, registers)
+        for unit in range(band[0], band[1]):
+            delta, at = work[np.uintp(deltas + unit)], first + unit * stride
+            sums = fma(delta, load(learned, at, registers), sums)
+            store(learned, at, fma(delta, inputs, keep * load(learned, at, registers)))
+            if registers < 4:  # two sums take turns, so that each row need not wait for the last
+                sums, others = others, sums
+        return sums + others if registers < 4 else sums
+
+    @inlined
+    def tiles(
+        layer: Any, below: Any, learned: Array, work: Array, band: Any, to: int, keep: float, j: int
+    ) -> int:
+        """A band of units learns, and adds to δ of the layer below, from its unit j on in whole tiles."""
+        across = registers * lanes(work)
         while j + across <= below.padded:
-            inputs, sums = load(work, below.outputs + j, registers), zeros(work, registers)
-            for unit in range(layer.units):
-                delta, at = work[np.uintp(deltas + unit)], first + unit * stride + j
-                sums = fma(delta, load(learned, at, registers), sums)
-                store(learned, at, fma(delta, inputs, keep * load(learned, at, registers)))
-            store(work, to + j, sums * slope(below.activation, inputs))
+            inputs = load(work, below.outputs + j, registers)
+            if keep == 1:  # the usual case, compiled without its multiplication
+                sums = rows(layer, learned, work, band, j, inputs, np.float64(1))
+            else:
+                sums = rows(layer, learned, work, band, j, inputs, keep)
+            if band[1] < layer.units:
+                sums += load(work, to + j, registers)
+            store(work, to + j, sums if band[0] else sums * slope(below.activation, inputs))
             j += across
         return j
 
@@ -118,8 +136,10 @@ def _backward(setup: Array, learned: Array, work: Array, s: int, keep: float) ->
     for depth in range(net.layers - 1, 0, -1):
         layer, below = setup[np.uintp(depth)], setup[np.uintp(depth - 1)]
         to = pending if depth == 1 else below.deltas
-        done = _back_wide(layer, below, learned, work, to, keep, np.intp(0))
-        _back_narrow(layer, below, learned, work, to, keep, done)
+        # From the last rows, which going forward has just left in the nearest cache.
+        for first in range((layer.units - 1) & -_BAND, -1, -_BAND):
+            band = (layer, below, learned, work, (first, min(first + _BAND, layer.units)), to, keep)
+            _back_narrow(*band, _back_wide(*band, np.intp(0)))
         for j in range(0, layer.units, lanes(work)):
             at = layer.biases + j
             store(learned, at, fma(keep, load(learned, at, 1), load(work, layer.deltas + j, 1)))
