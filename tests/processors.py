@@ -37,6 +37,8 @@ MORE = [
     ("nlms", {"taps": 11, "feedback": 3, "tones": [50, 120], "rate": 1000}),
     ("nlms", {"taps": 3, "polynomial": 3, "outputs": 2}),
     ("apa", {"taps": 40, "order": 17}),
+    ("kalman", {"taps": 32, "bias": True, "outputs": 2, "drift": 1e-3, "dtype": "float32"}),
+    ("kalman", {"taps": 8, "inputs": 2, "bias": True, "dtype": "complex128"}),
     ("fdaf", {"taps": 700, "batch": 256}),
     ("fdaf", {"taps": 9, "batch": 3, "normalize": False, "mu": 0.01}),
     ("echo", {"taps": 1000, "rate": 16000}),

@@ -7,19 +7,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
 from livetaps.kernels.jit import Array, inlined, kernel
 from livetaps.kernels.simd import (
     REGISTER_BYTES,
     REGISTERS,
     fma,
-    intrinsic,
     lanes,
     load,
-    shuffled,
     store,
     total,
+    totals,
     zeros,
 )
 
@@ -159,27 +157,11 @@ def dot(left: Array, left_start: int, right: Array, right_start: int, size: int)
     return product
 
 
-@intrinsic
-def _store_totals(_: Any, out: Any, to: Any, addends: Any, at: Any, vectors: Any) -> Any:
-    """out[to + i] = addends[at + i] + total(vectors[i]), with the sums sharing their shuffles."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def pointer(array: Any, offset: Any) -> Any:
-            data = context.make_array(out)(context, builder, array).data
-            return builder.bitcast(builder.gep(data, [offset]), sums.type.as_pointer())
-
-        parts = [builder.extract_value(args[4], i) for i in range(ROWS)]
-        while (half := parts[0].type.count // 2) > 1:
-            parts = [
-                builder.fadd(*(shuffled(builder, part, part, range(s, s + half)) for s in (0, half)))
-                for part in parts
-            ]
-        low, high = (shuffled(builder, parts[s], parts[s + 1], range(4)) for s in (0, 2))
-        sums = builder.fadd(*(shuffled(builder, low, high, range(s, 8, 2)) for s in (0, 1)))
-        addend = builder.load(pointer(args[2], args[3]), align=1, typ=sums.type)
-        builder.store(builder.fadd(sums, addend), pointer(args[0], args[1]), align=1)
-
-    return types.none(out, types.intp, addends, types.intp, vectors), emit
+@inlined
+def _store_totals(out: Array, to: int, addends: Array, at: int, vectors: Any) -> None:
+    """out[to + i] = addends[at + i] + total(vectors[i])."""
+    sums = totals(vectors)
+    store(out, to, sums + load(addends, at, sums))
 
 
 @inlined
