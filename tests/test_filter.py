@@ -243,3 +243,21 @@ def test_bad_input_names_the_cause_and_changes_nothing(keys, call, cause):
     with pytest.raises(Refused, match=cause):
         call(f)
     assert (f.to_bytes(), events) == (before, [])
+
+
+@pytest.mark.parametrize("outputs", [2, 3, 11])
+def test_the_stats_of_several_outputs_do_not_depend_on_the_cuts(outputs):
+    """Long and short calls add them up in different ways."""
+    x = noise(1024)
+    d = 1000 * np.arange(outputs) + x[:, None] + noise(1024 * outputs, 1).reshape(-1, outputs)
+    d[700:900:7, -1] = np.nan
+    whole, cut = (Filter("nlms", taps=2, outputs=outputs, bias=True) for _ in range(2))
+    e = whole.process(x, d)[1][512:]
+    for start in range(0, 1024, 8):
+        cut.process(x[start : start + 8], d[start : start + 8])
+    known = np.isfinite(d[512:]).all(1)
+    assert np.isnan(e[~known]).all()
+    reduction = 10 * np.log10(d[512:][known].var(0).sum() / e[known].var(0).sum())
+    for f in (whole, cut):
+        assert f.stats["mse"] == pytest.approx(np.mean(e[known] ** 2), rel=1e-9)
+        assert f.stats["reduction_db"] == pytest.approx(reduction, rel=1e-9)

@@ -6,7 +6,7 @@ import numpy as np
 
 from livetaps.kernels.block import SLACK
 from livetaps.kernels.jit import Array, inlined, rare, summing
-from livetaps.kernels.state import ZERO, Scratch, State, at, copy, energy, fill, power
+from livetaps.kernels.state import ZERO, Scratch, State, at, copy, energy, fill, flag_whole_rows, power
 
 
 @summing
@@ -57,14 +57,13 @@ def _mend_x(plan: Any, now: Any, line: Array, live: Array, intact: Array, rows: 
 
 @rare
 def _mend_d(plan: Any, d: Array, live: Array, measured: Array, rows: int) -> None:
-    outputs, limit, blind = plan.outputs, plan.largest**2, plan.blind
-    for column in range(outputs):
-        for i in range(rows):
-            j = at(i if outputs == 1 else column + i * outputs)  # the first form is vectorised
-            good = power(d[j]) <= limit
-            d[j] = d[j] if good else 0
-            measured[at(i)] &= good
-            live[at(i)] &= good | blind
+    limit, blind = plan.largest**2, plan.blind
+    flag_whole_rows(measured[:rows], d, plan.outputs, plan.largest)
+    for i in range(rows):
+        live[at(i)] &= measured[at(i)] | blind
+    for j in range(rows * plan.outputs):
+        value = d[at(j)]
+        d[at(j)] = value if power(value) <= limit else 0
 
 
 @inlined

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from livetaps.kernels.jit import Array, kernel
-from livetaps.kernels.state import ZERO, any_beyond, at, copy, fill, power
+from livetaps.kernels.state import ZERO, any_beyond, copy, fill, flag_whole_rows
 
 # A sample's mark, unless it had its measurement. SPOILED joins either where its x was missing.
 WAITING, ANSWERED, SPOILED = 1, 2, 4
@@ -33,10 +33,9 @@ def _write(source: Array, start: int, count: int, ring: Array, end: int) -> None
 
 @kernel
 def _mark(marks: Array, d: Array, outputs: int, largest: float) -> None:
-    for i in range(marks.size if outputs == 1 and d.size else 0):  # apart, so that it is vectorised
-        marks[i] = WAITING * (not power(d[at(i)]) <= largest * largest)
-    for i in range(0 if outputs == 1 and d.size else marks.size):
-        marks[i] = WAITING * (d.size == 0 or any_beyond(d, i * outputs, outputs, largest))
+    flag_whole_rows(marks[: d.size], d, outputs, largest)
+    for i in range(marks.size):
+        marks[i] = 0 if d.size and marks[i] else WAITING
 
 
 @kernel

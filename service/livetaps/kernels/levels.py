@@ -8,10 +8,13 @@ from typing import Any
 
 from livetaps.kernels.block import Block
 from livetaps.kernels.jit import Array, inlined, kernel, rare, summing
-from livetaps.kernels.state import D_CENTRE, D_SUM, E_SUM, at, power
+from livetaps.kernels.pairs import powers
+from livetaps.kernels.simd import lane, lanes, load, zeros
+from livetaps.kernels.state import D_CENTRE, D_SUM, E_SUM, ZERO, at, power
 
 FIRST_PERIOD = 16
 FADING = 0.9  # of d's level, in a period
+_WORTH_IT = 32  # rows, more than any register has lanes
 
 
 @summing
@@ -36,14 +39,34 @@ def add_column(now: Any, sums: Array, outputs: int, column: int, measured: int, 
     now.e_energy += e_energy
 
 
+@rare
+def _add_abreast(now: Any, sums: Array, d: Array, e: Array, outputs: int, rows: int) -> int:
+    """A register of columns at a time, for the rows with as many values after them. Gives their number."""
+    rows -= (lanes(d) + outputs - 2) // outputs
+    for first in range(0, outputs, lanes(d)):
+        start = load(d, first, 1)  # the sums are about this, until they are moved to the centre
+        d_sum = d_spread = e_sum = e_energy = zeros(d, 1)
+        for j in range(first, rows * outputs, outputs):
+            apart, error = load(d, j, 1) - start, load(e, j, 1)
+            d_sum, d_spread = d_sum + apart, d_spread + powers(apart)
+            e_sum, e_energy = e_sum + error, e_energy + powers(error)
+        for k in range(min(lanes(d), outputs - first)):
+            shift, own = lane(start, k) - sums[at(D_CENTRE * outputs + first + k)], lane(d_sum, k)
+            spread = lane(d_spread, k).real + 2 * (own * shift.conjugate()).real + rows * power(shift)
+            totals = own + rows * shift, spread, lane(e_sum, k), lane(e_energy, k).real
+            add_column(now, sums, outputs, first + k, ZERO, totals)
+    return int(rows)
+
+
 @summing
 def add_to_sums(now: Any, sums: Array, d: Array, e: Array, outputs: int, rows: int, measured: int) -> None:
     """The rows without a measurement hold d's centre and no error, so that they add nothing."""
+    done = _add_abreast(now, sums, d, e, outputs, rows) if outputs > 1 and rows >= _WORTH_IT else 0
     for column in range(outputs):
         centre = sums[at(D_CENTRE * outputs + column)]
         d_sum = e_sum = centre - centre
         d_spread = e_energy = 0.0
-        for i in range(rows):
+        for i in range(done, rows):
             j = at(i if outputs == 1 else column + i * outputs)  # the first form is vectorised
             d_sum += d[j] - centre
             d_spread += power(d[j] - centre)

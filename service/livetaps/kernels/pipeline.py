@@ -34,12 +34,17 @@ def _scheduled(state: State, mu: Array) -> None:
 
 
 @rare
-def _blank(values: Array, column: int, columns: int, live: Array, rows: int, blank: Any) -> None:
-    """Replace one column's values in the samples that are not live."""
+def _blank(values: Array, columns: int, live: Array, rows: int, blank: Any, own: Array) -> None:
+    """Replace the samples that are not live: by each column's `own` value if there are any, or by `blank`."""
+    if columns == 1:  # without a branch, so that it is vectorised
+        blank = values.dtype.type(own[0]) if own.size else blank
+        for i in range(rows):
+            value = values[at(i)]
+            values[at(i)] = value if live[at(i)] else blank
+        return
     for i in range(rows):
-        j = at(i if columns == 1 else column + i * columns)  # the first form is vectorised
-        value = values[j]
-        values[j] = value if live[at(i)] else blank
+        for column in range(0 if live[at(i)] else columns):
+            values[at(i * columns + column)] = own[at(column)] if own.size else blank
 
 
 @inlined
@@ -57,7 +62,9 @@ def _choose_steps(state: State, live: Array, usable: int, mu: Array) -> None:
         source -= live[at(i)]
         mu[at(i)] = mu[at(source)]
     if usable < mu.size:
-        _blank(mu, ZERO, ZERO + 1, live, mu.size, mu.dtype.type(0))
+        for i in range(mu.size):
+            step = mu[at(i)]
+            mu[at(i)] = step if live[at(i)] else 0
 
 
 @rare
@@ -105,11 +112,11 @@ def _tally(now: Any, sums: Array, block: Block, live: Array, all_live: bool, e: 
             break
     for i in range(0 if all_live else rows):
         measured -= not live[at(i)]
-    for column in range(0 if all_live else outputs):
-        _blank(d, column, outputs, live, rows, number(sums[at(D_CENTRE * outputs + column)]))
+    if not all_live:
+        _blank(d, outputs, live, rows, number(0), sums[D_CENTRE * outputs :])
     levels.add_to_sums(now, sums, d, e, outputs, rows, measured)
-    for column in range(0 if all_live else outputs):
-        _blank(e, column, outputs, live, rows, number(np.nan))
+    if not all_live:
+        _blank(e, outputs, live, rows, number(np.nan), sums[:0])
 
 
 @inlined
@@ -141,8 +148,8 @@ def _adapt(state: State, scratch: Scratch, block: Block, usable: int, x_energy: 
             part, most = guard.part_of(part, ZERO, replaced + 1, eps), _AFTER_TROUBLE
             e_energy = levels.fill_errors(part, errors)
         if usable:
-            for column in range(block.outputs if usable < rows else 0):
-                _blank(errors, column, block.outputs, live, part.mu.size, e.dtype.type(0))
+            if usable < rows:
+                _blank(errors, block.outputs, live, part.mu.size, e.dtype.type(0), state.sums[:0])
             if detector.any_doubt(now, errors, part.mu.size, block.outputs, e_energy):
                 detector.examine(state, scratch, part, errors, done)
             if plan.classifies:

@@ -223,3 +223,16 @@ def any_beyond(values: Array, start: int, count: int, largest: float) -> bool:
     for i in range(count):
         beyond |= not power(values[at(start + i)]) <= largest * largest
     return beyond
+
+
+@inlined
+def flag_whole_rows(flags: Array, values: Array, columns: int, largest: float) -> None:
+    """Set each row's flag to whether none of its values is missing."""
+    limit = largest * largest
+    for i in range(flags.size):
+        flags[i] = (
+            power(values[at(i if columns == 1 else i * columns)]) <= limit
+        )  # the first form is vectorised
+    for column in range(1, columns):
+        for i in range(flags.size):
+            flags[i] &= power(values[at(column + i * columns)]) <= limit
