@@ -167,5 +167,6 @@ while seen():
 
 
 @pytest.mark.slow
-def test_old_garbage_is_collected_once_memory_has_grown():
+def test_old_garbage_is_collected_once_memory_has_grown_however_large_the_parent():
+    _ballast = b"1" * (400 << 20)
     subprocess.run([sys.executable, "-c", LEAK], check=True, timeout=60)

@@ -1,13 +1,13 @@
 """Fitting a whole process to a service, which a `Server` within another program leaves alone."""
 
 import gc
-import itertools
 import resource
 import signal
 import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 
 _GROWTH = 1.5  # of the process's peak memory, from one full collection to the next
@@ -38,7 +38,7 @@ def settle_in() -> None:
     sys.setswitchinterval(0.0005)  # how long a thread can keep the loop from the interpreter
     gc.freeze()  # or each full collection would walk all of numba
     # What a turn of the loop makes and frees stays below the first, so no turn is spent walking it.
-    gc.set_threshold(_YOUNG, 1, _NEVER)
+    gc.set_threshold(_YOUNG, 10, _NEVER)
     threading.Thread(target=_collect, args=[_peak_memory()], name="livetaps-collector", daemon=True).start()
 
 
@@ -47,17 +47,21 @@ def _collect(collected_at: int) -> None:
 
     Python's own rule counts the objects that lived for a while, even those that have long been freed.
     """
-    for look in itertools.count(1):
+    while True:
         time.sleep(_LOOK_AGAIN)
         if _peak_memory() > _GROWTH * collected_at:
             gc.collect()
             collected_at = _peak_memory()
-        else:  # a few objects in a cycle can hold a whole message
-            gc.collect(0 if look % 10 else 1)
+        else:  # often, so that the young are few, and since a cycle of them can hold a whole message
+            gc.collect(1)
 
 
 def _peak_memory() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with suppress(OSError), Path("/proc/self/status").open("rb") as status:
+        for line in status:
+            if line.startswith(b"VmHWM:"):
+                return int(line.split()[1])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # which on Linux starts from the parent's
 
 
 def stop_on_signals(service: Runnable) -> None:
