@@ -151,18 +151,18 @@ def test_objects_that_come_and_go_do_not_keep_causing_full_collections():
 
 
 LEAK = """
-import gc, time, weakref
+import gc, threading, weakref
 from livetaps.server import process
 process.settle_in()
 class Knot:
     pass
 knot = Knot()
-knot.itself, seen = knot, weakref.ref(knot)
+knot.itself, freed = knot, threading.Event()
+weakref.finalize(knot, freed.set)
 gc.collect(1)
 del knot
 ballast = b"1" * (200 << 20)
-while seen():
-    time.sleep(0.05)
+freed.wait()
 """
 
 
