@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uintp
 
-from livetaps.kernels.block import Block
+from livetaps.kernels.block import ALIGNMENT, Block
 from livetaps.kernels.correlation import (
     MOST_LEVELS,
     TILE,
@@ -83,8 +83,12 @@ def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[
 
     def cost(levels: int) -> float:
         """Of a sample, in multiply-adds of one lane. The factors are measured."""
-        correlations = 2 * padded(levels) * (1.45 * 0.75**levels if levels else 1)
-        longer_lags = (tile << levels) - tile
+        # Most loads for the longer lags are unaligned, and at the widest all of those straddle cache lines.
+        splitting, sliding = (
+            (1.1, 1) if dtype.kind == "c" else (1.25, 3 if REGISTER_BYTES == ALIGNMENT else 1)
+        )
+        correlations = 2 * padded(levels) * (splitting * 0.75**levels if levels else 1)
+        longer_lags = sliding * ((tile << levels) - tile)
         recursion = (4 * inputs + 3 * outputs) * tile + (5 * inputs + outputs) * longer_lags
         return recursion + inputs * outputs * correlations
 
