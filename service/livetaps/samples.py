@@ -113,8 +113,10 @@ class Shapes:
         """What y should be, from flat arrays: d, or 1 for d's class and 0 for the others, or x."""
         if not self.classes:
             return x if self.reconstructs else d
-        column = d[:, None]
-        return np.where(np.isfinite(column), column == np.arange(self.classes), column).ravel()
+        aims, known = np.zeros(d.size * self.classes, d.dtype), np.isfinite(d)
+        aims[np.arange(0, aims.size, self.classes) + np.where(known, d, 0).astype(int)] = 1
+        aims.reshape(-1, self.classes)[np.flatnonzero(~known)] = np.nan
+        return aims
 
     def rows(self) -> dict[str, Shape]:
         """The shape of one sample of each signal that there is."""

@@ -79,11 +79,15 @@ def add_to_sums(now: Any, sums: Array, d: Array, e: Array, outputs: int, rows: i
 @rare
 def count_correct(now: Any, block: Block, live: Array) -> None:
     """Of classes that tie, the first is the one chosen."""
+    correct, y, d, outputs = 0, block.y, block.d, block.outputs
     for i in range(block.mu.size):
-        chosen = at(i * block.outputs)
-        for j in range(i * block.outputs, (i + 1) * block.outputs):
-            chosen = at(j) if block.y[at(j)].real > block.y[chosen].real else chosen
-        now.correct += live[at(i)] and block.d[chosen] == 1
+        best, aim = y[at(i * outputs)].real, d[at(i * outputs)].real
+        for j in range(i * outputs + 1, (i + 1) * outputs):
+            value = y[at(j)].real
+            aim += (value > best) * (d[at(j)].real - aim)  # a branch would be a guess
+            best = value if value > best else best
+        correct += live[at(i)] & (aim == 1)
+    now.correct += correct
 
 
 @kernel
