@@ -78,10 +78,9 @@ def with_no_room_to_spare(f):
     return f
 
 
-def outcome(spec):
+def outcome(f):
     """y and e, the filter as it is saved then, and what follows."""
-    f = with_no_room_to_spare(Filter(**spec))
-    return in_pieces(f, *signals(spec, 0, BEFORE)), f.to_bytes(), carried_on(f)
+    return in_pieces(f, *signals(f.spec, 0, BEFORE)), f.to_bytes(), carried_on(f)
 
 
 def overrun(samples):
@@ -105,7 +104,9 @@ def sources_used():
 if __name__ == "__main__":
     warnings.simplefilter("ignore", FilterWarning)
     compile_ahead(map(rule_for, specs().values()))
-    outcomes = {name: attempted(outcome, spec) for name, spec in specs().items()}
+    outcomes = {
+        name: attempted(outcome, with_no_room_to_spare(Filter(**spec))) for name, spec in specs().items()
+    }
     overruns = [attempted(overrun, samples) for samples in (1, 100_000)]  # by the short way in, and the long
     report = {"outcomes": outcomes, "overruns": overruns, "sources": sources_used()}
     Path(sys.argv[1]).write_bytes(pickle.dumps(report))

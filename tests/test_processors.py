@@ -7,7 +7,6 @@ import os
 import pickle
 import subprocess
 import sys
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -29,59 +28,57 @@ TARGETS = {
 SPECS = specs()
 
 
-def python(target, *words):
-    if target == "haswell" and REGISTER_BYTES < 32:
+@pytest.fixture(scope="module", params=TARGETS)
+def target(request):
+    if request.param == "haswell" and REGISTER_BYTES < 32:
         pytest.skip("this processor cannot run AVX2")
-    if target == "native" and REGISTER_BYTES == 32:
+    if request.param == "native" and REGISTER_BYTES == 32:
         pytest.skip("this processor has haswell's registers")
+    return request.param
+
+
+def python(target, *words):
     environment = os.environ | TARGETS[target] | {"NUMBA_BOUNDSCHECK": "1"}
     done = subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.fixture(scope="module")
-def run_on(tmp_path_factory):
-    @cache
-    def run(target):
-        python(target, TESTS / "processors.py", path := tmp_path_factory.mktemp(target) / "report")
-        return pickle.loads(path.read_bytes())
-
-    return run
+def report(target, tmp_path_factory):
+    python(target, TESTS / "processors.py", path := tmp_path_factory.mktemp(target) / "report")
+    return pickle.loads(path.read_bytes())
 
 
 @pytest.mark.parametrize("algorithm", sorted({spec["algorithm"] for spec in SPECS.values()}))
-@pytest.mark.parametrize("target", TARGETS)
-def test_results_and_saved_filters_are_the_same(run_on, target, algorithm, subtests):
+def test_results_and_saved_filters_are_the_same(report, algorithm, subtests):
     for name, spec in SPECS.items():
         if spec["algorithm"] == algorithm:
             with subtests.test(name):
-                assert_alike(spec, run_on(target)["outcomes"][name])
+                assert_alike(spec, report["outcomes"][name])
 
 
 def assert_alike(spec, theirs):
     assert not isinstance(theirs, IndexError), "a kernel went out of bounds"
-    (first, _, then), (their_first, their_saved, their_then) = outcome(spec), theirs
+    (first, _, then), (their_first, their_saved, their_then) = outcome(Filter(**spec)), theirs
     moved = carried_on(Filter.from_bytes(their_saved))
     tolerance = 1e-3 if spec["dtype"] == "float32" else 1e-7
     for found, expected in zip((*their_first, *their_then, *moved), (*first, *then, *then), strict=True):
         assert_allclose(found, expected, tolerance, tolerance)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_an_overrun_would_be_noticed(run_on, target):
-    assert [type(each) for each in run_on(target)["overruns"]] == [IndexError, IndexError]
+def test_an_overrun_would_be_noticed(report):
+    assert [type(each) for each in report["overruns"]] == [IndexError, IndexError]
 
 
-def test_no_kernel_is_left_out(run_on):
+def test_no_kernel_is_left_out(report):
     folder = Path(kernels.__file__).parent
     every = {
         ".".join([kernels.__name__, *path.relative_to(folder).with_suffix("").parts])
         for path in folder.rglob("[a-z]*.py")
     }
-    assert every - run_on("haswell")["sources"] == set()  # some kernels are only for its registers
+    assert every - report["sources"] == set()
 
 
-@pytest.mark.parametrize("target", TARGETS)
 def test_the_released_files_and_the_kernels_of_the_service(target):
     tests = [
         "test_stored_formats.py",
