@@ -23,9 +23,12 @@ from livetaps.kernels.state import at
 EPSILON = 1e-8
 FLUSH_EVERY = 32  # updates, in which no moment can decay from what `flushed` leaves into the denormals
 
-_HALVED = 0x5FE6EB50C7B537A9  # less half the bits of a float64 v, it gives an r within 4% of 1 / √v
-_MENDING = (-0.31279793, 1.31467191, -2.19095136, 2.18907663)  # a cubic within 8e-7 of 1 / √t, for t = v r²
-_LEAST_ROOT = 1e-100  # so that v = 0 does not make 0 / 0
+# For each size of float: a number which, less half the bits of v, gives an r within 4% of 1 / √v; then a
+# polynomial near 1 / √t for t = v r², highest power first; and a least root, so that v = 0 makes no 0 / 0.
+_ROOTS = {
+    32: (0x5F375A86, (-0.50014544, 1.50102095), 1e-18),
+    64: (0x5FE6EB50C7B537A9, (-0.31279793, 1.31467191, -2.19095136, 2.18907663), 1e-100),
+}
 
 # The weights start `learned`, and these say where the rest is. The first three are laid out like them.
 SETUP = [
@@ -62,15 +65,15 @@ def _bounded(g: Lanes) -> Lanes:
 
 @formula
 def _over_root(m: Lanes, v: Lanes, epsilon: Lanes) -> Lanes:
-    """Half of m / (√v + ε). A root in float64 would keep the divider twice as long as the division does.
+    """Half of m / (√v + ε). A root would keep the divider twice as long as the division does.
 
-    So s comes near √v by multiplying, and Heron's (s + v / s) / 2, good to 3e-13, shares the division.
+    So s comes near √v by multiplying, and Heron's (s + v / s) / 2 shares the division. That is good to 4e-7
+    in float32, and 3e-13 in float64.
     """
-    if v.format.bits == 32:
-        return 0.5 * m / (v.call("sqrt") + epsilon)
-    r = v.bitwise("lshr", 1).bitwise("xor", -1).bitwise("add", _HALVED + 1)
+    halved, (leading, *others), least = _ROOTS[v.format.bits]
+    r = v.bitwise("lshr", 1).bitwise("xor", -1).bitwise("add", halved + 1)
     t = v * r * r
-    s = v * r * functools.reduce(lambda p, c: p * t + c, _MENDING[1:], v.like(_MENDING[0])) + _LEAST_ROOT
+    s = v * r * functools.reduce(lambda p, c: p * t + c, others, v.like(leading)) + least
     return m * s / (s * (s + 2 * epsilon) + v)
 
 

@@ -77,9 +77,7 @@ def prepare(setup: Array, learned: Array, work: Array, block: Block) -> None:
 
 
 @inlined
-def admit(
-    net: Any, learned: Array, work: Array, block: Block, i: int, s: int, power: float, wide: bool
-) -> bool:
+def admit(net: Any, learned: Array, work: Array, block: Block, i: int, s: int, power: float) -> bool:
     """Lay out in row s all of sample i but its regressor, which has this power. y starts as the centre.
 
     It returns whether the standard units have changed for the samples after it.
@@ -92,14 +90,14 @@ def admit(
         target, centre, scale = standard_target(net, learned, o, block.d[sample])
         work[np.uintp(net.targets + at)], work[np.uintp(net.scales + at)] = target, scale
         block.y[sample] = centre
-    return observe(net, learned, work, block, i, wide) if net.columns and mu and not net.holding else False
+    return observe(net, learned, work, block, i) if net.columns and mu and not net.holding else False
 
 
 @inlined
 def admit_in_row(net: Any, learned: Array, work: Array, block: Block, i: int, s: int) -> None:
     """The same with its regressor, which follows a 1: the input of the biases."""
     row = net.regressors + s * net.regressor_stride
-    admit(net, learned, work, block, i, s, standard_regressor(net, work, row, block, i), wide=True)
+    admit(net, learned, work, block, i, s, standard_regressor(net, work, row, block, i))
     work[np.uintp(row - 1)] = 1
 
 

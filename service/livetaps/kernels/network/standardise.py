@@ -147,11 +147,8 @@ def _observe_usual(net: Any, learned: Array, line: Array, newest: int, rows: tup
 
 
 @inlined
-def observe(net: Any, learned: Array, work: Array, block: Block, i: int, wide: bool) -> bool:
-    """Let sample i move the statistics, and return whether they were revised.
-
-    `wide` is a constant. It speeds up many inputs, but its mere code slows the tightest kernel.
-    """
+def observe(net: Any, learned: Array, work: Array, block: Block, i: int) -> bool:
+    """Let sample i move the statistics, and return whether they were revised."""
     state = net.statistics
     newest, fresh = (
         block.first + i * block.hop + block.width - net.inputs,
@@ -160,8 +157,7 @@ def observe(net: Any, learned: Array, work: Array, block: Block, i: int, wide: b
     learned[np.uintp(state + FRESH)], due = fresh, fresh >= learned[np.uintp(state + WAIT)]
     rows = _place(net, MEAN, 0), _place(net, USUAL, 0), _place(net, SUM, 0), _place(net, SQUARES, 0)
     means, usual, sums, squares = rows
-    first = _observe_usual(net, learned, block.line, newest, rows) if wide else 0
-    for c in range(first, net.columns):
+    for c in range(_observe_usual(net, learned, block.line, newest, rows), net.columns):
         if c < net.inputs:
             value = block.line[np.uintp(newest + c)]
         else:

@@ -178,7 +178,7 @@ def _learning(way: _Way) -> Callable[..., None]:
                     new = net.regressors if old >= second else second
                     power = standard_regressor(net, work, new, block, i + 1)
                     room = SLIDE if can_slide(net, work, block) else 0
-                if admit(net, learned, work, block, i + 1, (i + 1) & 1, power, wide=False):
+                if admit(net, learned, work, block, i + 1, (i + 1) & 1, power):
                     room = 0
                 if i < 0:
                     old = new  # there is no update yet, but its δ of zero must meet finite numbers
