@@ -115,6 +115,19 @@ def test_long_runs_give_what_single_samples_do_right_up_to_a_spike(batch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("complex128", 1e-13)])
+@pytest.mark.parametrize("batch", 1 << np.arange(5, 15))
+def test_transforms_of_every_size_convolve(batch, dtype, tolerance):
+    values = np.random.default_rng(0).standard_normal((2, 2, 3 * batch))
+    x, w = (values[0] + 1j * values[1] if dtype == "complex128" else values[0]).astype(dtype)
+    w = w[: 2 * batch + 3] / (2 * batch) ** 0.5
+    f = Filter("fdaf", taps=len(w), batch=int(batch), dtype=dtype)
+    f.set(weights=w)
+    expected = fftconvolve(x.astype(complex), w.astype(complex))[: len(x)]
+    assert_allclose(f.process(x)[0], expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.slow
 def test_a_step_that_is_too_large_is_reined_in():
     x, plant, f = noise(40_000), room(200), Filter("fdaf", taps=200, mu=8)
     events = listening(f)

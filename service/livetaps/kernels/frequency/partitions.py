@@ -15,7 +15,7 @@ from typing import Any
 from livetaps.kernels.block import Block
 from livetaps.kernels.frequency.fft import backward, forward
 from livetaps.kernels.frequency.spectra import get, plus_times, put
-from livetaps.kernels.jit import Array, _jit, inlined, kernel, summing
+from livetaps.kernels.jit import Array, inlined, kernel, rare, summing
 from livetaps.kernels.products import dot
 from livetaps.kernels.simd import fma, intrinsic, lanes, lanewise, load, shuffled, store, zeros
 from livetaps.kernels.state import ZERO, at, energy, fill
@@ -30,8 +30,6 @@ _STRETCH = 64  # steps that are looked at together
 # A transform spreads the rounding error of each sample to those before it. So it is not for a run with this
 # many times the energy of its first regressor.
 _SUDDEN = 1e4
-
-_apart = _jit(forceinline=False)  # or each inlined caller would get its own copy of the transform
 
 
 @intrinsic
@@ -93,7 +91,7 @@ def _move(
         target[at(to + n * stride)] = target.dtype.type(by) * source[at(start + n * step)]
 
 
-@_apart
+@rare
 def _transform(
     plan: Any, values: Array, start: int, step: int, place: int, count: int, spectrum: Array
 ) -> None:
@@ -106,7 +104,7 @@ def _transform(
     forward(plan, spectrum)
 
 
-@_apart
+@rare
 def _restore(
     plan: Any, spectrum: Array, place: int, count: int, values: Array, start: int, step: int
 ) -> None:
@@ -123,7 +121,7 @@ def transform_frame(plan: Any, own: Array, start: int, spectrum: Array) -> None:
     _transform(plan, own, start, ZERO + 1, plan.window - plan.frame, plan.frame, spectrum)
 
 
-@_apart
+@rare
 def _constrain(plan: Any, state: Array, first: int, count: int, from_spectra: bool) -> None:
     """Make some partitions' spectra those of B taps, as learning does not leave them."""
     inputs, state[FORESEEN] = plan.inputs, 0
@@ -139,7 +137,7 @@ def _constrain(plan: Any, state: Array, first: int, count: int, from_spectra: bo
                 _transform(plan, own, newest, -inputs, ZERO, taps, spectrum)
 
 
-@_apart
+@rare
 def _hear(plan: Any, block: Block, i: int, unheard: int, spectra: Array) -> None:
     """Each input's spectrum for a frame, of which that many samples, from sample i on, count as zeros."""
     count, line = plan.window - unheard, reals(block.line)
