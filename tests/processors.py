@@ -45,6 +45,7 @@ MORE = [
     ("fxlms", {"taps": 9, "secondary": list(0.5 ** np.arange(21))}),
     ("mlp", {"taps": 130, "hidden": [67]}),
     ("mlp", {"taps": 9, "hidden": [33]}),
+    ("mlp", {"taps": 19, "hidden": [59], "optimizer": "adam"}),
     ("mlp", {"taps": 9, "hidden": [33, 17], "batch": 13}),
     ("bayes", {"taps": 1, "inputs": 9, "classes": 17}),
     ("pca", {"taps": 1, "inputs": 33, "components": 9}),

@@ -21,6 +21,8 @@ SHAPES = [
     {"taps": 8, "hidden": [20], "activation": ["tanh", "relu"], "batch": 40},
     {"taps": 3, "hidden": [5], "optimizer": "adam", "outputs": 2},
     {"taps": 9, "hidden": [59], "outputs": 11, "optimizer": "adam", "leak": 0.1},
+    {"taps": 35, "hidden": [59], "optimizer": "adam"},
+    {"taps": 4, "hidden": [43, 37], "leak": 0.1},
     {"taps": 17, "hidden": [59], "optimizer": "momentum", "activation": "relu"},
     {"taps": 5, "hidden": [12], "optimizer": "rmsprop"},
     {"taps": 5, "hidden": [12, 3], "optimizer": "adam"},

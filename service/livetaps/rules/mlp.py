@@ -16,7 +16,8 @@ from livetaps.spec import Spec
 from livetaps.spec.optimisers import OPTIMISERS, is_optimised
 
 CACHE_LINE = 64  # bytes
-SMALL_LAYER = 32 << 10  # bytes that stay in the nearest cache
+# Bytes that stay in the nearest cache. The widest registers are slower to store, so groups pay sooner.
+SMALL_LAYER = (28 if REGISTER_BYTES > 32 else 32) << 10
 LARGE_GROUP = 1 << 18  # values in the rows that a group's samples take, in all layers
 
 

@@ -29,6 +29,7 @@ from livetaps.kernels.simd import fma, lanes, load, store, zeros
 
 SAMPLES = 2  # the one whose update is due, and the one after it
 SLIDE = 128  # elements by which a regressor may move along its row
+_BAND = 16  # rows whose moments stay in the nearest cache until their step
 
 
 def _summing(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -110,10 +111,14 @@ def _optimiser_rows(update: Update, rest: tuple[Any, ...]) -> Any:
         return _any_optimiser_rows(update, *rest)
     if not squares:
         return _any_optimiser_rows(Update(velocities, 0, momentum, decay, epsilon, mu, 1.0), *rest)
-    _, delta, learned, at, stride, z, width, old = rest[:8]
-    for m in range(width):  # in one loop with the steps, more would be waiting than a processor can hold
-        add_to_moments(update, learned, at + m * stride, z[np.uintp(old + m)] * delta, flushing=False)
-    return _known_rows(Update(velocities, squares, momentum, decay, epsilon, mu, 1.0), *rest)
+    a, delta, learned, at, stride, z, width, old, new, narrow = rest
+    update = Update(velocities, squares, momentum, decay, epsilon, mu, 1.0)
+    for first in range(0, width, _BAND):
+        rows, start = min(_BAND, width - first), at + first * stride
+        for m in range(rows):  # in one loop with the steps, more would be waiting than a processor can hold
+            add_to_moments(update, learned, start + m * stride, z[np.uintp(old + first + m)] * delta, False)
+        a = _known_rows(update, a, delta, learned, start, stride, z, rows, old + first, new + first, narrow)
+    return a
 
 
 _any_plain_rows = _summing(_plain_step)
