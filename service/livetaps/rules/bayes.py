@@ -5,7 +5,7 @@ import numpy as np
 from livetaps.kernels.jit import Array
 from livetaps.kernels.statistical import bayes
 from livetaps.kernels.statistical.gaussians import FACTOR, MEANS, OWN_ROWS, PIVOTS, SHARED_ROWS, SPREADS
-from livetaps.rules import setup_of
+from livetaps.rules import setup_of, starts_of
 from livetaps.rules.rls import FLOORS
 from livetaps.rules.statistical import Statistical
 from livetaps.spec import Spec
@@ -23,12 +23,19 @@ class Bayes(Statistical):
         self._priors = self._counts + classes + 1
         padded = classes + -classes % self.lanes
         self.size, rows = self._priors + padded, (SHARED_ROWS + classes * OWN_ROWS) * self.stride
-        self.work = rows + padded + classes
+        work = starts_of(
+            {"rows": rows, "log_volumes": classes * self.lanes}
+            | dict.fromkeys(("volumes", "log_priors", "prior_squares"), classes)
+            | {"scales": self.period * classes + self.lanes},
+            self.lanes,
+        )
+        self.work = work["end"]
         self.setup = setup_of(
             width=self.width,
             classes=classes,
-            log_priors=rows,
-            log_volumes=rows + padded,
+            unit=np.eye(1, 2 * self.lanes + 1, self.lanes, self.dtype)[
+                0
+            ],  # a window on it has a 1 in any lane, or none
             class_size=class_size,
             pooled=self._pooled,
             counts=self._counts,
@@ -38,7 +45,7 @@ class Bayes(Statistical):
             ridge=float(self.limits.eps),
             least_pivot=4 * float(self.limits.tiny),  # so that one which shrinks is not yet denormal
             farthest=float(self.limits.max) / 2,
-            **self.fields,
+            **self.fields | work,
         )
 
     def parts(self, learned: Array) -> dict[str, list[Array]]:

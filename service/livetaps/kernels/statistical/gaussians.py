@@ -67,13 +67,8 @@ def own_row(setup: Any, k: int, row: int) -> int:
 @inlined
 def innovate(setup: Any, learned: Array, work: Array) -> None:
     """Find each class's p, a register at a time. The classes take turns, so that their waits overlap."""
-    stride, width, size, classes, across = (
-        setup.stride,
-        setup.width,
-        setup.class_size,
-        setup.classes,
-        lanes(work),
-    )
+    stride, width, size = setup.stride, setup.width, setup.class_size
+    classes, across = setup.classes, lanes(work)
     first, apart = own_row(setup, ZERO, INNOVATIONS), OWN_ROWS * stride
     for column in range(0, width, across):
         u = load(work, column, 1)
