@@ -6,7 +6,7 @@ from the last sample's δ to its own outputs.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,116 +16,14 @@ from livetaps.kernels.matrices import dot
 from livetaps.kernels.network.activations import activated, slope
 from livetaps.kernels.network.layout import admit, answer, prepare
 from livetaps.kernels.network.standardise import can_slide, slide, standard_regressor
-from livetaps.kernels.optimisers import (
-    FLUSH_EVERY,
-    Update,
-    add_to_moments,
-    descend,
-    flush,
-    next_update,
-    step_by_moments,
-)
+from livetaps.kernels.network.ways import OPTIMISED, PLAIN, Tile, Way
 from livetaps.kernels.simd import fma, lanes, load, store, zeros
 
 SAMPLES = 2  # the one whose update is due, and the one after it
 SLIDE = 128  # elements by which a regressor may move along its row
-_BAND = 16  # rows whose moments stay in the nearest cache until their step
 
 
-def _summing(step: Callable[..., Any]) -> Callable[..., Any]:
-    @inlined
-    def rows(
-        update: Any,
-        a: Any,
-        delta: Any,
-        w: Array,
-        at: int,
-        stride: int,
-        z: Array,
-        width: int,
-        old: int,
-        new: int,
-        narrow: bool,
-    ) -> Any:
-        """Update a tile of the first layer along z[old:], and add its product with z[new:] to a."""
-        other = zeros(w, a)
-        for m in range(width):
-            row = step(update, w, at + m * stride, z[np.uintp(old + m)], delta)
-            a = fma(z[np.uintp(new + m)], row, a)
-            if narrow:  # two sums take turns, so that each row need not wait for the last
-                a, other = other, a
-        return a + other if narrow else a
-
-    return rows
-
-
-class _Way(NamedTuple):
-    """A way to learn."""
-
-    update_for: Callable[..., Any]  # what all weights share in an update
-    step: Callable[..., Any]  # applies that to a vector of weights, along factor · vector, and gives them
-    rows: Callable[..., Any]  # `_summing(step)`, with the usual updates as constants that simplify its loop
-
-
-@inlined
-def _kept_share(net: Any, learned: Array, mu: float, age: int) -> float:
-    keep: float = 1 - mu * net.leak
-    return keep
-
-
-@inlined
-def _plain_step(keep: float, learned: Array, at: int, factor: float, vector: Any) -> Any:
-    weights = fma(factor, vector, keep * load(learned, at, vector))
-    store(learned, at, weights)
-    return weights
-
-
-@inlined
-def _plain_rows(keep: float, rest: tuple[Any, ...]) -> Any:
-    return _any_plain_rows(np.float64(1), *rest) if keep == 1 else _any_plain_rows(keep, *rest)
-
-
-@inlined
-def _optimiser_update(net: Any, learned: Array, mu: float, age: int) -> Update:
-    if age % FLUSH_EVERY == 0:
-        flush(learned, net.moments, net.corrections)
-    return next_update(net, learned, mu, 1 - mu * net.leak) if mu else Update(0, 0, 0.0, 0.0, 0.0, 0.0, 1.0)
-
-
-@inlined
-def _optimiser_step(update: Update, learned: Array, at: int, factor: float, vector: Any) -> Any:
-    return descend(update, learned, at, factor * vector, flushing=False)
-
-
-@inlined
-def _known_step(update: Update, learned: Array, at: int, factor: float, vector: Any) -> Any:
-    """Of weights whose two moments have had the descent already."""
-    m, v = load(learned, update.velocities + at, vector), load(learned, update.squares + at, vector)
-    return step_by_moments(update, learned, at, m, v)
-
-
-@inlined
-def _optimiser_rows(update: Update, rest: tuple[Any, ...]) -> Any:
-    velocities, squares, momentum, decay, epsilon, mu, keep = update
-    if keep != 1 or not velocities:
-        return _any_optimiser_rows(update, *rest)
-    if not squares:
-        return _any_optimiser_rows(Update(velocities, 0, momentum, decay, epsilon, mu, 1.0), *rest)
-    a, delta, learned, at, stride, z, width, old, new, narrow = rest
-    update = Update(velocities, squares, momentum, decay, epsilon, mu, 1.0)
-    for first in range(0, width, _BAND):
-        rows, start = min(_BAND, width - first), at + first * stride
-        for m in range(rows):  # in one loop with the steps, more would be waiting than a processor can hold
-            add_to_moments(update, learned, start + m * stride, z[np.uintp(old + first + m)] * delta, False)
-        a = _known_rows(update, a, delta, learned, start, stride, z, rows, old + first, new + first, narrow)
-    return a
-
-
-_any_plain_rows = _summing(_plain_step)
-_any_optimiser_rows, _known_rows = _summing(_optimiser_step), _summing(_known_step)
-
-
-def _tiling(way: _Way, registers: int) -> Callable[..., int]:
+def _tiling(way: Way, registers: int) -> Callable[..., int]:
     step, rows = way.step, way.rows
 
     @inlined
@@ -145,9 +43,8 @@ def _tiling(way: _Way, registers: int) -> Callable[..., int]:
             delta *= slope(net.activation, hidden)
 
             a = step(update, learned, net.biases + j, work.dtype.type(1), delta)
-            a = rows(
-                update, (a, delta, learned, net.weights + j, net.stride, work, width, old, new, registers < 4)
-            )
+            tile = Tile(a, delta, learned, net.weights + j, net.stride, work, width, old, new, registers < 4)
+            a = rows(update, tile)
             store(work, net.outputs + j, activated(net.activation, a))
             j += registers * lanes(work)
         return j
@@ -155,7 +52,7 @@ def _tiling(way: _Way, registers: int) -> Callable[..., int]:
     return tiles
 
 
-def _learning(way: _Way) -> Callable[..., None]:
+def _learning(way: Way) -> Callable[..., None]:
     update_for, step, _ = way
     fours, twos, ones = (_tiling(way, registers) for registers in (4, 2, 1))
 
@@ -198,8 +95,7 @@ def _learning(way: _Way) -> Callable[..., None]:
     return run
 
 
-_plainly = _learning(_Way(_kept_share, _plain_step, _plain_rows))
-_optimised = _learning(_Way(_optimiser_update, _optimiser_step, _optimiser_rows))
+_plainly, _optimised = _learning(PLAIN), _learning(OPTIMISED)
 
 
 def adapt(setup: Array, learned: Array, work: Array, block: Block) -> None:
