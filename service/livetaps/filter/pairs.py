@@ -1,7 +1,6 @@
 """A recording as (u, d) pairs that can be fetched in any order. Each u is made only when it is asked for."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from livetaps.kernels.jit import Array
 from livetaps.kernels.terms.powers import products_of
@@ -21,9 +20,17 @@ def _held_back(signal: Array, lag: int) -> Array:
     return _after_zeros(signal, min(lag, len(signal)))[: len(signal)] if lag > 0 else signal
 
 
-def _windows(signal: Array, taps: int) -> Array:
-    """A view: for each sample, the last `taps` rows, oldest first."""
-    return sliding_window_view(_after_zeros(signal, taps - 1), taps, axis=0).swapaxes(1, 2)
+class _Windows:
+    """For each sample, the last `taps` rows of a signal, oldest first."""
+
+    def __init__(self, signal: Array, taps: int) -> None:
+        padded = np.ascontiguousarray(_after_zeros(signal, taps - 1))
+        self._dtype, self._shape, row = signal.dtype, (taps, signal.shape[1]), padded[0].nbytes
+        # Each is one opaque item, which NumPy fetches twice as fast as a row of a view.
+        self._items: Array = np.ndarray(len(signal), f"V{taps * row}", padded, strides=row)
+
+    def __getitem__(self, samples: Array) -> Array:
+        return self._items[samples].view(self._dtype).reshape(-1, *self._shape)
 
 
 def surely_good(signal: Array, largest: float) -> bool:
@@ -79,14 +86,14 @@ class Pairs:
         """x and d have a row for each sample. `live` marks those that a stream would learn from."""
         lag, self._terms = spec["predict"] or spec["delay"], Terms(spec)
         x, self.d = mended(_held_back(x, lag), largest), _held_back(d, -lag)
-        self._x, self._past = _windows(np.ascontiguousarray(x), spec["taps"] or 1), None
+        self._x, self._past = _Windows(x, spec["taps"] or 1), None
         if past := spec.get("feedback"):
             before = _held_back(self.d, 1)
-            self._past = _windows(before, past)[:, ::-1]
+            self._past = _Windows(before, past)
             gaps = np.cumsum(~(abs(before) <= largest).all(1))[:, None]
             live = live & (gaps == _held_back(gaps, past))[:, 0]  # a stream would put its own y there
         self.usable = np.flatnonzero(live)
 
     def regressors(self, samples: Array) -> Array:
-        past = None if self._past is None else self._past[samples]
+        past = None if self._past is None else self._past[samples][:, ::-1]
         return self._terms.regressors(self._x[samples], past, samples)
