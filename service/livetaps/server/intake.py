@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 TURN_MESSAGES, TURN_BYTES = 128, 1 << 18
 # Journalling and filtering cost by the stream, not by the push. So while many streams are ahead of the
 # service its turns grow, until each has several pushes in one and it can keep up.
-_MANY, _MOST_TAKEN = 64, 4096
+_MANY, _MOST_TAKEN = 64, 8192
 _STREAK = 8  # turns in a row that leave a message waiting, which show that senders are ahead
 has_message = zmq.backend.zmq_poll  # at a fraction of what a `recv` costs that finds none and raises
 
