@@ -23,6 +23,7 @@ from livetaps.store.syncing import FEW
 from livetaps_client import Client
 from plain_client import wired
 from signals import PLANT, as_taken, through
+from waiting import eventually
 
 BEFORE, AFTER = 701, 1400  # samples at saving, which is within a period and a batch, and at the end
 NOON = 1_800_000_000.0
@@ -157,10 +158,13 @@ def keep_busy(client, disk):
     disk.before_sync = lambda: time.sleep(0.05)  # so that the rest gather while the first is synced
     for at in range(0, 100, 2):
         for stream in streams:
-            stream.send(*signals(stream.spec, at, at + 2))
-        client.flush()
-        if any(path.suffix == ".log" for path in disk.after_power_cut()):
-            return disk.after_power_cut()
+            feed(stream, at, at + 2)
+        # A flush would sync each chapter itself.
+        eventually(lambda: all((now := each.get())["synced"] == now["count"] for each in streams))
+        left = disk.after_power_cut()
+        chapters = (path for path in left if path.suffix == ".journal")
+        if sum(len(left[path]) < (disk.root.parent / path).stat().st_size for path in chapters) >= FEW:
+            return left
     raise AssertionError("the streams were never synced together")
 
 
