@@ -92,7 +92,8 @@ def plan_for(taps: int, inputs: int, outputs: int, period: int, dtype: np.dtype[
         recursion = (4 * inputs + 3 * outputs) * tile + (5 * inputs + outputs) * longer_lags
         return recursion + inputs * outputs * correlations
 
-    allowed = [n for n in range(MOST_LEVELS + 1) if not n or inputs * (taps + period) << n <= _MOST_LINES]
+    most = MOST_LEVELS - (REGISTER_BYTES == ALIGNMENT and dtype.kind != "c")  # or its terms outgrow the cache
+    allowed = [n for n in range(most + 1) if not n or inputs * (taps + period) << n <= _MOST_LINES]
     levels = min(allowed, key=cost)
     stride, terms = tile << levels, tile * 3**levels
     row = padded(levels) + tile
