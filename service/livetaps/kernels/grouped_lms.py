@@ -1,4 +1,4 @@
-"""The LMS update for several inputs or outputs with few taps, in groups of four samples.
+"""The LMS update for several inputs with few taps, in groups of four samples.
 
 It rests on the same identity as `lookahead`. With w the weights at the group's start,
 
@@ -41,10 +41,8 @@ _SHORTEST = 8  # samples, of the blocks that repay their setting up
 
 def plan_for(width: int, outputs: int, period: int, dtype: np.dtype[Any]) -> dict[str, Any]:
     """The fields that `adapt` needs in its record, among them where each array starts in `work`."""
-    size, starts = (
-        REGISTER_BYTES // dtype.itemsize,
-        np.cumsum([GROUP * period, *[period] * 3, GROUP * outputs]),
-    )
+    size = REGISTER_BYTES // dtype.itemsize
+    starts = np.cumsum([GROUP * period, period, period, period, GROUP * outputs])
     whole = (width - 1) // size * size
     places = dict(zip(["scales", "fades", "kept", "gains", "end"], starts.tolist(), strict=True))
     return places | {"mask": mask_of(width - whole, size, dtype), "whole": whole}
@@ -143,11 +141,8 @@ def _gain(plan: Any, learned: Array, block: Block, i: int, output: int, step: An
 @inlined
 def _substitute(plan: Any, learned: Array, work: Array, block: Block, i: int, output: int, ys: Any) -> None:
     """Finish y for the group that begins with sample i, and leave its gains in `work`."""
-    r, g, place = (
-        work[GROUP * i :],
-        work[plan.gains + GROUP * output :],
-        at(block.outputs * plan.pitch + output),
-    )
+    r, g = work[GROUP * i :], work[plan.gains + GROUP * output :]
+    place = at(block.outputs * plan.pitch + output)  # of the offset
     ys = (ys + learned[place]) * load(work, plan.scales + i, ys) if plan.leak else ys + learned[place]
     a = _gain(plan, learned, block, i, output, r[3], lane(ys, 0))
     b = _gain(plan, learned, block, i + 1, output, r[7], fma(a, r[6], lane(ys, 1)))
@@ -168,12 +163,8 @@ def _prepare_leak(plan: Any, work: Array, block: Block, samples: int) -> None:
     A product fades by the samples between its two.
     """
     for i in range(0, samples, GROUP):
-        a, b, c, d = (
-            _keep(plan, work, block, i),
-            _keep(plan, work, block, i + 1),
-            _keep(plan, work, block, i + 2),
-            _keep(plan, work, block, i + 3),
-        )
+        a, b = _keep(plan, work, block, i), _keep(plan, work, block, i + 1)
+        c, d = _keep(plan, work, block, i + 2), _keep(plan, work, block, i + 3)
         before, after, r = work[plan.scales + i :], work[plan.fades + i :], work[GROUP * i :]
         before[0], before[1], before[2], before[3] = 1, a, a * b, a * b * c
         after[0], after[1], after[2], after[3] = b * c * d, c * d, d, 1
