@@ -204,7 +204,10 @@ def traffics() -> Iterator[Traffic]:
 
 SCALINGS: dict[str, Callable[[int], Job]] = {
     "samples": matrix.SCALINGS["nlms, samples"],
-    "streams from 100": lambda factor: job("nlms", 32, streams=100 * factor, block=7),
+    # With as many calls for each stream, since those that arrive together are run as one.
+    "streams from 100": lambda factor: replace(
+        job("nlms", 32, streams=100 * factor, block=7), calls=100 * factor
+    ),
 }
 
 
