@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from functools import wraps
 
 import numpy as np
@@ -103,13 +104,17 @@ async def test_sends_go_by_themselves_and_let_other_tasks_run(endpoint):
 
 @pytest.mark.parametrize("turns", [1, 3, 10])
 @in_loop
-async def test_a_cancelled_call_can_be_made_again(endpoint, turns):
-    async with AsyncClient(endpoint) as client:
-        room = await client.open("room", **SPEC)
+async def test_a_cancelled_call_can_be_made_again(server, turns):
+    async with AsyncClient(server.endpoint) as client:
+        room, held = await client.open("room", **SPEC), threading.Barrier(2, timeout=60)
+        server.call_soon(lambda: (held.wait(), held.wait()))  # so that no answer comes before the cancelling
+        held.wait()
         tasks = [asyncio.create_task(room.process(X, D)), asyncio.create_task(room.reset())]
         for _ in range(turns):
             await asyncio.sleep(0)
-        assert all([task.cancel() for task in tasks])  # noqa: C419
+        cancelled = [task.cancel() for task in tasks]
+        held.wait()
+        assert all(cancelled)
         await asyncio.wait(tasks)
         assert_allclose(await room.process(X, D), Filter(**SPEC).process(X, D), atol=1e-9)
         assert await room.count == len(X)

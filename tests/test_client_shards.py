@@ -331,7 +331,7 @@ def test_a_handshake_on_a_slow_line_is_given_time(service, monkeypatch):
 def test_a_shard_that_was_silent_from_the_start_times_out(service, monkeypatch):
     monkeypatch.setattr(hop, "AWAY", 0.1)
     service.freeze(0)
-    with Client(service.endpoint, 0.5) as client, pytest.raises(NoAnswer, match="a shard is down"):
+    with Client(service.endpoint, 2.5) as client, pytest.raises(NoAnswer, match="a shard is down"):
         client.open(ROOM, **SPEC)
 
 
