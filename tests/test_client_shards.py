@@ -257,6 +257,24 @@ def test_a_lost_send_goes_again_without_a_further_call(service, opened, connect,
     client.close()
 
 
+def test_so_does_one_that_was_answered_before_the_client_heard_of_the_shards(service, connect, monkeypatch):
+    monkeypatch.setattr(session, "IDLE", 1e9)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            routes.Routes, "learn", lambda _, front, info: front.ping()
+        )  # so the news is always due
+        client = connect(service.endpoint)
+        room = client.open(ROOM, **SPEC)
+        remember(service)
+        room.send(*signals(100))
+        eventually(lambda: client._session.keepers)
+        forget(service)
+    monkeypatch.setattr(session, "IDLE", 0.05)
+    eventually(lambda: not client._session.keepers)
+    assert on_disk(service, ROOM)["count"] == 100
+    client.close()
+
+
 def test_offers_reach_every_successor(service, opened):
     (x, d), t = signals(40), 1e9 + np.arange(40) / 10
     with Client(service.endpoint, 60) as client:

@@ -46,6 +46,7 @@ class Routes:
         self._asked = False
         self._away: list[int] = []  # the shards that the front itself does not hear
         session.direct.clear()
+        session.told = False
 
     def assign(self, call: Call) -> None:
         connection = self.by_slot[call.slot]
@@ -126,7 +127,7 @@ class Routes:
             for connection in tuple(self._dialled):
                 self.leave(connection)
             self._shards = [_Shard(index) for index in range(len(endpoints))]
-        self._session.shards, self.front.direct = endpoints, not endpoints
+        self._session.shards, self._session.told, self.front.direct = endpoints, True, not endpoints
         for shard, endpoint in zip(tuple(self._shards), endpoints, strict=True):
             if endpoint != shard.endpoint:
                 if shard.connection:

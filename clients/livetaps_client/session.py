@@ -72,6 +72,7 @@ class Session:
         self.keepers: dict[str, Kept] = {}
         self.kept_bytes = 0
         self.shards: list[str | None] = []  # as the front last told of them. A single server has none
+        self.told = False  # whether it has, on this connection. Other answers can overtake that one
         self.direct: set[int] = set()  # the slots whose calls go straight to their shard
         self._looked = 0.0, 0  # when `sync_idle` last did, and the last id then
         self._syncing: set[Kept] = set()
@@ -130,7 +131,7 @@ class Session:
     @property
     def minding(self) -> bool:
         """Whether it keeps pushes that a shard could lose while the service goes on."""
-        return bool(self.shards and self.keepers)
+        return bool(self.keepers and (self.shards or not self.told))
 
     def sync_idle(self) -> None:
         """In the background, flush the streams that have gone quiet, since no later push will show a loss."""
