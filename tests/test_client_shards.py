@@ -243,6 +243,13 @@ def test_what_an_owner_answered_but_lost_reaches_its_successor(service, opened, 
     assert_allclose(on_disk(service, ROOM)["weights"], twin.weights, atol=1e-9)
 
 
+@pytest.mark.parametrize("opened", ["relayed"], indirect=True)
+@pytest.mark.parametrize("verb", ["set", "process", "get"])
+def test_so_it_does_before_the_client_has_heard_of_the_shards(service, opened, verb, monkeypatch):
+    monkeypatch.setattr(routes.Routes, "learn", lambda *_: None)
+    test_what_an_owner_answered_but_lost_reaches_its_successor(service, opened, verb)
+
+
 def test_a_lost_send_goes_again_without_a_further_call(service, opened, connect, monkeypatch):
     monkeypatch.setattr(session, "IDLE", 1e9)
     client = connect(service.endpoint)

@@ -129,9 +129,13 @@ class Session:
         yield from self.ask_all([k.request("flush") for k in keepers], [k.flushed for k in keepers])
 
     @property
+    def may_have_shards(self) -> bool:
+        return bool(self.shards) or not self.told
+
+    @property
     def minding(self) -> bool:
         """Whether it keeps pushes that a shard could lose while the service goes on."""
-        return bool(self.keepers and (self.shards or not self.told))
+        return bool(self.keepers) and self.may_have_shards
 
     def sync_idle(self) -> None:
         """In the background, flush the streams that have gone quiet, since no later push will show a loss."""
@@ -173,7 +177,7 @@ class Session:
     def _is_astray(self, call: Call, reply: Reply) -> bool:
         """By way of the front, a count that is too low may be all that tells of a new owner."""
         code, count, kept = reply.get("code"), reply.get("count"), self.keepers.get(call.stream)
-        if code in (None, "gap") and self.shards and kept and count is not None:
+        if code in (None, "gap") and self.may_have_shards and kept and count is not None:
             astray = kept.go_on_from(count)
         else:
             astray = code == "interrupted" or (code == "moved" and bool(self.shards))

@@ -209,7 +209,7 @@ class StreamVerbs(Generic[Handle]):
     def _ask(self, op: str, if_resent: Reply | None = None, /, **fields: Any) -> Steps[Reply]:
         writer, session, kept = self._writer, self._client._session, self._writer.kept
         yield from writer.settle()
-        if session.shards and kept.calls and (op in _BUILT_ON_PUSHES or fields.get("drain")):
+        if session.may_have_shards and kept.calls and (op in _BUILT_ON_PUSHES or fields.get("drain")):
             yield from session.sync([kept])  # or else a successor could do this without them
             yield from writer.settle()
         reply = yield from session.ask(kept.request(op, **fields), if_resent)
