@@ -250,28 +250,16 @@ def test_so_it_does_before_the_client_has_heard_of_the_shards(service, opened, v
     test_what_an_owner_answered_but_lost_reaches_its_successor(service, opened, verb)
 
 
-def test_a_lost_send_goes_again_without_a_further_call(service, opened, connect, monkeypatch):
-    monkeypatch.setattr(session, "IDLE", 1e9)
-    client = connect(service.endpoint)
-    room = opened(client, ROOM, **SPEC)
-    remember(service)
-    room.send(*signals(100))
-    eventually(lambda: client._session.keepers)
-    forget(service)
-    monkeypatch.setattr(session, "IDLE", 0.05)
-    eventually(lambda: not client._session.keepers)
-    assert on_disk(service, ROOM)["count"] == 100
-    client.close()
-
-
-def test_so_does_one_that_was_answered_before_the_client_heard_of_the_shards(service, connect, monkeypatch):
+@pytest.mark.parametrize(
+    ("opened", "told"), [("direct", True), ("relayed", True), ("relayed", False)], indirect=["opened"]
+)
+def test_a_lost_send_goes_again_without_a_further_call(service, opened, told, connect, monkeypatch):
     monkeypatch.setattr(session, "IDLE", 1e9)
     with monkeypatch.context() as patch:
-        patch.setattr(
-            routes.Routes, "learn", lambda _, front, info: front.ping()
-        )  # so the news is always due
+        if not told:  # the news of the shards is always still due
+            patch.setattr(routes.Routes, "learn", lambda _, front, info: front.ping())
         client = connect(service.endpoint)
-        room = client.open(ROOM, **SPEC)
+        room = opened(client, ROOM, **SPEC)
         remember(service)
         room.send(*signals(100))
         eventually(lambda: client._session.keepers)
