@@ -6,14 +6,10 @@ A general complex product takes three shuffles. Knowing more of its factors, the
 from typing import Any
 
 from livetaps.kernels.either import either
-from livetaps.kernels.simd import call_llvm, intrinsic, lanewise, shuffled
+from livetaps.kernels.simd import call_llvm, intrinsic, lanewise, shuffled, swap_parts
 
 scaled = either(lambda z, factor: z * factor, lambda z, factor: complex(z.real * factor, z.imag * factor))
 """A number times a real one, which numba would make complex first."""
-
-
-def _swap(builder: Any, value: Any) -> Any:
-    return shuffled(builder, value, value, (i ^ 1 for i in range(value.type.count)))
 
 
 def _interleave(builder: Any, real: Any, imaginary: Any) -> Any:
@@ -28,7 +24,7 @@ def _both(builder: Any, value: Any, part: int, parts: int) -> Any:
 
 def _power(builder: Any, value: Any, parts: int) -> Any:
     squares = builder.fmul(value, value)
-    return squares if parts == 1 else builder.fadd(squares, _swap(builder, squares))
+    return squares if parts == 1 else builder.fadd(squares, swap_parts(builder, squares))
 
 
 @intrinsic
@@ -69,7 +65,9 @@ def add_conjugate(_: Any, gain: Any, vector: Any, addend: Any) -> Any:
 
     def emit(builder: Any, gain: Any, value: Any, addend: Any) -> Any:
         if vector.parts == 2:
-            addend = call_llvm(builder, "fmuladd", _both(builder, gain, 1, 2), _swap(builder, value), addend)
+            addend = call_llvm(
+                builder, "fmuladd", _both(builder, gain, 1, 2), swap_parts(builder, value), addend
+            )
             real = _both(builder, gain, 0, 2)
             gain = _interleave(builder, real, builder.fneg(real))
         return call_llvm(builder, "fmuladd", gain, value, addend)
@@ -83,7 +81,7 @@ def add_products(_: Any, left: Any, right: Any, sums: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = args[2]
-        for index, factor in enumerate([args[1], _swap(builder, args[1])][: left.parts]):
+        for index, factor in enumerate([args[1], swap_parts(builder, args[1])][: left.parts]):
             total = call_llvm(builder, "fmuladd", args[0], factor, builder.extract_value(result, index))
             result = builder.insert_value(result, total, index)
         return result
@@ -98,7 +96,7 @@ def joined(_: Any, straight: Any, crossed: Any) -> Any:
     def emit(builder: Any, first: Any, second: Any) -> Any:
         if straight.parts == 1:
             return first
-        others = _swap(builder, _interleave(builder, second, builder.fneg(first)))
+        others = swap_parts(builder, _interleave(builder, second, builder.fneg(first)))
         return builder.fadd(_interleave(builder, first, second), others)
 
     return lanewise(emit, straight, crossed)

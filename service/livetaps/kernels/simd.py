@@ -91,7 +91,7 @@ def _float_fma(builder: Any, left: Any, right: Any, addend: Any = None) -> Any:
     return builder.fmul(left, right) if addend is None else call_llvm(builder, "fmuladd", left, right, addend)
 
 
-def _swapped(builder: Any, value: Any) -> Any:
+def swap_parts(builder: Any, value: Any) -> Any:
     return shuffled(builder, value, value, (i ^ 1 for i in range(value.type.count)))
 
 
@@ -108,7 +108,7 @@ def _complex_fma(builder: Any, left: Any, right: Any, addend: Any = None) -> Any
         builder, builder.fneg(left), left, (i + len(floats) if i % 2 else i + 1 for i in floats)
     )
     return _float_fma(
-        builder, imaginary, _swapped(builder, right), _real_part_fma(builder, left, right, addend)
+        builder, imaginary, swap_parts(builder, right), _real_part_fma(builder, left, right, addend)
     )
 
 
@@ -208,12 +208,6 @@ def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
 def partwise_fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
     """The same with real parts by real parts and imaginary by imaginary, which needs no shuffling."""
     return lanewise(_float_fma, left, right, addend)
-
-
-@intrinsic
-def swapped(_: Any, vector: Any) -> Any:
-    """With the parts of each complex lane exchanged."""
-    return lanewise(_swapped, vector)
 
 
 def mask_of(kept: int, size: int, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
